@@ -13,7 +13,7 @@ from support import binary_data, multiclass_data, shared
 
 from metricfit import MetricClassifier, load, save
 from metricfit.cli import main
-from metricfit.estimators._encoder import TableEncoder
+from metricfit.estimators.tables._encoder import TableEncoder
 from metricfit.metrics._names import NAMED
 from metricfit.report._holdout import held_out_rows
 

@@ -4,8 +4,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 from metricfit.estimators import _encoder
-from metricfit.estimators._cells import as_target
-from metricfit.estimators._encoder import TableEncoder
+from metricfit.estimators.tables._cells import as_target
+from metricfit.estimators.tables._encoder import TableEncoder
 
 TABLE = pd.DataFrame(
     {

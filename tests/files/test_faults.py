@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from support import binary_data, multiclass_data
 
 from metricfit import MetricClassifier, MetricClassifierCV, load, metrics, save
-from metricfit.estimators._encoder import TableEncoder
+from metricfit.estimators.tables._encoder import TableEncoder
 from metricfit.files._costs import read_costs
 from metricfit.files._tables import ReadOptions, read_table
 

@@ -12,8 +12,8 @@ from metricfit._checks import Floats
 from metricfit.cli._columns import naming_file, note_unseen
 from metricfit.cli._messages import note, print_json, print_table
 from metricfit.cli._shared import check_output, find_column, labelled_rows, print_results, write_table
-from metricfit.estimators._encoder import TableEncoder
-from metricfit.estimators._priced import row_costs
+from metricfit.estimators.tables._encoder import TableEncoder
+from metricfit.estimators.tables._priced import row_costs
 from metricfit.files._tables import ReadOptions, read_table
 from metricfit.metrics._ranking import RankingMetric
 from metricfit.report._holdout import Result, confusion, judge, metric_name

@@ -11,8 +11,8 @@ import pandas as pd
 from metricfit._checks import Array, listing, plain
 from metricfit.cli._messages import note
 from metricfit.cli._shared import find_column
-from metricfit.estimators._cells import as_target, match_name
-from metricfit.estimators._encoder import NumberColumn, TableEncoder, TextColumn
+from metricfit.estimators.tables._cells import as_target, match_name
+from metricfit.estimators.tables._encoder import NumberColumn, TableEncoder, TextColumn
 from metricfit.files._tables import ReadOptions, read_table
 
 

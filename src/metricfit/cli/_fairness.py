@@ -25,11 +25,11 @@ from metricfit.cli._columns import (
 )
 from metricfit.cli._messages import note, print_json, print_table
 from metricfit.cli._shared import check_output, find_column, labelled_rows, write_output, write_table
-from metricfit.estimators._encoder import TableEncoder
 from metricfit.estimators._fair import FairClassifier
 from metricfit.estimators._fair_report import FairnessReport, Outcome
-from metricfit.estimators._fair_table import FairTable, group_labels
 from metricfit.estimators._groups import find_groups
+from metricfit.estimators.tables._encoder import TableEncoder
+from metricfit.estimators.tables._fair_table import FairTable, group_labels
 from metricfit.files._models import save
 from metricfit.files._tables import ReadOptions, read_table
 from metricfit.report._fairness_plot import plot_fairness

@@ -12,8 +12,8 @@ from metricfit.cli._messages import note
 from metricfit.cli._shared import check_output, print_results
 from metricfit.cli._task import read_task
 from metricfit.estimators._classifier import MetricClassifier
-from metricfit.estimators._priced import PricedPipeline
 from metricfit.estimators._search import MetricClassifierCV, is_small
+from metricfit.estimators.tables._priced import PricedPipeline
 from metricfit.files._models import save
 from metricfit.files._tables import ReadOptions
 from metricfit.report._holdout import held_out_results, held_out_rows

@@ -20,9 +20,9 @@ from metricfit.cli._columns import (
 )
 from metricfit.cli._messages import note, print_json, print_table
 from metricfit.cli._shared import check_output, find_column, labelled_rows, write_table
-from metricfit.estimators._cells import fold
 from metricfit.estimators._matcher import Matcher
-from metricfit.estimators._pair_table import PairColumns, PairTable
+from metricfit.estimators.tables._cells import fold
+from metricfit.estimators.tables._pair_table import PairColumns, PairTable
 from metricfit.files._models import save
 from metricfit.files._tables import ReadOptions, read_table
 from metricfit.report._matching_holdout import compare_links, held_out_lines, judge_links

@@ -12,7 +12,7 @@ import pandas as pd
 
 from metricfit._checks import Array, listing, suggestion
 from metricfit.cli._messages import note, print_table
-from metricfit.estimators._cells import as_target, match_name
+from metricfit.estimators.tables._cells import as_target, match_name
 from metricfit.files._atomic import replacing
 from metricfit.metrics import Metric
 from metricfit.metrics._labels import label_array

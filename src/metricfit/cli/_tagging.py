@@ -14,7 +14,7 @@ from metricfit._checks import Ints, listing
 from metricfit.cli._messages import note, print_json, print_table
 from metricfit.cli._shared import check_output, write_output, write_table
 from metricfit.estimators._taggers import GraphTagger, SequenceTagger
-from metricfit.estimators._text_tagger import TextTagger
+from metricfit.estimators.tables._text_tagger import TextTagger
 from metricfit.files._conll import Corpus, has_conll_name, looks_like_sentences, read_corpus
 from metricfit.files._costs import read_costs
 from metricfit.files._models import save

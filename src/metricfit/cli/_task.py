@@ -11,9 +11,9 @@ from metricfit._checks import Array, Floats, listing, plain
 from metricfit.cli._columns import describe_columns, dropped_columns, new_encoder, positive_class
 from metricfit.cli._messages import note
 from metricfit.cli._shared import find_column, labelled_rows
-from metricfit.estimators._cells import as_target
-from metricfit.estimators._encoder import TableEncoder
-from metricfit.estimators._priced import CostColumns
+from metricfit.estimators.tables._cells import as_target
+from metricfit.estimators.tables._encoder import TableEncoder
+from metricfit.estimators.tables._priced import CostColumns
 from metricfit.files._costs import read_costs
 from metricfit.files._tables import ReadOptions, read_table
 from metricfit.metrics import ConfusionMetric, Metric, Ordinal, get

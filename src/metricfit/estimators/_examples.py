@@ -10,7 +10,7 @@ from scipy import sparse
 
 from metricfit._checks import Array, Floats, Ints, check_finite, plain
 from metricfit.estimators._token_features import FeatureSpace, is_named
-from metricfit.games._graphs import Graphs, check_edges, starts_of
+from metricfit.games._graph_schedule import Graphs, check_edges, starts_of
 from metricfit.metrics._labels import label_array
 
 Spaces = tuple[FeatureSpace, FeatureSpace | None]

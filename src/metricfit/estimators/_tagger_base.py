@@ -20,8 +20,8 @@ from metricfit.estimators._progress import gap_progress
 from metricfit.games._cost import CostGame
 from metricfit.games._decoding import Forbidden, Transitions, decode
 from metricfit.games._graph import GraphGame, node_metric
+from metricfit.games._graph_schedule import INFERENCE, Graphs
 from metricfit.games._graph_solver import preferences, solve_batch
-from metricfit.games._graphs import INFERENCE, Graphs
 from metricfit.games._losses import temperature_of
 from metricfit.metrics._costs import Accuracy, CostMetric, for_target
 from metricfit.metrics._labels import factorize, in_order, label_array, locate

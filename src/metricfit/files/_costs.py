@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 
 from metricfit._checks import Floats
-from metricfit.estimators._cells import as_numbers, as_target, match_name
-from metricfit.estimators._priced import CostColumns
+from metricfit.estimators.tables._cells import as_numbers, as_target, match_name
+from metricfit.estimators.tables._priced import CostColumns
 from metricfit.files._tables import ReadOptions, read_table
 from metricfit.metrics import CostMatrix
 from metricfit.metrics._labels import locate

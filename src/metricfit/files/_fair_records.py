@@ -1,7 +1,7 @@
 """``FairClassifier``, and the command line's fair classifier of tables, as they are stored in a model file."""
 
 from metricfit.estimators._fair import FairClassifier
-from metricfit.estimators._fair_table import FairTable
+from metricfit.estimators.tables._fair_table import FairTable
 from metricfit.files._records import Kind, Record, check_arrays, dump_encoder, dump_parameters, restore_encoder
 from metricfit.games._fair import CRITERIA
 

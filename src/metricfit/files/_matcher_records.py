@@ -4,7 +4,7 @@ import math
 from dataclasses import asdict
 
 from metricfit.estimators._matcher import Matcher
-from metricfit.estimators._pair_table import PairColumns, PairTable
+from metricfit.estimators.tables._pair_table import PairColumns, PairTable
 from metricfit.files._records import Kind, Record, check_arrays, dump_encoder, dump_parameters, restore_encoder
 
 _FITTED = ("coef_", "unmatched_score_", "objective_", "dual_gap_", "n_iter_", "n_features_in_")

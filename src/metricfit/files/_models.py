@@ -11,9 +11,9 @@ from typing import Any
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from metricfit.estimators._encoder import TableEncoder
 from metricfit.estimators._outputs import keep_outputs
-from metricfit.estimators._priced import CostColumns, PricedPipeline
+from metricfit.estimators.tables._encoder import TableEncoder
+from metricfit.estimators.tables._priced import CostColumns, PricedPipeline
 from metricfit.files import _boosted_records, _classifier_records, _fair_records, _matcher_records, _tagger_records
 from metricfit.files._archive import NewerFileError, read_archive, write_archive
 from metricfit.files._atomic import PathLike

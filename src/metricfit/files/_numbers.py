@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 
-from metricfit.estimators._cells import as_numbers
+from metricfit.estimators.tables._cells import as_numbers
 
 
 def plain_numbers(cells: pd.Series, decimal: str) -> pd.Series:

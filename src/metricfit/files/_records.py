@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from metricfit.estimators._encoder import DateColumn, NumberColumn, TableEncoder, TextColumn
+from metricfit.estimators.tables._encoder import DateColumn, NumberColumn, TableEncoder, TextColumn
 from metricfit.files._metric_records import dump_metric, restore_metric
 
 Record = dict[str, Any]

@@ -11,8 +11,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from metricfit.estimators._cells import MISSING, as_numbers, fold, match_name
-from metricfit.estimators._dates import as_times, looks_like_dates
+from metricfit.estimators.tables._cells import MISSING, as_numbers, fold, match_name
+from metricfit.estimators.tables._dates import as_times, looks_like_dates
 from metricfit.files._numbers import plain_numbers, respell_numbers
 from metricfit.files._text import read_bytes, read_text
 from metricfit.files._workbooks import parquet_text, workbook_text

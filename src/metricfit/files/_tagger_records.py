@@ -6,8 +6,8 @@ from typing import Any
 
 from metricfit.estimators._tagger_base import Tagger
 from metricfit.estimators._taggers import GraphTagger, SequenceTagger
-from metricfit.estimators._text_tagger import TextTagger
 from metricfit.estimators._token_features import FeatureSpace
+from metricfit.estimators.tables._text_tagger import TextTagger
 from metricfit.files._metric_records import dump_metric, restore_metric
 from metricfit.files._records import Kind, Record, check_arrays, dump_parameters, restore_parameters
 from metricfit.games._decoding import Transitions

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import pandas as pd
 
 from metricfit._checks import listing, require
-from metricfit.estimators._cells import match_name
+from metricfit.estimators.tables._cells import match_name
 
 
 def _as_csv(frame: pd.DataFrame, header: bool) -> str:

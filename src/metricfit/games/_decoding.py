@@ -11,7 +11,7 @@ from scipy import sparse
 from scipy.optimize import Bounds, LinearConstraint, milp
 
 from metricfit._checks import Array, Floats, Ints, check_choice, listing, plain
-from metricfit.games._graphs import Graphs, rows_of
+from metricfit.games._graph_schedule import Graphs, rows_of
 from metricfit.games._jit import kernel
 from metricfit.metrics._labels import locate
 from metricfit.metrics._spans import marks_spans, split_tag

@@ -7,7 +7,7 @@ import numpy as np
 from metricfit._checks import Floats, Ints
 from metricfit.games import _graph_kernels as kernels
 from metricfit.games._cost import CostGame
-from metricfit.games._graphs import Graphs
+from metricfit.games._graph_schedule import Graphs
 from metricfit.metrics._costs import CostMetric
 from metricfit.metrics._lookup import MetricLike, get
 

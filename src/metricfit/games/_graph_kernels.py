@@ -12,7 +12,7 @@ import numba
 import numpy as np
 
 from metricfit._checks import Floats, Ints
-from metricfit.games._graphs import Schedule
+from metricfit.games._graph_schedule import Schedule
 from metricfit.games._jit import exp, kernel, vector_kernel
 from metricfit.games._junction import Junction
 

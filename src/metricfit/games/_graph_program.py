@@ -6,7 +6,7 @@ from scipy.optimize import linprog
 
 from metricfit._checks import Floats, Ints
 from metricfit.games._equilibrium import Equilibrium
-from metricfit.games._graphs import Graphs, starts_of
+from metricfit.games._graph_schedule import Graphs, starts_of
 from metricfit.games._junction import Junction
 
 # Past this many entries in its tables and costs, the program takes longer than message passing.

@@ -8,7 +8,7 @@ import numpy as np
 
 from metricfit._checks import Floats, Ints
 from metricfit.games._graph import GraphGame, Play
-from metricfit.games._graphs import rows_of, starts_of
+from metricfit.games._graph_schedule import rows_of, starts_of
 
 # Temperatures, for costs of about 1. Below the first, tours need proximal steps to start them; below the second,
 # they cannot finish either.

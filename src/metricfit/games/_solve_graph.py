@@ -10,8 +10,8 @@ from metricfit._checks import check_count, check_finite, check_number, check_wei
 from metricfit.games._equilibrium import Equilibrium
 from metricfit.games._graph import GraphGame, node_metric
 from metricfit.games._graph_program import solve_program
+from metricfit.games._graph_schedule import Graphs, check_edges, starts_of
 from metricfit.games._graph_solver import solve_batch
-from metricfit.games._graphs import Graphs, check_edges, starts_of
 from metricfit.games._solve import cost_game
 from metricfit.metrics._lookup import MetricLike
 

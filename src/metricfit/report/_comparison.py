@@ -19,11 +19,11 @@ from metricfit._checks import Array, Floats, Ints, check_choice
 from metricfit.boosting import BoostedMetricClassifier
 from metricfit.estimators._classifier import MetricClassifier
 from metricfit.estimators._convergence import draw_seed
-from metricfit.estimators._encoder import TableEncoder
 from metricfit.estimators._folds import make_folds
 from metricfit.estimators._progress import count_progress
 from metricfit.estimators._search import MetricClassifierCV, is_small
 from metricfit.estimators._training import Training, check_target
+from metricfit.estimators.tables._encoder import TableEncoder
 from metricfit.files._atomic import PathLike, replacing
 from metricfit.metrics import Metric, PerOutput
 from metricfit.metrics._confusion import ConstraintReport

@@ -12,8 +12,8 @@ from sklearn.pipeline import Pipeline
 
 from metricfit._checks import Array, Floats, Ints
 from metricfit.estimators._classifier import MetricClassifier
-from metricfit.estimators._priced import row_costs
 from metricfit.estimators._search import MetricClassifierCV
+from metricfit.estimators.tables._priced import row_costs
 from metricfit.metrics import ConfusionMetric, CostMatrix, Metric
 from metricfit.metrics._confusion import ConstraintReport
 from metricfit.metrics._costs import CostMetric

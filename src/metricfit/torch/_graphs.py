@@ -11,8 +11,8 @@ from metricfit._checks import Array, check_choice, check_count, check_number
 from metricfit.games._cost import CostGame
 from metricfit.games._decoding import Forbidden, Transitions, decode
 from metricfit.games._graph import GraphGame, Play, node_metric
+from metricfit.games._graph_schedule import INFERENCE, Graphs, check_edges, starts_of
 from metricfit.games._graph_solver import preferences
-from metricfit.games._graphs import INFERENCE, Graphs, check_edges, starts_of
 from metricfit.games._losses import temperature_of
 from metricfit.metrics._costs import CostTable
 from metricfit.metrics._labels import declared

@@ -11,9 +11,9 @@ from sklearn.base import BaseEstimator
 
 from metricfit._checks import Array, Floats, Ints, listing
 from metricfit.estimators._candidates import Candidates
-from metricfit.estimators._cells import match_name
-from metricfit.estimators._encoder import TableEncoder
 from metricfit.estimators._matcher import Matcher
+from metricfit.estimators.tables._cells import match_name
+from metricfit.estimators.tables._encoder import TableEncoder
 from metricfit.games._matching_network import Pairs
 from metricfit.metrics._labels import label_array
 

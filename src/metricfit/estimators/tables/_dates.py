@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from metricfit._checks import Array, Floats
-from metricfit.estimators._cells import distinct_texts
+from metricfit.estimators.tables._cells import distinct_texts
 
 _TIME = r"(?:[T, ]+(?P<time>\d{1,2}:\d\d.*))?"
 _NUMERIC = re.compile(r"(?P<first>\d{1,2})(?P<mark>[-/.]) ?(?P<second>\d{1,2})(?P=mark) ?(?P<year>\d{4}|\d\d)" + _TIME)

@@ -13,8 +13,8 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from metricfit._checks import Floats, listing, suggestion
-from metricfit.estimators._cells import as_numbers, as_text, match_name
-from metricfit.estimators._dates import as_days, date_order, looks_like_dates
+from metricfit.estimators.tables._cells import as_numbers, as_text, match_name
+from metricfit.estimators.tables._dates import as_days, date_order, looks_like_dates
 
 _IDENTIFIERS = ("id", "identifier", "key", "no", "nr", "number", "row", "uuid")
 MAX_CATEGORIES = 1000

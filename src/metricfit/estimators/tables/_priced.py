@@ -8,7 +8,7 @@ import pandas as pd
 from sklearn.pipeline import Pipeline
 
 from metricfit._checks import Array, Floats, listing
-from metricfit.estimators._cells import as_numbers, match_name
+from metricfit.estimators.tables._cells import as_numbers, match_name
 
 
 @dataclass(frozen=True)

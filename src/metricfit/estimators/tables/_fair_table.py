@@ -9,9 +9,9 @@ import pandas as pd
 from sklearn.base import BaseEstimator, clone
 
 from metricfit._checks import Array, Floats, listing
-from metricfit.estimators._cells import as_target, match_name
-from metricfit.estimators._encoder import TableEncoder
 from metricfit.estimators._fair import FairClassifier
+from metricfit.estimators.tables._cells import as_target, match_name
+from metricfit.estimators.tables._encoder import TableEncoder
 
 
 def group_labels(table: pd.DataFrame, names: Sequence[str], known: Sequence[Any] | None = None) -> pd.DataFrame:

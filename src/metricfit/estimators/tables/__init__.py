@@ -1,0 +1,1 @@
+"""Models of raw columns and words, which the command line fits and saves. Internal."""
