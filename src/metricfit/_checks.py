@@ -105,3 +105,8 @@ def require(package: str, user: str, extra: str | None = None) -> None:
             f'or `pip install ".[{extra or package}]"` in a clone.',
             name=package,
         ) from None
+
+
+def place_of(index: Any, marked: Array) -> str:
+    """Name the first marked row of a pandas index, as a line if the table came from a text file."""
+    return f"{index.name or 'row'} {index[np.argmax(marked)]}"

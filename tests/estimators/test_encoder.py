@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from metricfit.estimators import _encoder
+from metricfit.estimators.tables import _encoder
 from metricfit.estimators.tables._cells import as_target
 from metricfit.estimators.tables._encoder import TableEncoder
 

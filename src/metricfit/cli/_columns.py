@@ -1,6 +1,6 @@
 """Choosing a table's columns and labels, and telling the user what was made of them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -8,12 +8,45 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from metricfit._checks import Array, listing, plain
+from metricfit._checks import Array, listing, place_of, plain, suggestion
 from metricfit.cli._messages import note
-from metricfit.cli._shared import find_column
 from metricfit.estimators.tables._cells import as_target, match_name
 from metricfit.estimators.tables._encoder import NumberColumn, TableEncoder, TextColumn
 from metricfit.files._tables import ReadOptions, read_table
+from metricfit.metrics._labels import label_array
+
+
+def find_column(table: pd.DataFrame, name: str, path: str, role: str) -> str:
+    found = match_name(name, table.columns)
+    if found is None:
+        hint = suggestion(name, table.columns)
+        raise ValueError(f"{path} has no column {name!r} ({role}); it has {listing(table.columns, 12)}.{hint}")
+    return found
+
+
+def known_rows(table: pd.DataFrame, missing: Array, names: Sequence[str]) -> pd.DataFrame:
+    """Leave out, with a note, the rows that lack a value in one of the named columns."""
+    if missing.any():
+        which = " or ".join(map(repr, names))
+        note(
+            f"Left out {missing.sum()} row(s) with no value for {which}, the first on {place_of(table.index, missing)}."
+        )
+    return table[~missing]
+
+
+def labelled_rows(table: pd.DataFrame, target: str, known: Iterable[Any] | None = None) -> tuple[pd.DataFrame, Array]:
+    """Return the rows that have a label, and their labels."""
+    labels = as_target(table[target], known)
+    missing = pd.isna(labels)
+    if missing.all():
+        raise ValueError(f"The target column {target!r} is empty; name the column of labels with --target.")
+    return known_rows(table, missing, [target]), label_array(labels[~missing])
+
+
+def refuse_missing(cells: pd.DataFrame) -> None:
+    for row, column in np.argwhere(cells.isna().to_numpy())[:1]:
+        place = f"{cells.index.name} {cells.index[row]}".capitalize()
+        raise ValueError(f"{place} has no value for {cells.columns[column]!r}, and this model fills none in.")
 
 
 def named_columns(table: pd.DataFrame, given: Sequence[str], path: str, option: str) -> list[str]:
@@ -65,15 +98,28 @@ def describe_columns(encoder: TableEncoder, n_samples: int) -> None:
     note(
         f"Read {n_samples} rows, with {len(numbers)} number and {len(encoder.columns_) - len(numbers)} text column(s)."
     )
+    if units := [f"{column.name!r} in {column.unit}" for column in numbers if column.unit]:
+        note(f"Numbers with a unit: {', '.join(units)}.")
     if filled:
         note(f"Filled missing numbers with the median, and marked them, in {listing(filled)}.")
 
 
-def read_for(encoder: TableEncoder, path: str, names: Sequence[str], reading: dict[str, Any]) -> pd.DataFrame:
-    """Read a table for a saved model, which needs the encoder's columns and these."""
+def read_for(encoder: TableEncoder, path: str, labels: Sequence[str], reading: dict[str, Any]) -> pd.DataFrame:
+    """Read a table for a saved model, which needs the encoder's columns and these columns of labels."""
     options = ReadOptions(**reading)
     options = replace(options, missing=(*options.missing, *encoder.missing))
-    return read_table(path, options, [*names, *(column.name for column in encoder.columns_)], note)
+    texts = [column.name for column in encoder.columns_ if isinstance(column, TextColumn)]
+    return read_table(path, options, [*labels, *texts], [column.name for column in encoder.columns_], note)
+
+
+def read_labelled(
+    encoder: TableEncoder, path: str, target: str | None, labels: Sequence[str], reading: dict[str, Any]
+) -> tuple[pd.DataFrame, str]:
+    """Read a table to evaluate a saved model on, and find its target: the given one, or that of training."""
+    if (target := target or encoder.target) is None:
+        raise ValueError("The model was saved from Python and does not know its target column; name it with --target.")
+    table = read_for(encoder, path, [target, *labels], reading)
+    return table, find_column(table, target, path, "the true labels; --target names another")
 
 
 def note_unseen(encoder: TableEncoder, table: pd.DataFrame) -> None:

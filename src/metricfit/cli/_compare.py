@@ -1,13 +1,12 @@
 """``metricfit compare``."""
 
-import sys
 from collections.abc import Sequence
 from typing import Any
 
 import click
 
-from metricfit.cli._messages import note, print_table
-from metricfit.cli._shared import check_output
+from metricfit.cli._messages import note, print_table, verbosity
+from metricfit.cli._output import check_output
 from metricfit.cli._task import read_task
 from metricfit.files._tables import ReadOptions
 from metricfit.report._comparison import compare_encoded
@@ -35,7 +34,7 @@ def run_compare(
     task = read_task(data, target, metric, costs, positive, levels, drop, keep, ReadOptions(**reading))
     result = compare_encoded(
         task.encoder, task.table, task.y, task.metric, model, task.costs, folds, None, task.pos_label, jobs, seed,
-        int(sys.stderr.isatty()),
+        verbosity(),
     )  # fmt: skip
     print_table(*summary(result))
     click.echo(f"\n{result.verdict}")

@@ -2,11 +2,11 @@
 
 import io
 import math
-import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import click
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
@@ -15,16 +15,21 @@ from metricfit._checks import Array, plain
 from metricfit.cli._columns import (
     describe_columns,
     dropped_columns,
+    find_column,
+    known_rows,
+    labelled_rows,
     named_columns,
     naming_file,
     new_encoder,
     note_unseen,
     positive_class,
     read_for,
+    read_labelled,
+    refuse_missing,
     two_classes,
 )
-from metricfit.cli._messages import note, print_json, print_table
-from metricfit.cli._shared import check_output, find_column, labelled_rows, write_output, write_table
+from metricfit.cli._messages import note, note_none_held_out, print_evaluation, print_table, verbosity
+from metricfit.cli._output import check_output, write_output, write_table
 from metricfit.estimators._fair import FairClassifier
 from metricfit.estimators._fair_report import FairnessReport, Outcome
 from metricfit.estimators._groups import find_groups
@@ -57,11 +62,11 @@ def run_fit(
     if model != "linear":
         raise ValueError(f"A fair classifier is linear; leave out --model {model}.")
     check_output(output, data)
-    classifier = FairClassifier(fairness, C=C, tolerance=tolerance, verbose=int(sys.stderr.isatty()))
+    classifier = FairClassifier(fairness, C=C, tolerance=tolerance, verbose=verbosity())
     classifier._check_parameters()
 
     options = ReadOptions(**reading)
-    table = read_table(data, options, [target, *sensitive], note)
+    table = read_table(data, options, [target, *sensitive, *",".join(sensitive).split(",")], note=note)
     target = find_column(table, target, data, "--target")
     sensitive = named_columns(table, sensitive, data, "--sensitive")
     dropped = dropped_columns(table, drop, data, target)
@@ -82,19 +87,16 @@ def run_fit(
 def _grouped_rows(table: pd.DataFrame, sensitive: Sequence[str]) -> pd.DataFrame:
     """Return the rows whose group is known."""
     missing = group_labels(table, sensitive).isna().any(axis=1).to_numpy()
-    names = " or ".join(map(repr, sensitive))
     if missing.all():
-        raise ValueError(f"Every row lacks a value for {names}, so no group is known.")
-    if missing.any():
-        note(f"Left out {missing.sum()} row(s) with no value for {names}, the first on line {table.index[missing][0]}.")
-    return table[~missing]
+        raise ValueError(f"Every row lacks a value for {' or '.join(map(repr, sensitive))}, so no group is known.")
+    return known_rows(table, missing, sensitive)
 
 
 def _show_held_out(fitted: FairTable, table: pd.DataFrame, y: Array, seed: int) -> None:
     groups = group_labels(table, fitted.sensitive)
     test = np.isin(np.arange(len(y)), held_out_rows(2 * find_groups(groups)[0] + (y == y[0]), seed))
     if test.sum() < _MIN_HELD_OUT:
-        note("There are too few rows to hold some out, so no score is shown.")
+        note_none_held_out("rows")
         return
     X = fitted.encoder.refitted(table[~test]).transform(table)
     reports = {}
@@ -141,9 +143,9 @@ def _as_table(saved: FairTable | FairClassifier, model: str) -> FairTable:
 def _inputs(saved: FairTable, table: pd.DataFrame) -> tuple[Any, pd.DataFrame]:
     note_unseen(saved.encoder, table)
     X, groups = saved.inputs(table)
-    for cells in (groups, X.set_axis(table.index)) if isinstance(X, pd.DataFrame) else (groups,):
-        for row, column in np.argwhere(cells.isna().to_numpy())[:1]:
-            raise ValueError(f"Line {table.index[row]} has no value for {cells.columns[column]!r}; fill one in.")
+    refuse_missing(groups)
+    if isinstance(X, pd.DataFrame):
+        refuse_missing(X.set_axis(table.index))
     return X, groups
 
 
@@ -178,17 +180,13 @@ def run_evaluate(
         if Path(plot).suffix.lower() not in _PICTURES:
             raise ValueError(f"--plot is {plot}; end the name with one of {', '.join(_PICTURES)}.")
     saved = _as_table(saved, model)
-    target, classifier = target or saved.encoder.target, saved.classifier
-    if target is None:
-        raise ValueError(f"{model} does not know its target column; name it with --target.")
-    table = read_for(saved.encoder, data, saved.sensitive, reading)
-    target = find_column(table, target, data, "the true labels; --target names another")
+    (table, target), classifier = read_labelled(saved.encoder, data, target, saved.sensitive, reading), saved.classifier
     with naming_file(data):
         table, y = labelled_rows(_grouped_rows(table, saved.sensitive), target, classifier.classes_.tolist())
         X, groups = _inputs(saved, table)
         report = classifier.report(X, y, sensitive_features=groups)
     if as_json:
-        print_json(_record(classifier, report, len(y)))
+        print_evaluation("accuracy", 1 - report.decisions.error, True, len(y), **_details(classifier, report))
     else:
         _print_summary(f"{len(y)} rows", {model: report})
         _print_rates(report)
@@ -202,21 +200,17 @@ def _print_rates(report: FairnessReport) -> None:
             [", ".join(map(str, group)) if isinstance(group, tuple) else str(group), f"{size:.0f}", *map(_shown, rates)]
             for group, size, *rates in outcome.rates.itertuples(name=None)
         ]
-        sys.stdout.write("\n")
+        click.echo()
         print_table([way, *(name.replace("_", " ") for name in outcome.rates)], rows)
 
 
-def _record(classifier: FairClassifier, report: FairnessReport, n_samples: int) -> dict[str, Any]:
+def _details(classifier: FairClassifier, report: FairnessReport) -> dict[str, Any]:
     def entry(outcome: Outcome) -> dict[str, Any]:
         rates = outcome.rates.astype({"rows": int}).to_dict("records")
         groups = [{"group": group, **found} for group, found in zip(classifier.groups_, rates, strict=True)]
         return {"error": outcome.error, "violation": outcome.violation, "groups": groups}
 
     return {
-        "metric": "accuracy",
-        "value": 1 - report.decisions.error,
-        "greater_is_better": True,
-        "n_samples": n_samples,
         "pos_label": plain(classifier.classes_[classifier._positive]),
         "criterion": report.criterion,
         "tolerance": classifier.tolerance,

@@ -1,22 +1,21 @@
 """``metricfit fit``."""
 
-import sys
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from sklearn.pipeline import Pipeline
 
-from metricfit.boosting import BoostedMetricClassifier
-from metricfit.cli._messages import note
-from metricfit.cli._shared import check_output, print_results
+from metricfit.cli._messages import note, note_none_held_out, print_table, verbosity
+from metricfit.cli._output import check_output
 from metricfit.cli._task import read_task
 from metricfit.estimators._classifier import MetricClassifier
-from metricfit.estimators._search import MetricClassifierCV, is_small
+from metricfit.estimators._search import MetricClassifierCV
 from metricfit.estimators.tables._priced import PricedPipeline
 from metricfit.files._models import save
 from metricfit.files._tables import ReadOptions
-from metricfit.report._holdout import held_out_results, held_out_rows
+from metricfit.report._holdout import held_out_results, held_out_rows, results_table
+from metricfit.report._models import is_small, new_model
 
 _MIN_HELD_OUT = 5
 
@@ -51,14 +50,11 @@ def run_fit(
 
     task = read_task(data, target, metric, costs, positive, levels, drop, keep, ReadOptions(**reading))
     features, y = task.encoder.transform(task.table), task.y
-    kernel: dict[str, Any] = {"kernel": model, "coef0": float(model == "poly")}
-    classifier: Any = MetricClassifier(**kernel, **chosen)
-    if model == "boosted":
-        classifier = BoostedMetricClassifier(**chosen)
-    elif is_small(features.shape, np.unique(y, return_counts=True)[1], model) if search is None else search:
-        classifier = MetricClassifierCV(**kernel).set_params(**{f"{name}s": [value] for name, value in chosen.items()})
+    if search is None:
+        search = is_small(features.shape, np.unique(y, return_counts=True)[1], model)
+    classifier = new_model(model, search, **{name: [value] for name, value in chosen.items()})
     classifier.set_params(metric=task.metric, pos_label=task.pos_label, confidence=confidence, random_state=seed)
-    classifier.set_params(verbose=int(sys.stderr.isatty())).fit(features, y, costs=task.costs)
+    classifier.set_params(verbose=verbosity()).fit(features, y, costs=task.costs)
     if isinstance(classifier, MetricClassifierCV):
         found = (f"{name} {v if isinstance(v, str) else format(v, 'g')}" for name, v in classifier.best_params_.items())
         note(f"Cross-validation chose {', '.join(found)}; --no-search skips that.")
@@ -67,9 +63,10 @@ def run_fit(
     pipeline = Pipeline(steps) if task.priced is None else PricedPipeline(steps, columns=task.priced)
     test = held_out_rows(y, seed)
     if len(np.unique(y[test])) < 2 or len(test) < _MIN_HELD_OUT:
-        note("There are too few rows to hold some out, so no score is shown.")
+        note_none_held_out("rows")
     else:
-        print_results(f"{len(test)} held-out rows", classifier._metric, held_out_results(pipeline, task.table, y, test))
+        results = held_out_results(pipeline, task.table, y, test)
+        print_table(*results_table(f"{len(test)} held-out rows", classifier._metric, results))
         note("These scores come from one split, so small differences are noise; `metricfit compare` tells how small.")
     if classifier.constraints_ and confidence is None:
         note("A constraint just met in training is often missed on new rows; --confidence 0.9 adds a margin.")

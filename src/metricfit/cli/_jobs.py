@@ -31,11 +31,24 @@ def _run(function: Callable[..., None], options: dict[str, Any], **extra: Any) -
             raise ValueError(f"{flag} does not apply to this kind of model or file; leave it out.")
         if name not in given and name in parameters and parameters[name].default is inspect.Parameter.empty:
             raise click.MissingParameter(param=option)
+    if "metric" in given and "costs" in given:
+        raise ValueError("--metric and --costs each say how the model is judged; pass only one.")
     function(**given, **extra)
 
 
 def _job(name: str) -> Any:
     return import_module(f"metricfit.cli.{name}")
+
+
+def _is_about_sentences(options: dict[str, Any]) -> bool:
+    from metricfit.files._conll import has_conll_name, looks_like_sentences
+
+    format, model, data = options["format"], options["model"], options["data"]
+    if format in ("conll", "conllu") or model in ("sequence", "tree"):
+        return True
+    if format is not None or model is not None or data == "-":
+        return False
+    return has_conll_name(data) or looks_like_sentences(data, surely=options["target"] is not None)
 
 
 def fit(options: dict[str, Any]) -> None:
@@ -44,7 +57,7 @@ def fit(options: dict[str, Any]) -> None:
     elif options["sensitive"] or options["fairness"]:
         job = "_fairness"
     else:
-        job = "_tagging" if _job("_tagging").wants(options) else "_fit"
+        job = "_tagging" if _is_about_sentences(options) else "_fit"
     if job != "_tagging" and options["format"] == "table":
         options = options | {"format": None}
     _run(_job(job).run_fit, options)

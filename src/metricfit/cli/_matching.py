@@ -1,7 +1,6 @@
 """``fit``, ``predict`` and ``evaluate`` for a table of candidate pairs."""
 
 import math
-import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,15 +10,18 @@ from metricfit._checks import Array, listing
 from metricfit.cli._columns import (
     describe_columns,
     dropped_columns,
+    find_column,
+    labelled_rows,
     naming_file,
     new_encoder,
     note_unseen,
     positive_class,
     read_for,
+    read_labelled,
     two_classes,
 )
-from metricfit.cli._messages import note, print_json, print_table
-from metricfit.cli._shared import check_output, find_column, labelled_rows, write_table
+from metricfit.cli._messages import note, note_none_held_out, print_evaluation, print_table, verbosity
+from metricfit.cli._output import check_output, write_table
 from metricfit.estimators._matcher import Matcher
 from metricfit.estimators.tables._cells import fold
 from metricfit.estimators.tables._pair_table import PairColumns, PairTable
@@ -50,13 +52,13 @@ def run_fit(
     if model != "matching":
         raise ValueError(f"--group, --left and --right are for matching; leave out --model {model}.")
     check_output(output, data)
-    matcher = Matcher(C=C, verbose=int(sys.stderr.isatty()))
+    matcher = Matcher(C=C, verbose=verbosity())
     if smoothing is not None:
         matcher.smoothing = smoothing
     matcher._check_parameters()
 
     options = ReadOptions(**reading)
-    table = read_table(data, options, [target, left, right], note)
+    table = read_table(data, options, [target, left, right, *filter(None, [group])], note=note)
     target = find_column(table, target, data, "--target")
     columns = PairColumns(
         None if group is None else find_column(table, group, data, "--group"),
@@ -97,7 +99,7 @@ def _show_held_out(fitted: PairTable, table: pd.DataFrame, y: Array, seed: int) 
         _print_results(f"{test.sum()} held-out pairs", results)
         note("Accuracy is the share of left items with the right answer. It comes from one split, so it is noisy.")
     else:
-        note("There are too few separate examples to hold some out, so no score is shown.")
+        note_none_held_out("separate examples")
 
 
 def _print_results(title: str, results: Mapping[str, Mapping[str, float]]) -> None:
@@ -105,22 +107,21 @@ def _print_results(title: str, results: Mapping[str, Mapping[str, float]]) -> No
     print_table([title, *next(iter(results.values()))], rows)
 
 
-def _read(saved: PairTable | Matcher, model: str, data: str, reading: dict[str, Any]) -> tuple[PairTable, pd.DataFrame]:
+def _as_table(saved: PairTable | Matcher, model: str) -> PairTable:
     if not isinstance(saved, PairTable):
         raise ValueError(
             f"{model} was saved from Python and knows no column names; use it from Python, or fit from a table with "
             "--left and --right."
         )
-    table = read_for(saved.encoder, data, saved.columns.names, reading)
-    with naming_file(data):
-        note_unseen(saved.encoder, table)
-    return saved, table
+    return saved
 
 
 def run_predict(saved: PairTable | Matcher, model: str, data: str, output: str = "-", **reading: Any) -> None:
     check_output(output, model, data)
-    saved, table = _read(saved, model, data, reading)
+    saved = _as_table(saved, model)
+    table = read_for(saved.encoder, data, saved.columns.names, reading)
     with naming_file(data):
+        note_unseen(saved.encoder, table)
         lines = saved.lines(table)
         labels, marginals = saved.decide(lines)
     answers = pd.DataFrame({"prediction": labels}, index=table.index)
@@ -133,16 +134,17 @@ def run_predict(saved: PairTable | Matcher, model: str, data: str, output: str =
 def run_evaluate(
     saved: PairTable | Matcher, model: str, data: str, target: str | None = None, as_json: bool = False, **reading: Any
 ) -> None:
-    saved, table = _read(saved, model, data, reading)
-    target = find_column(table, target or str(saved.encoder.target), data, "the true labels; --target names another")
+    saved = _as_table(saved, model)
+    table, target = read_labelled(saved.encoder, data, target, saved.columns.names, reading)
     table, y = labelled_rows(table, target, saved.labels)
     with naming_file(data):
         if strange := [label for label in dict.fromkeys(y.tolist()) if label not in saved.labels]:
             raise ValueError(f"{target!r} holds {listing(strange)}, but the labels are {listing(saved.labels)}.")
+        note_unseen(saved.encoder, table)
         lines = saved.lines(table)
         found = judge_links(lines.partners(y == saved.labels[1]), saved.matcher._decide(lines.candidates).partners)
     if as_json:
-        counts = {"n_samples": len(y), "n_groups": len(lines.candidates), "n_left": lines.pairs.n_rows}
-        print_json({"metric": "accuracy", "value": found.pop("accuracy"), "greater_is_better": True} | counts | found)
+        counts = {"n_groups": len(lines.candidates), "n_left": lines.pairs.n_rows}
+        print_evaluation("accuracy", found.pop("accuracy"), True, len(y), **counts, **found)
     else:
         _print_results(f"{lines.pairs.n_rows} left items", {model: found})

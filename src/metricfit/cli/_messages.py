@@ -1,6 +1,7 @@
 """What reaches the terminal: results on standard output; notes, warnings and refusals on standard error."""
 
 import json
+import sys
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -14,6 +15,11 @@ class Refusal(click.ClickException):
 
 def note(text: str) -> None:
     click.echo(text, err=True)
+
+
+def verbosity() -> int:
+    """Return a model's ``verbose``: a progress bar is for a terminal only."""
+    return int(sys.stderr.isatty())
 
 
 class Commands(click.Group):
@@ -38,11 +44,19 @@ class Commands(click.Group):
                 raise Refusal(f"{error.filename}: {error.strerror}." if error.filename else str(error)) from None
             except (ValueError, ModuleNotFoundError) as error:
                 raise Refusal(str(error)) from None
+            except MemoryError:
+                raise Refusal("There is not enough memory; use fewer rows or columns, or Dask from Python.") from None
 
 
-def print_json(record: Any) -> None:
+def print_evaluation(metric: str, value: float, greater_is_better: bool, n_samples: int, **more: Any) -> None:
+    """Print the JSON of ``evaluate``, which starts alike for every kind of model."""
+    record = {"metric": metric, "value": value, "greater_is_better": greater_is_better, "n_samples": n_samples} | more
     # JSON has no infinity, which a ratio such as tp/fp can reach.
     click.echo(json.dumps(json.loads(json.dumps(record), parse_constant=lambda name: None)))
+
+
+def note_none_held_out(what: str) -> None:
+    note(f"There are too few {what} to hold some out, so no score is shown.")
 
 
 def print_table(headings: Sequence[str], rows: Sequence[Sequence[str]], numbers: bool = True) -> None:

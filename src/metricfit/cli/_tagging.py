@@ -1,42 +1,32 @@
 """``fit``, ``predict`` and ``evaluate`` for sentences in CoNLL columns or CoNLL-U."""
 
 import math
-import sys
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+import click
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
 from metricfit._checks import Ints, listing
-from metricfit.cli._messages import note, print_json, print_table
-from metricfit.cli._shared import check_output, write_output, write_table
+from metricfit.cli._messages import note, note_none_held_out, print_evaluation, print_table, verbosity
+from metricfit.cli._output import check_output, write_output, write_table
 from metricfit.estimators._taggers import GraphTagger, SequenceTagger
 from metricfit.estimators.tables._text_tagger import TextTagger
-from metricfit.files._conll import Corpus, has_conll_name, looks_like_sentences, read_corpus
+from metricfit.files._conll import Corpus, has_conll_name, read_corpus
 from metricfit.files._costs import read_costs
 from metricfit.files._models import save
 from metricfit.games._decoding import scheme_of
 from metricfit.metrics import Metric, Ordinal
 from metricfit.metrics._labels import label_array
 from metricfit.metrics._spans import SpanCounts, count_spans, marks_spans
-from metricfit.report._holdout import metric_name
+from metricfit.report._holdout import metric_heading, metric_name
 
 Tags = list[list[Any]]
 _HELD_OUT, _MIN_HELD_OUT = 0.2, 5
 _FORM, _UPOS = 1, 3
-
-
-def wants(options: dict[str, Any]) -> bool:
-    """Return whether the options of ``fit`` are about sentences."""
-    format, model, data = options.get("format"), options.get("model"), options["data"]
-    if format in ("conll", "conllu") or model in ("sequence", "tree"):
-        return True
-    if format is not None or model is not None or data == "-":
-        return False
-    return has_conll_name(data) or looks_like_sentences(data, surely=options.get("target") is not None)
 
 
 def run_fit(
@@ -54,12 +44,10 @@ def run_fit(
 ) -> None:
     if format == "table" or model not in ("sequence", "tree"):
         raise ValueError(f"--model {model} does not read --format {format}; sequence and tree read conll and conllu.")
-    if metric is not None and costs is not None:
-        raise ValueError("--metric and --costs each say how the model is judged; pass only one.")
     check_output(output, data, costs)
     tagger = (GraphTagger if model == "tree" else SequenceTagger)(metric or "accuracy", random_state=seed)
     tagger.set_params(**{name: value for name, value in (("C", C), ("smoothing", smoothing)) if value is not None})
-    judged = tagger.set_params(verbose=int(sys.stderr.isatty()))._check_parameters()
+    judged = tagger.set_params(verbose=verbosity())._check_parameters()
 
     corpus = read_corpus(data, format, note)
     text = TextTagger(tagger, corpus.format, *_choose_columns(corpus, target, drop))
@@ -139,7 +127,7 @@ def _show_held_out(text: TextTagger, sentences: list[Any], y: Tags, heads: list[
 
     test, train = pick(order[:size]), pick(order[size:])
     if size < _MIN_HELD_OUT or len({tag for tags in train[1] for tag in tags}) < 2:
-        note("There are too few sentences to hold some out, so no score is shown.")
+        note_none_held_out("sentences")
         return
     trial = clone(text).set_params(tagger__metric=text.tagger._metric)
     predicted = trial.fit(*train).predict(test[0], test[2])
@@ -155,12 +143,7 @@ def _spans(text: TextTagger, y: Tags, predicted: Tags) -> tuple[SpanCounts, dict
 
 
 def _print_scores(title: str, text: TextTagger, y: Tags, predicted: Tags) -> None:
-    metric = text.tagger._metric
-    rows = {
-        f"token {metric_name(metric)}{'' if metric.greater_is_better else ' (lower is better)'}": _value(
-            text, y, predicted
-        )
-    }
+    rows = {f"token {metric_heading(text.tagger._metric)}": _value(text, y, predicted)}
     if spans := _spans(text, y, predicted):
         rows |= {"span precision": spans[0].precision, "span recall": spans[0].recall, "span F1": spans[0].f1}
     print_table([title, "value"], [[name, f"{value:.4f}"] for name, value in rows.items()])
@@ -205,21 +188,18 @@ def run_evaluate(saved: Any, model: str, data: str, target: str | None = None, a
     predicted = saved.predict(*_inputs(saved, corpus))
     spans = _spans(saved, y, predicted)
     if as_json:
-        record = {
-            "metric": metric_name(metric),
-            "value": _value(saved, y, predicted),
-            "greater_is_better": metric.greater_is_better,
-            "n_samples": corpus.n_tokens,
+        details = {
             "n_sentences": len(y),
             **{f"span_{name}": spans and getattr(spans[0], name) for name in ("precision", "recall", "f1")},
             "spans": spans and {kind: counts._asdict() for kind, counts in spans[1].items()},
             "unseen_tags": {str(tag): count for tag, count in unseen.items()},
         }
-        print_json(record)
+        value = _value(saved, y, predicted)
+        print_evaluation(metric_name(metric), value, metric.greater_is_better, corpus.n_tokens, **details)
         return
     _print_scores(f"{len(y)} sentences, {corpus.n_tokens} tokens", saved, y, predicted)
     if spans and len(spans[1]) > 1:
-        sys.stdout.write("\n")
+        click.echo()
         rows = [
             [kind, str(counts.actual), *(f"{share:.4f}" for share in (counts.precision, counts.recall, counts.f1))]
             for kind, counts in spans[1].items()

@@ -8,9 +8,15 @@ import numpy as np
 import pandas as pd
 
 from metricfit._checks import Array, Floats, listing, plain
-from metricfit.cli._columns import describe_columns, dropped_columns, new_encoder, positive_class
+from metricfit.cli._columns import (
+    describe_columns,
+    dropped_columns,
+    find_column,
+    labelled_rows,
+    new_encoder,
+    positive_class,
+)
 from metricfit.cli._messages import note
-from metricfit.cli._shared import find_column, labelled_rows
 from metricfit.estimators.tables._cells import as_target
 from metricfit.estimators.tables._encoder import TableEncoder
 from metricfit.estimators.tables._priced import CostColumns
@@ -48,10 +54,8 @@ def read_task(
     keep: Sequence[str],
     options: ReadOptions,
 ) -> Task:
-    if metric is not None and costs is not None:
-        raise ValueError("--metric and --costs each say how the model is judged; pass only one.")
     judged, priced = get("accuracy" if metric is None else metric), None
-    table = read_table(data, options, [target], note)
+    table = read_table(data, options, [target], note=note)
     target = find_column(table, target, data, "--target")
     dropped = dropped_columns(table, drop, data, target)
     table, y = labelled_rows(table, target)

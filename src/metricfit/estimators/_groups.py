@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from metricfit._checks import Array, Ints, listing, plain
+from metricfit._checks import Ints, listing, place_of, plain
 
 
 def _label(value: Any) -> Any:
@@ -15,10 +15,6 @@ def _label(value: Any) -> Any:
         value = pd.Timestamp(value)
     value = plain(value)
     return value if type(value) in (bool, int, float, str) else str(value)
-
-
-def _place(columns: pd.DataFrame, marked: Array) -> str:
-    return f"{columns.index.name or 'row'} {columns.index[np.argmax(marked)]}"
 
 
 def as_columns(sensitive_features: Any, n_samples: int) -> pd.DataFrame:
@@ -41,8 +37,8 @@ def as_columns(sensitive_features: Any, n_samples: int) -> pd.DataFrame:
     missing = columns.isna().any(axis=1).to_numpy()
     if missing.any():
         raise ValueError(
-            f"sensitive_features has a missing or NaN value in {_place(columns, missing)}; drop that row, or give "
-            "such rows a label of their own."
+            f"sensitive_features has a missing or NaN value in {place_of(columns.index, missing)}; drop that row, "
+            "or give such rows a label of their own."
         )
     return columns
 
@@ -91,7 +87,7 @@ def locate_groups(columns: pd.DataFrame, known: Sequence[Any], names: list[str] 
     for number, group in enumerate(groups):
         if group not in places:
             raise ValueError(
-                f"The group {group!r}, in {_place(columns, codes == number)}, was not seen in training "
+                f"The group {group!r}, in {place_of(columns.index, codes == number)}, was not seen in training "
                 f"({listing(known)}); correct it, or fit again with rows of that group."
             )
     return np.array([places[group] for group in groups], dtype=np.intp)[codes]

@@ -35,13 +35,6 @@ _SHARED = ("kernel", "degree", "coef0", "cache_size", "fit_intercept", "pos_labe
 _FOLD_TOL = 10
 
 
-def is_small(shape: tuple[int, ...], counts: Ints, kernel: str) -> bool:
-    """Whether a search would take seconds, and two classes have rows enough for it to mean anything."""
-    n_weights = (shape[1] + 1) * (1 if len(counts) == 2 else len(counts))
-    quick = shape[0] * n_weights <= 500_000 if kernel == "linear" else shape[0] <= 1500
-    return bool(quick and n_weights <= 700 and np.sort(counts)[-2] >= 10)
-
-
 class MetricClassifierCV(Predictor):
     """A :class:`MetricClassifier` whose settings are chosen by cross-validation of its own metric.
 

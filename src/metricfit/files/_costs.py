@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from metricfit._checks import Floats
-from metricfit.estimators.tables._cells import as_numbers, as_target, match_name
+from metricfit._checks import Floats, listing
+from metricfit.estimators.tables._cells import as_target, match_name
 from metricfit.estimators.tables._priced import CostColumns
+from metricfit.estimators.tables._units import CURRENCY, split_units
 from metricfit.files._tables import ReadOptions, read_table
 from metricfit.metrics import CostMatrix
 from metricfit.metrics._labels import locate
@@ -47,8 +48,15 @@ def read_costs(
     If cells name columns of ``table``, the matrix holds the mean costs, and the second result gives each row's.
     """
     cells = read_table(path, ReadOptions(header=False, decimal=decimal))
-    numbers = np.column_stack([as_numbers(cells[column])[0] for column in cells])
+    numbers, units, _ = (
+        np.column_stack(part) for part in zip(*(split_units(cells[name]) for name in cells), strict=True)
+    )
+    # Money may carry its sign, but letters after a number, as in 2amount, are a mistake.
+    is_money = np.reshape([bool(re.fullmatch(f"|{CURRENCY}", unit)) for unit in units.flat], units.shape)
+    numbers = np.where(is_money, numbers, np.nan)
     labelled = int(np.isnan(numbers[0, 0]))
+    if len(signs := set(units[labelled:, labelled:][is_money[labelled:, labelled:]]) - {""}) > 1:
+        raise ValueError(f"{path} mixes the currencies {listing(sorted(signs))}; write every cost in one.")
     grids: dict[str | None, Floats] = {None: np.nan_to_num(numbers[labelled:, labelled:])}
     for row, column in np.argwhere(np.isnan(numbers[labelled:, labelled:])):
         cell = cells.iloc[row + labelled, column + labelled]

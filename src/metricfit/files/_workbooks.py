@@ -1,6 +1,7 @@
-"""Tables in the binary formats, Parquet and xlsx, as the text that a CSV file of them would hold."""
+"""Tables in the binary formats, Parquet and xlsx."""
 
 import io
+import re
 import warnings
 from collections.abc import Callable
 
@@ -10,20 +11,28 @@ from metricfit._checks import listing, require
 from metricfit.estimators.tables._cells import match_name
 
 
-def _as_csv(frame: pd.DataFrame, header: bool) -> str:
-    return frame.to_csv(index=False, header=header, lineterminator="\n")
-
-
-def parquet_text(data: bytes, path: str) -> str:
+def read_parquet(data: bytes, path: str) -> pd.DataFrame:
+    """Return columns of numbers as they are and any others as text, with the rows numbered from 1."""
     require("pyarrow", f"Reading {path}", extra="parquet")
     try:
         frame = pd.read_parquet(io.BytesIO(data))
     except Exception as error:  # the reader raises many kinds, and each means the same here
         raise ValueError(f"{path} is a damaged Parquet file ({error}); write it again.") from None
-    return _as_csv(frame.reset_index() if any(frame.index.names) else frame, header=True)
+    if frame.empty:
+        raise ValueError(f"{path} is empty; it needs a row for each example.")
+    frame = frame.reset_index(drop=not any(frame.index.names) or frame.index.name in frame.columns)
+    columns = {
+        str(name).strip(): cells if cells.dtype.kind in "iuf" else _as_text(cells) for name, cells in frame.items()
+    }
+    return pd.DataFrame(columns).set_axis(pd.RangeIndex(1, len(frame) + 1, name="row"))
+
+
+def _as_text(cells: pd.Series) -> pd.Series:
+    return cells.astype(object).map(str, na_action="ignore").astype(object).where(cells.notna(), "")
 
 
 def workbook_text(data: bytes, path: str, sheet: str | None, note: Callable[[str], None]) -> str:
+    """Return a sheet as CSV text, since it may have titles and notes as any such file may."""
     require("openpyxl", f"Reading {path}", extra="excel")
     try:
         with warnings.catch_warnings():
@@ -45,4 +54,4 @@ def workbook_text(data: bytes, path: str, sheet: str | None, note: Callable[[str
         )
     if sheet is None and len(filled) > 1:
         note(f"{path}: read the sheet {name!r}; --sheet names another.")
-    return _as_csv(filled[name], header=False)
+    return re.sub(r"\r\n?", "\n", filled[name].to_csv(index=False, header=False, lineterminator="\r\n"))

@@ -16,12 +16,10 @@ from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_array
 
 from metricfit._checks import Array, Floats, Ints, check_choice
-from metricfit.boosting import BoostedMetricClassifier
 from metricfit.estimators._classifier import MetricClassifier
 from metricfit.estimators._convergence import draw_seed
 from metricfit.estimators._folds import make_folds
 from metricfit.estimators._progress import count_progress
-from metricfit.estimators._search import MetricClassifierCV, is_small
 from metricfit.estimators._training import Training, check_target
 from metricfit.estimators.tables._encoder import TableEncoder
 from metricfit.files._atomic import PathLike, replacing
@@ -30,6 +28,7 @@ from metricfit.metrics._confusion import ConstraintReport
 from metricfit.metrics._lookup import MetricLike
 from metricfit.metrics._ranking import RankingMetric
 from metricfit.report._holdout import judge
+from metricfit.report._models import KINDS, is_small, new_model
 
 USUAL, RIVAL, OURS = "log loss, usual decision", "log loss, best decision", "metricfit"
 
@@ -127,7 +126,7 @@ def compare_encoded(
     verbose: int,
 ) -> Comparison:
     """Compare on the columns that an encoder has chosen, or on plain features."""
-    check_choice(model, "model", ("linear", "rbf", "poly", "boosted"))
+    check_choice(model, "model", KINDS)
     base = MetricClassifier(metric, pos_label=pos_label, random_state=random_state)
     if isinstance(resolved := base._check_parameters(), PerOutput):
         raise ValueError("compare takes a target of one column; compare each output on its own.")
@@ -177,12 +176,8 @@ def compare_encoded(
 
 def _models(kind: str, metric: Metric, seed: int, search: bool) -> dict[str, Any]:
     def build(metric: MetricLike, smoothings: list[float]) -> Any:
-        if kind == "boosted":
-            return BoostedMetricClassifier(metric, smoothing=smoothings[-1], cv=3, random_state=seed)
-        shared: dict[str, Any] = {"kernel": kind, "coef0": float(kind == "poly"), "random_state": seed}
-        if search:
-            return MetricClassifierCV(metric, smoothings=smoothings, cv=3, **shared)
-        return MetricClassifier(metric, smoothing=smoothings[0], **shared)
+        model = new_model(kind, search, smoothing=smoothings[-1:] if kind == "boosted" else smoothings)
+        return model.set_params(metric=metric, random_state=seed, **({"cv": 3} if hasattr(model, "cv") else {}))
 
     usual = LogisticRegression(max_iter=2000) if kind == "linear" else build("accuracy", [math.inf])
     return {USUAL: usual, RIVAL: build(metric, [math.inf]), OURS: build(metric, [0.3, 1.0])}

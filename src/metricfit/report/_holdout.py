@@ -1,6 +1,6 @@
 """One held-out comparison of a model with logistic regression, at its default decision and at its best."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,6 +23,8 @@ from metricfit.metrics._row_costs import arranged, paid
 from metricfit.solvers._cut import best_cut
 
 HELD_OUT = 0.25
+# A larger confusion matrix is not shown.
+MAX_SHOWN_CLASSES = 20
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,21 @@ def metric_name(metric: Metric) -> str:
     return "mean cost" if isinstance(metric, CostMatrix) else str(metric)
 
 
+def metric_heading(metric: Metric) -> str:
+    return metric_name(metric) + ("" if metric.greater_is_better else " (lower is better)")
+
+
+def constraint_cells(reports: Sequence[ConstraintReport]) -> list[str]:
+    return [f"{report['value']:.4f} {'met' if report['met'] else 'missed'}" for report in reports]
+
+
+def results_table(title: str, metric: Metric, results: Mapping[str, Result]) -> tuple[list[str], list[list[str]]]:
+    """Return the headings, and a row for each model."""
+    constraints = [report["constraint"] for report in next(iter(results.values())).constraints]
+    rows = [[name, f"{found.value:.4f}", *constraint_cells(found.constraints)] for name, found in results.items()]
+    return [title, metric_heading(metric), *constraints], rows
+
+
 def confusion(
     y: Array, predicted: Array, classes: list[Any], more: Sequence[Any] = ()
 ) -> tuple[list[Any], list[Any], Array]:
@@ -56,6 +73,11 @@ def confusion(
     counts = np.zeros((len(truths), len(actions)), dtype=int)
     np.add.at(counts, (locate(y.tolist(), truths, "labels"), locate(predicted.tolist(), actions, "actions")), 1)
     return truths, actions, counts
+
+
+def confusion_table(truths: list[Any], actions: list[Any], counts: Array) -> tuple[list[str], list[list[str]]]:
+    rows = [[str(truth), *map(str, row)] for truth, row in zip(truths, counts, strict=True)]
+    return ["truth \\ predicted", *map(str, actions)], rows
 
 
 def held_out_rows(y: Array, seed: int) -> Ints:

@@ -10,12 +10,18 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from metricfit.metrics._ranking import RankingMetric
-from metricfit.report._holdout import confusion, metric_name
+from metricfit.report._holdout import (
+    MAX_SHOWN_CLASSES,
+    confusion,
+    confusion_table,
+    constraint_cells,
+    metric_heading,
+    metric_name,
+)
 
 if TYPE_CHECKING:
     from metricfit.report._comparison import Comparison
 
-_MAX_CLASSES = 20
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1c2330; background: #fff; max-width: 62rem; margin: 2rem auto;
   padding: 0 1rem; overflow-wrap: anywhere }
@@ -41,7 +47,7 @@ def _table(headings: Sequence[Any], rows: Iterable[Sequence[Any]], caption: str 
 
 def summary(result: "Comparison") -> tuple[list[str], list[list[str]]]:
     """Return the headings and the rows of the main table."""
-    name = metric_name(result.metric) + ("" if result.metric.greater_is_better else " (lower is better)")
+    name = metric_heading(result.metric)
     rules = [report["constraint"] for report in next(iter(result.constraints.values()))]
     rows = [
         [
@@ -49,7 +55,7 @@ def summary(result: "Comparison") -> tuple[list[str], list[list[str]]]:
             f"{value:.4f}",
             "" if number == 1 else f"{lead:+.4f} ± {error:.4f}",
             f"{seconds:.2f}",
-            *(f"{c['value']:.4f} {'met' if c['met'] else 'missed'}" for c in result.constraints[str(model)]),
+            *constraint_cells(result.constraints[str(model)]),
         ]
         for number, (model, (value, lead, error, seconds)) in enumerate(result.table.iterrows())
     ]
@@ -81,12 +87,11 @@ def page(result: "Comparison") -> str:
         f"<p class=note>Means over the folds of {len(result._truth)} held-out rows. Leads are paired, with one "
         "standard error, widened because folds share training rows. A lead within two of those is noise.</p>",
     ]
-    if len(classes) <= _MAX_CLASSES:
-        tables = []
-        for name, predicted in result._predictions.items():
-            truths, actions, counts = confusion(result._truth, predicted, classes.tolist())
-            rows = ([truth, *row] for truth, row in zip(truths, counts, strict=True))
-            tables.append(_table(["truth \\ predicted", *actions], rows, name))
+    if len(classes) <= MAX_SHOWN_CLASSES:
+        tables = [
+            _table(*confusion_table(*confusion(result._truth, predicted, classes.tolist())), name)
+            for name, predicted in result._predictions.items()
+        ]
         parts.append(f"<h2>Confusion matrices</h2><div class=side>{''.join(tables)}</div>")
     if len(classes) == 2 and not isinstance(result.metric, RankingMetric):
         parts.append(f"<h2>The metric against the threshold</h2>{_threshold_plot(result, classes)}")

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from metricfit._checks import Array, Floats
+from metricfit._checks import Array, Floats, listing, suggestion
 
 MISSING = ("", "?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NAN", "NULL", "null", "<NA>")
 
@@ -20,17 +20,25 @@ def fold(text: Any) -> str:
     return folded.removesuffix(".") or folded
 
 
+def bare_name(name: str) -> str:
+    return fold(name).replace(" ", "_")
+
+
 def match_name(name: str, names: Iterable[str]) -> str | None:
     """Return the name as it is spelt among the others: exactly, or failing that, loosely and without doubt."""
     names = list(names)
     if name in names:
         return name
-
-    def bare(text: str) -> str:
-        return fold(text).replace(" ", "_")
-
-    near = [other for other in names if bare(other) == bare(name)]
+    near = [other for other in names if bare_name(other) == bare_name(name)]
     return near[0] if len(near) == 1 else None
+
+
+def column_of(table: pd.DataFrame, name: str, need: str = "The model needs the column") -> pd.Series:
+    """Return the column that a name loosely matches, or refuse with a sentence that starts with ``need``."""
+    names = list(map(str, table.columns))
+    if (found := match_name(name, names)) is None:
+        raise ValueError(f"{need} {name!r}; the data has {listing(names)}.{suggestion(name, names)}")
+    return table.iloc[:, names.index(found)]
 
 
 def distinct_texts(cells: pd.Series) -> tuple[Array, pd.Series]:
@@ -45,11 +53,24 @@ def _parse(texts: pd.Series) -> Floats:
     return np.where(np.isfinite(numbers), numbers, np.nan)
 
 
+def quick_numbers(cells: pd.Series) -> Floats | None:
+    """Return a column of text as numbers if every cell is plainly one, or is missing. This takes one pass in C."""
+    try:
+        texts = np.where(cells.isin(MISSING), "nan", cells.to_numpy(object))
+        numbers = texts.astype(np.float64)
+        # Python also reads "1_000" and "infinity".
+        return None if "_" in "".join(texts) or (texts[~np.isfinite(numbers)] != "nan").any() else numbers
+    except (TypeError, ValueError):
+        return None
+
+
 def as_numbers(cells: pd.Series) -> tuple[Floats, Array]:
     """Return the cells as numbers, NaN where there is none, and which cells hold something other than a number."""
     if cells.dtype.kind in "iuf":
         numbers = cells.to_numpy(np.float64, na_value=np.nan)
         return np.where(np.isinf(numbers), np.nan, numbers), np.isinf(numbers)
+    if (quick := quick_numbers(cells)) is not None:
+        return quick, np.zeros(len(cells), bool)
     codes, texts = distinct_texts(cells)
     numbers = _parse(texts)
     return numbers[codes], (np.isnan(numbers) & (texts != "").to_numpy())[codes]

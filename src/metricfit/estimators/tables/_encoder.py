@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -12,9 +12,10 @@ from scipy import sparse
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from metricfit._checks import Floats, listing, suggestion
-from metricfit.estimators.tables._cells import as_numbers, as_text, match_name
+from metricfit._checks import Array, Floats, listing, place_of, suggestion
+from metricfit.estimators.tables._cells import as_text, match_name
 from metricfit.estimators.tables._dates import as_days, date_order, looks_like_dates
+from metricfit.estimators.tables._units import as_quantities
 
 _IDENTIFIERS = ("id", "identifier", "key", "no", "nr", "number", "row", "uuid")
 MAX_CATEGORIES = 1000
@@ -31,32 +32,33 @@ class NumberColumn:
     mean: float
     scale: float
     flagged: bool
+    unit: str = field(default="", kw_only=True)
 
     @classmethod
-    def fit(cls, name: str, cells: pd.Series) -> Self:
-        return cls._of(name, as_numbers(cells)[0])
+    def unscaled(cls, name: str, **spelling: Any) -> Self:
+        """Return a column that only reads its cells."""
+        return cls(name, np.nan, 0.0, 1.0, False, **spelling)
 
-    @classmethod
-    def _of(cls, name: str, numbers: Floats) -> Self:
-        missing = np.isnan(numbers)
+    def fitted_to(self, numbers: Floats) -> Self:
+        name, missing = self.name, np.isnan(numbers)
         fill = 0.0 if missing.all() else float(np.median(numbers[~missing]))
         filled = np.where(missing, fill, numbers)
         if np.abs(filled).max() > 1e150:
             raise ValueError(f"Column {name!r} holds numbers as large as {np.abs(filled).max():g}; rescale or drop it.")
         scale = float(filled.std()) if np.ptp(filled) else 0.0
-        return cls(name, fill, float(filled.mean()), scale or 1.0, bool(missing.any()))
+        return replace(self, fill=fill, mean=float(filled.mean()), scale=scale or 1.0, flagged=bool(missing.any()))
 
     @property
     def features(self) -> list[str]:
         return [self.name, f"{self.name} is missing"][: 1 + self.flagged]
 
     def refitted(self, cells: pd.Series) -> Self:
-        return self._of(self.name, self.read(cells))
+        return self.fitted_to(self.read(cells))
 
     def read(self, cells: pd.Series) -> Floats:
-        numbers, wrong = as_numbers(cells)
+        numbers, wrong, _ = as_quantities(cells, self.unit)
         if wrong.any():
-            raise _unreadable(self.name, cells, wrong, "numbers")
+            raise _unreadable(self.name, cells, wrong, _numbers_in(self.unit))
         return numbers
 
     def encode(self, cells: pd.Series) -> Floats:
@@ -71,13 +73,6 @@ class DateColumn(NumberColumn):
     """A date counts as a number of days. ``order`` is how training spelt them, for cells that leave it open."""
 
     order: str | None = None
-
-    @classmethod
-    def fit(cls, name: str, cells: pd.Series) -> Self:
-        return cls(name, 0.0, 0.0, 1.0, False, date_order(cells, name)).refitted(cells)
-
-    def refitted(self, cells: pd.Series) -> Self:
-        return replace(super().refitted(cells), order=self.order)
 
     def read(self, cells: pd.Series) -> Floats:
         days, wrong = as_days(cells, date_order(cells, self.name, self.order))
@@ -115,11 +110,14 @@ class TextColumn:
         return sparse.csr_array((np.ones(len(rows)), (rows, codes[rows])), shape=(len(cells), len(self.categories)))
 
 
-def _unreadable(name: str, cells: pd.Series, wrong: Any, kind: str) -> ValueError:
-    first = int(np.argmax(wrong))
+def _numbers_in(unit: str) -> str:
+    return f"numbers in {unit!r}" if unit else "numbers"
+
+
+def _unreadable(name: str, cells: pd.Series, wrong: Array, kind: str) -> ValueError:
     return ValueError(
-        f"Column {name!r} holds {kind}, but {cells.index.name or 'row'} {cells.index[first]} has "
-        f"{str(cells.iloc[first])!r} ({wrong.sum()} such cell(s) in all). Correct it, mark it as missing with "
+        f"Column {name!r} holds {kind}, but {place_of(cells.index, wrong)} has "
+        f"{str(cells[wrong].iloc[0])!r} ({wrong.sum()} such cell(s) in all). Correct it, mark it as missing with "
         "--missing, or fit without the column (--drop)."
     )
 
@@ -135,20 +133,20 @@ def _numbers_the_rows(name: str, numbers: Floats) -> bool:
 
 def _describe(name: str, cells: pd.Series, kept: bool) -> NumberColumn | TextColumn | str:
     """Return how to encode a column, or why it is left out."""
-    numbers, wrong = as_numbers(cells)
+    numbers, wrong, unit = as_quantities(cells)
     known = numbers[~np.isnan(numbers)]
     if not wrong.any():
-        if not kept and _numbers_the_rows(name, known):
+        if not kept and not unit and _numbers_the_rows(name, known):
             return "looks like an identifier (--keep uses it)"
-        return NumberColumn.fit(name, cells) if len(known) else "is empty"
+        return NumberColumn.unscaled(name, unit=unit).fitted_to(numbers) if len(known) else "is empty"
     if looks_like_dates(cells):
-        return DateColumn.fit(name, cells)
+        return DateColumn.unscaled(name, order=date_order(cells, name)).refitted(cells)
     # Codes such as 1, 2, 3, "more" are categories; a stray word among measurements is a fault in the file.
     if len(known) >= 4 * wrong.sum() and len(np.unique(known)) > 10:
-        raise _unreadable(name, cells, wrong, "numbers")
+        raise _unreadable(name, cells, wrong, _numbers_in(unit))
     column, texts = TextColumn.fit(name, cells), as_text(cells)
     if not kept and len(set(texts) - {""}) > 0.75 * np.count_nonzero(texts != "") and len(cells) > 4:
-        return "is text that seldom repeats, like identifiers or numbers with units (--keep uses it)"
+        return "is text that seldom repeats, like identifiers or numbers in mixed units (--keep uses it)"
     return column
 
 
@@ -184,7 +182,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
     def of_numbers(cls, names: Iterable[str]) -> Self:
         """Return an encoder that only reads these columns as numbers, with NaN for a missing one."""
         encoder = cls()
-        encoder.columns_ = [NumberColumn(name, np.nan, 0.0, 1.0, flagged=False) for name in names]
+        encoder.columns_ = [NumberColumn.unscaled(name) for name in names]
         return encoder
 
     def refitted(self, X: pd.DataFrame) -> "TableEncoder":

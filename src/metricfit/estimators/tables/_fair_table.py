@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, clone
 
-from metricfit._checks import Array, Floats, listing
+from metricfit._checks import Array, Floats
 from metricfit.estimators._fair import FairClassifier
-from metricfit.estimators.tables._cells import as_target, match_name
+from metricfit.estimators.tables._cells import as_target, column_of
 from metricfit.estimators.tables._encoder import TableEncoder
 
 
@@ -18,11 +18,8 @@ def group_labels(table: pd.DataFrame, names: Sequence[str], known: Sequence[Any]
     """Return the sensitive columns as labels, spelt as in the ``known`` groups, with None where missing."""
     columns = {}
     for place, name in enumerate(names):
-        found = match_name(name, map(str, table.columns))
-        if found is None:
-            raise ValueError(f"The model needs the sensitive column {name!r}; the data has {listing(table.columns)}.")
         spellings = None if known is None else [group[place] if len(names) > 1 else group for group in known]
-        columns[name] = as_target(table.rename(columns=str)[found], spellings)
+        columns[name] = as_target(column_of(table, name, "The model needs the sensitive column"), spellings)
     return pd.DataFrame(columns, index=table.index, dtype=object)
 
 

@@ -9,10 +9,10 @@ import pandas as pd
 from scipy import sparse
 from sklearn.base import BaseEstimator
 
-from metricfit._checks import Array, Floats, Ints, listing
+from metricfit._checks import Array, Floats, Ints, place_of
 from metricfit.estimators._candidates import Candidates
 from metricfit.estimators._matcher import Matcher
-from metricfit.estimators.tables._cells import match_name
+from metricfit.estimators.tables._cells import column_of
 from metricfit.estimators.tables._encoder import TableEncoder
 from metricfit.games._matching_network import Pairs
 from metricfit.metrics._labels import label_array
@@ -32,26 +32,18 @@ class PairColumns:
 
     def identifiers(self, table: pd.DataFrame) -> pd.DataFrame:
         """Return these columns as text. Identifiers are compared as written, but for spacing."""
-        table, columns = table.rename(columns=str), {}
+        columns = {}
         for name in self.names:
-            found = match_name(name, table.columns)
-            if found is None:
-                raise ValueError(f"The model needs the column {name!r}; the data has {listing(table.columns)}.")
-            cells = table[found]
+            cells = column_of(table, name)
             columns[name] = cells.map({cell: _tidy(cell) for cell in cells.dropna().unique()})
             empty = (cells.isna() | (columns[name] == "")).to_numpy()
             if empty.any():
-                raise ValueError(f"{name!r} is empty on {_lines(table, empty, 1)}; every pair needs one.")
+                raise ValueError(f"{name!r} is empty on {place_of(table.index, empty)}; every pair needs one.")
         return pd.DataFrame(columns)
 
 
 def _tidy(identifier: Any) -> str:
     return " ".join(unicodedata.normalize("NFC", str(identifier)).split())
-
-
-def _lines(table: pd.DataFrame, marked: Array, count: int = 2) -> str:
-    places = " and ".join(map(str, table.index[marked][:count]))
-    return f"{table.index.name or 'row'}{'s' if count > 1 else ''} {places}"
 
 
 class PairLines:
@@ -84,7 +76,8 @@ class PairLines:
         if repeats.any():
             line = int(np.argmax(repeats))
             items = " and ".join(f"{name} {self.identifiers[name].iloc[line]!r}" for name in names)
-            places = _lines(self.identifiers, keys == keys[line])
+            index = self.identifiers.index[keys == keys[line]]
+            places = f"{index.name or 'row'}s {index[0]} and {index[1]}"
             hint = "" if self.columns.group else ", or name the column that parts the examples with --group"
             raise ValueError(f"In {self._name(self._owners[line])}, {items} {problem}, on {places}; {remedy}{hint}.")
 

@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 from sklearn.pipeline import Pipeline
 
-from metricfit._checks import Array, Floats, listing
-from metricfit.estimators.tables._cells import as_numbers, match_name
+from metricfit._checks import Array, Floats, place_of
+from metricfit.estimators.tables._cells import column_of
+from metricfit.estimators.tables._units import as_quantities
 
 
 @dataclass(frozen=True)
@@ -20,16 +21,14 @@ class CostColumns:
     factors: Floats
 
     def of(self, table: pd.DataFrame) -> Floats:
-        table, columns = table.rename(columns=str), []
+        columns = []
         for name in self.names:
-            if (found := match_name(name, table.columns)) is None:
-                raise ValueError(f"The costs need the column {name!r}; the data has {listing(table.columns)}.")
-            columns.append(as_numbers(table[found])[0])
-            if np.isnan(columns[-1]).any():
-                row = int(np.argmax(np.isnan(columns[-1])))
+            cells = column_of(table, name, "The costs need the column")
+            columns.append(as_quantities(cells).numbers)
+            if (absent := np.isnan(columns[-1])).any():
                 raise ValueError(
-                    f"The costs need a number in {name!r}, but {table.index.name or 'row'} {table.index[row]} has "
-                    f"{str(table[found].iloc[row])!r}; fill it in."
+                    f"The costs need a number in {name!r}, but {place_of(cells.index, absent)} has "
+                    f"{str(cells[absent].iloc[0])!r}; fill it in."
                 )
         return self.fixed + np.einsum("cn,cja->nja", np.array(columns), self.factors)
 

@@ -1,0 +1,29 @@
+"""The kinds of model that ``metricfit fit`` and ``compare`` build by name."""
+
+from typing import Any
+
+import numpy as np
+
+from metricfit._checks import Ints
+from metricfit.boosting import BoostedMetricClassifier
+from metricfit.estimators._classifier import MetricClassifier
+from metricfit.estimators._search import MetricClassifierCV
+
+KINDS = ("linear", "rbf", "poly", "boosted")
+
+
+def is_small(shape: tuple[int, ...], counts: Ints, kernel: str) -> bool:
+    """Whether a search would take seconds, and two classes have rows enough for it to mean anything."""
+    n_weights = (shape[1] + 1) * (1 if len(counts) == 2 else len(counts))
+    quick = shape[0] * n_weights <= 500_000 if kernel == "linear" else shape[0] <= 1500
+    return bool(quick and n_weights <= 700 and np.sort(counts)[-2] >= 10)
+
+
+def new_model(kind: str, search: bool, **candidates: list[float]) -> Any:
+    """Return a model that tries the listed values of C, smoothing or gamma, or without ``search`` takes the first."""
+    if kind == "boosted":
+        return BoostedMetricClassifier().set_params(**candidates)
+    shared: dict[str, Any] = {"kernel": kind, "coef0": float(kind == "poly")}
+    if search:
+        return MetricClassifierCV(**shared).set_params(**{f"{name}s": values for name, values in candidates.items()})
+    return MetricClassifier(**shared).set_params(**{name: values[0] for name, values in candidates.items()})
