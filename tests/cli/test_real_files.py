@@ -53,6 +53,10 @@ WRITERS = {
     "named months": lambda table: Path("data").write_bytes(
         gzip.compress(table.to_csv(date_format="%b %d, %Y", index=False).encode())
     ),
+    "money": lambda table: table.assign(dose=table["dose"].map("${:,.2f}".format, na_action="ignore")).to_csv(
+        "data", index=False
+    ),
+    "two rows of names": lambda table: pd.concat({"visit": table}, axis=1).to_csv("data", index=False),
     "row numbers": lambda table: table.assign(PatientID=7 * np.arange(60) + 1000).to_csv("data"),
 }
 
@@ -104,3 +108,28 @@ def test_labels_stay_text_in_a_spreadsheet_and_in_a_page(table):
     assert "&lt;b&gt;well" in page
     assert not re.search(r"<b>|<script|<link|src=|href=\"[^#]", page)
     assert all(value in page for value in re.findall(r"\d\.\d{4}", shown))
+
+
+def test_a_model_remembers_its_units_and_refuses_others(table):
+    def write(form):
+        table.assign(dose=table["dose"].map(form.format, na_action="ignore")).to_csv("data", index=False)
+
+    write("{} mg")
+    assert "'dose' in mg" in fit("data").stderr
+    expected = run("predict", "m", "data").stdout
+    write("{}")
+    assert run("predict", "m", "data").stdout == expected
+    write("{} g")
+    assert "'dose' holds numbers in 'mg', but line 2" in run("predict", "m", "data", code=2).stderr
+    write("{}%")
+    fit("data")
+    write("{}")
+    assert "'dose' holds numbers in '%', but line 2" in run("predict", "m", "data", code=2).stderr
+
+
+def test_a_label_that_training_did_not_see_is_named_with_its_line(table):
+    table.to_csv("data", index=False)
+    fit("data")
+    table.loc[4, "state"] = "gone"
+    table.to_csv("data", index=False)
+    assert "'state' holds 'gone', first on line 6" in run("evaluate", "m", "data", code=2).stderr

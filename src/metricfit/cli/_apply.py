@@ -7,11 +7,20 @@ import pandas as pd
 from sklearn.pipeline import Pipeline
 
 from metricfit._checks import Floats
-from metricfit.cli._columns import labelled_rows, naming_file, note_unseen, read_for, read_labelled, refuse_missing
+from metricfit.cli._columns import (
+    check_seen,
+    labelled_rows,
+    naming_file,
+    note_unseen,
+    read_for,
+    read_labelled,
+    refuse_missing,
+)
 from metricfit.cli._messages import print_evaluation, print_table
 from metricfit.cli._output import check_output, write_table
 from metricfit.estimators.tables._encoder import TableEncoder
 from metricfit.estimators.tables._priced import row_costs
+from metricfit.metrics import ConfusionMetric
 from metricfit.metrics._ranking import RankingMetric
 from metricfit.report._holdout import (
     MAX_SHOWN_CLASSES,
@@ -66,6 +75,7 @@ def run_evaluate(
     table, target = read_labelled(encoder, data, target, [], reading)
     table, y = labelled_rows(table, target, classes)
     with naming_file(data):
+        check_seen(table, target, y, classes, refuse=isinstance(metric, ConfusionMetric | RankingMetric))
         X, costs = _inputs(saved, table, target)
     predicted = classifier.predict(X, costs)
     ranked = isinstance(metric, RankingMetric)

@@ -43,6 +43,15 @@ def labelled_rows(table: pd.DataFrame, target: str, known: Iterable[Any] | None 
     return known_rows(table, missing, [target]), label_array(labels[~missing])
 
 
+def check_seen(table: pd.DataFrame, target: str, y: Array, classes: Sequence[Any], refuse: bool = True) -> None:
+    """Refuse labels that training did not see, or only tell of them."""
+    if (unseen := ~pd.Index(y).isin(classes)).any():
+        found = f"{target!r} holds {listing(pd.unique(y[unseen]))}, first on {place_of(table.index, unseen)}"
+        if refuse:
+            raise ValueError(f"{found}, but the labels are {listing(classes)}; correct it in the file.")
+        note(f"{found}, which training did not see.")
+
+
 def refuse_missing(cells: pd.DataFrame) -> None:
     for row, column in np.argwhere(cells.isna().to_numpy())[:1]:
         place = f"{cells.index.name} {cells.index[row]}".capitalize()

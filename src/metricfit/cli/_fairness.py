@@ -13,6 +13,7 @@ from sklearn.base import clone
 
 from metricfit._checks import Array, plain
 from metricfit.cli._columns import (
+    check_seen,
     describe_columns,
     dropped_columns,
     find_column,
@@ -183,6 +184,7 @@ def run_evaluate(
     (table, target), classifier = read_labelled(saved.encoder, data, target, saved.sensitive, reading), saved.classifier
     with naming_file(data):
         table, y = labelled_rows(_grouped_rows(table, saved.sensitive), target, classifier.classes_.tolist())
+        check_seen(table, target, y, classifier.classes_.tolist())
         X, groups = _inputs(saved, table)
         report = classifier.report(X, y, sensitive_features=groups)
     if as_json:

@@ -6,8 +6,9 @@ from typing import Any
 
 import pandas as pd
 
-from metricfit._checks import Array, listing
+from metricfit._checks import Array
 from metricfit.cli._columns import (
+    check_seen,
     describe_columns,
     dropped_columns,
     find_column,
@@ -138,8 +139,7 @@ def run_evaluate(
     table, target = read_labelled(saved.encoder, data, target, saved.columns.names, reading)
     table, y = labelled_rows(table, target, saved.labels)
     with naming_file(data):
-        if strange := [label for label in dict.fromkeys(y.tolist()) if label not in saved.labels]:
-            raise ValueError(f"{target!r} holds {listing(strange)}, but the labels are {listing(saved.labels)}.")
+        check_seen(table, target, y, saved.labels)
         note_unseen(saved.encoder, table)
         lines = saved.lines(table)
         found = judge_links(lines.partners(y == saved.labels[1]), saved.matcher._decide(lines.candidates).partners)

@@ -13,6 +13,7 @@ from metricfit.cli._columns import (
     dropped_columns,
     find_column,
     labelled_rows,
+    naming_file,
     new_encoder,
     positive_class,
 )
@@ -68,7 +69,8 @@ def read_task(
     binary = positive is not None or isinstance(judged, ConfusionMetric | RankingMetric)
     pos_label = positive_class(classes, counts, positive) if binary else None
     encoder = new_encoder(table, target, keep, data, options)
-    describe_columns(encoder.fit(table.drop(columns=dropped)), len(y))
+    with naming_file(data):
+        describe_columns(encoder.fit(table.drop(columns=dropped)), len(y))
     return Task(table, y, encoder, judged, pos_label, priced)
 
 

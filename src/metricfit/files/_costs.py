@@ -48,6 +48,12 @@ def read_costs(
     If cells name columns of ``table``, the matrix holds the mean costs, and the second result gives each row's.
     """
     cells = read_table(path, ReadOptions(header=False, decimal=decimal))
+    # A first row or column of one cell only says what the labels are, as "predicted" and "actual" do.
+    filled = cells.map(lambda cell: str(cell).strip() != "")
+    down, across = filled.sum(axis=1), filled.sum(axis=0)
+    cells = cells.loc[down > (down.index == down.index[0]), across > (across.index == across.index[0])]
+    if min(cells.shape) < 2:
+        raise ValueError(f"{path} is no table of costs; it needs a row for each class, and a column for each action.")
     numbers, units, _ = (
         np.column_stack(part) for part in zip(*(split_units(cells[name]) for name in cells), strict=True)
     )
@@ -60,11 +66,12 @@ def read_costs(
     grids: dict[str | None, Floats] = {None: np.nan_to_num(numbers[labelled:, labelled:])}
     for row, column in np.argwhere(np.isnan(numbers[labelled:, labelled:])):
         cell = cells.iloc[row + labelled, column + labelled]
-        if (terms := _terms(cell, [] if table is None else list(table.columns))) is None:
+        if (terms := _terms(str(cell), [] if table is None else list(table.columns))) is None:
             raise ValueError(
-                f"{path}, line {cells.index[row + labelled]}, column {column + labelled + 1}: {cell!r} is not a cost. "
-                "Write the actions along the top, the true classes down the left, and in every other cell a number, "
-                "or a sum such as 2 + 0.05*amount that names columns of the data other than the target."
+                f"{path}, {cells.index.name} {cells.index[row + labelled]}, column {cells.columns[column + labelled]}: "
+                f"{cell!r} is not a cost. Write the actions along the top, the true classes down the left, and in "
+                "every other cell a number, or a sum such as 2 + 0.05*amount that names columns of the data other "
+                "than the target."
             )
         for name, factor in terms.items():
             grids.setdefault(name, np.zeros_like(grids[None]))[row, column] = factor

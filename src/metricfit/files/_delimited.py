@@ -83,9 +83,9 @@ class Grid:
 
     def top(self) -> pd.DataFrame:
         """Return the first rows, as text."""
-        rows = self._read(self.start, (), _SNIFFED_ROWS)
+        rows = self._read(self.start, (), top=True, n_records=_SNIFFED_ROWS)
         # A long run of comments or empty lines may have used up the sample.
-        return rows if len(rows) > _SNIFFED_ROWS // 10 else self._read(self.start, ())
+        return rows if len(rows) > _SNIFFED_ROWS // 10 else self._read(self.start, (), top=True)
 
     def rows(self, start: int, numeric: Sequence[int]) -> pd.DataFrame:
         """Return the rows from a line on. The ``numeric`` columns are floats if all their cells allow it."""
@@ -112,6 +112,13 @@ class Grid:
                 f"{self.path} cannot be read as CSV; look for a quotation mark that is not closed, near line {line}."
             ) from None
 
+    def _record(self, line: int, span: int) -> list[str]:
+        lines = self.lines[line - 1 : line - 1 + span]
+        # A quotation mark that is left open pairs with the next one that opens, which only strict rules notice.
+        strict = not any(re.search(r'"[ \t]+(?:[,;|]|$)', part) for part in lines)
+        with self._minding_quotes(line):
+            return next(_records(lines, self.delimiter, strict))[1]
+
     def _find_start(self) -> int:
         line = 1
         with self._minding_quotes(line):
@@ -119,11 +126,15 @@ class Grid:
                 if _filled(cells):
                     if not (_is_comment(cells, self.width) or _is_title(cells, self.width)):
                         return line
+                    if last > line:
+                        self._record(line, last + 1 - line)
                     self.skipped.add(line)
                 line = last + 1
         raise ValueError(f"{self.path} is empty; it needs a row for each example.")
 
-    def _read(self, start: int, numeric: Sequence[int], n_records: int | None = None) -> pd.DataFrame:
+    def _read(
+        self, start: int, numeric: Sequence[int], top: bool = False, n_records: int | None = None
+    ) -> pd.DataFrame:
         frame, spans = self._split(start, numeric, n_records)
         odd = (frame.pop(self.width) != _END) | (spans > 1)
         if 0 not in numeric:
@@ -131,7 +142,10 @@ class Grid:
         if self.width == 1:
             odd |= frame[0].isna() | (frame[0] == "")
         # The few records that are not one full line get a closer look.
-        rows = {line: self._mended(line, span) for line, span in zip(frame.index[odd], spans[odd], strict=True)}
+        rows = {
+            line: self._mended(line, span, top and line == start)
+            for line, span in zip(frame.index[odd], spans[odd], strict=True)
+        }
         texts = [column for column in frame if column not in numeric]
         if kept := {line: cells for line, cells in rows.items() if cells is not None}:
             frame.loc[list(kept), texts] = np.array(list(kept.values()), dtype=object)[:, texts]
@@ -163,14 +177,11 @@ class Grid:
             spans += frame[column].fillna("").str.count("\n").to_numpy(np.intp)
         return frame.set_axis(pd.Index(start + np.cumsum(spans) - spans, name="line")), spans
 
-    def _mended(self, line: int, span: int) -> list[str] | None:
+    def _mended(self, line: int, span: int, is_header: bool) -> list[str] | None:
         """Return a record's cells, or None if it is no part of the table."""
-        lines, width = self.lines[line - 1 : line - 1 + span], self.width
-        # A quotation mark that is left open pairs with the next one that opens, which only strict rules notice.
-        strict = not any(re.search(r'"[ \t]+(?:[,;|]|$)', part) for part in lines)
+        cells, width = self._record(line, span), self.width
         with self._minding_quotes(line):
-            cells = next(_records(lines, self.delimiter, strict))[1]
-            if line == self.start and len(cells) == width - 1:
+            if is_header and len(cells) == width - 1:
                 # R writes no name above its row names; elsewhere only the rows end with a delimiter.
                 later = (row for _, row in _records(self.lines[line - 1 + span :], self.delimiter))
                 return [*cells, ""] if _filled(next(filter(_filled, later), cells)) < width else ["", *cells]

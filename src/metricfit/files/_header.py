@@ -43,11 +43,11 @@ class _Top:
         return int((self.words[row] & (self.numbers[below].sum(axis=0) > self.words[below].sum(axis=0))).sum())
 
     def is_unlike_data(self, row: int) -> bool:
-        """Whether a row has no number, and no word that occurs again in its column."""
+        """Whether a row has words and no number, and none of the words occurs again in its column."""
         rest, words = self.rows[self._below(row)], self.rows.iloc[row][self.words[row]]
-        return not self.numbers[row].any() and not any(
-            fold(word) in set(map(fold, rest[at])) for at, word in words.items()
-        )
+        if words.empty or self.numbers[row].any():
+            return False
+        return not any(fold(word) in set(map(fold, rest[column])) for column, word in words.items())
 
     def has_header(self) -> bool:
         if self.n_expected(0) or self.n_over_numbers(0) or self.is_unlike_data(0):
