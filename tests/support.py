@@ -1,7 +1,10 @@
 """Independent routes to the games' values, and data for tests. Nothing here calls metricfit."""
 
 import itertools
+import linecache
 import os
+import traceback
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +24,18 @@ def shared(name):
     if not (SHARED / name).exists():
         pytest.skip(f"the data set {name} is not beside the checkout")
     return SHARED / name
+
+
+@contextmanager
+def refusals():
+    """Let pass a ValueError that metricfit or scikit-learn's checks raise, but none that leaks from elsewhere."""
+    try:
+        yield
+    except ValueError as error:
+        *_, (frame, line) = traceback.walk_tb(error.__traceback__)
+        ours = frame.f_globals["__name__"].startswith(("metricfit.", "sklearn.utils.validation"))
+        if not (ours and "raise " in linecache.getline(frame.f_code.co_filename, line)):
+            raise
 
 
 def matrix_game(payoffs):

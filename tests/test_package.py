@@ -1,13 +1,16 @@
+import inspect
 import os
 import shutil
 import subprocess
 import sys
 import zipfile
 
+import numpy as np
 import pytest
-from support import ROOT
+from support import ROOT, binary_data
 
 import metricfit
+from metricfit.boosting import BoostedMetricClassifier
 
 
 def python(*arguments, **options):
@@ -63,3 +66,28 @@ def test_the_demo_runs_from_a_wheel_with_nowhere_to_cache_kernels(tmp_path):
     assert output.startswith(str(site))
     assert "logistic regression, best threshold" in output
     assert not list(tmp_path.rglob("*.nbi"))
+
+
+@pytest.mark.parametrize(
+    "fit",
+    [
+        lambda X, y: metricfit.MetricClassifier("recall").fit(X, y),
+        lambda X, y: metricfit.MetricClassifier("f1", C=1e4, tol=1e-12, max_iter=1).fit(X, y),
+        lambda X, y: metricfit.MetricClassifierCV(["recall", "f1"], Cs=[1], cv=2).fit(X, np.column_stack([y, y])),
+        lambda X, y: metricfit.FairClassifier(max_iter=1).fit(X, y, sensitive_features=X[:, 0] > 0),
+        lambda X, y: metricfit.SequenceTagger(max_iter=1).fit([X], [y]),
+    ],
+)
+def test_a_warning_points_at_the_users_call(fit):
+    with pytest.warns(UserWarning, match="nothing to learn|duality gap") as caught:
+        fit(*binary_data())
+    assert {warning.filename for warning in caught} == {__file__}
+
+
+def test_estimators_agree_on_their_arguments():
+    names = ["FairClassifier", "GraphTagger", "Matcher", "MetricClassifier", "MetricClassifierCV", "SequenceTagger"]
+    for cls in (BoostedMetricClassifier, *(getattr(metricfit, name) for name in names)):
+        for method in (cls.fit, cls.score):
+            assert list(inspect.signature(method).parameters)[1:4] == ["X", "y", "sample_weight"]
+        kinds = [parameter.kind for parameter in inspect.signature(cls).parameters.values()]
+        assert set(kinds[1:]) == {inspect.Parameter.KEYWORD_ONLY}

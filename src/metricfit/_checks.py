@@ -78,18 +78,18 @@ def check_finite(values: Any, name: str) -> Floats:
     return array
 
 
-def check_weights(weights: Any, n_samples: int, name: str = "sample_weight") -> Floats:
+def check_weights(weights: Any, n_samples: int, name: str = "sample_weight", what: str = "row") -> Floats:
     """Return one non-negative weight for each row, not all of them zero."""
     array = check_finite(weights, name)
     if array.ndim == 0:
         array = np.full(n_samples, float(array))
     if array.shape != (n_samples,):
-        raise ValueError(f"{name} has shape {array.shape}; pass one weight for each of the {n_samples} rows.")
+        raise ValueError(f"{name} has shape {array.shape}; pass one weight for each of the {n_samples} {what}s.")
     if (array < 0).any():
         row = int(np.argmax(array < 0))
         raise ValueError(f"{name}[{row}] is {array[row]:g}; weights cannot be negative.")
     if not array.any():
-        raise ValueError(f"{name} is zero for every row; at least one weight must be above zero.")
+        raise ValueError(f"{name} is zero for every {what}; at least one weight must be above zero.")
     return array
 
 

@@ -295,3 +295,9 @@ def test_only_verbose_prints_and_only_to_standard_error(capsys):
 def test_bad_input_is_named(options, y, message):
     with pytest.raises(ValueError, match=message):
         MetricClassifier(**options).fit([[0], [1], [2]], y)
+
+
+def test_scores_that_overflow_are_refused_rather_than_decided():
+    model = MetricClassifier(kernel="poly").fit(*binary_data(40))
+    with pytest.raises(ValueError, match="Row 1 of X has features too large"):
+        model.predict(np.array([[0.0], [1e200]]) * np.ones(4))

@@ -221,7 +221,7 @@ def test_a_bad_example_is_named(example, answer, message):
         ({}, ([GOOD[:1, :1]], [[0]]), "only one way"),
         ({}, ([GOOD], []), "X has 1 examples, but y has 0"),
         ({}, ([GOOD], None), "y is a NoneType"),
-        ({}, ([GOOD], [[0, 1]], [1, 2]), "one for each of 1 examples"),
+        ({}, ([GOOD], [[0, 1]], [1, 2]), "each of the 1 examples"),
         ({"allow_unmatched": "yes"}, (X, Y), "allow_unmatched is 'yes'"),
         ({"C": 0}, (X, Y), "C is 0"),
         ({"max_iter": 0}, (X, Y), "max_iter is 0"),

@@ -45,7 +45,7 @@ def test_the_objective_is_the_one_that_enumeration_gives(smoothing):
     rng, shapes = np.random.default_rng(0), [chain(4), [[0, 1], [1, 2], [2, 0]], [[3, 0], [1, 0]], []] * 2
     graphs = [(rng.normal(size=(4, 2)), edges, rng.normal(size=(len(edges), 2))) for edges in shapes]
     y, weights = rng.integers(3, size=(8, 4)), rng.uniform(0, 5, (8, 4))
-    model = GraphTagger("squared", C=0.3, smoothing=smoothing).fit(graphs, y, weights)
+    model = GraphTagger("squared", C=0.3, smoothing=smoothing).fit(graphs, y, node_weights=weights)
     # The costs are divided by the mean mistake, 2, and the weights by their mean.
     t, costs, losses = smoothing / (1 + smoothing), (np.arange(3.0)[:, None] - np.arange(3)) ** 2 / 2, []
     for (features, edges, edge_features), labels, own in zip(graphs, y, weights / weights.mean(), strict=True):
@@ -84,6 +84,32 @@ def test_the_gap_of_a_rough_fit_covers_its_distance_from_a_close_one(metric, smo
     rough, close = (SequenceTagger(metric, smoothing=smoothing, tol=tol).fit(X, Y) for tol in (0.2, 2e-3))
     assert rough.n_iter_ < close.n_iter_
     assert rough.objective_ * (1 - rough.dual_gap_) <= close.objective_ <= rough.objective_
+
+
+@pytest.mark.usefixtures("solver")
+@pytest.mark.parametrize("smoothing", [0.02, 1])
+def test_a_sample_weight_counts_as_that_many_examples(smoothing):
+    counts, weights = np.arange(len(X)) % 4, [1.0 + labels for labels in Y]
+    many_X, many_Y, many_weights = ([part[i] for i in np.arange(len(X)).repeat(counts)] for part in (X, Y, weights))
+    model = SequenceTagger("absolute", C=0.05, smoothing=smoothing, tol=1e-3)
+    repeated = clone(model).fit(many_X, many_Y, node_weights=many_weights)
+    model.fit(X, Y, counts, node_weights=weights)
+    assert model.objective_ == pytest.approx(repeated.objective_, rel=1e-3)
+    assert model.objective_ * (1 - model.dual_gap_) <= repeated.objective_
+    assert model.score(X, Y, counts) == pytest.approx(model.score(many_X, many_Y))
+
+
+@pytest.mark.parametrize(
+    ("weights", "message"),
+    [
+        ([[1, 1], [1]], r"Example 1 .* node_weights\[1\] has 1"),
+        ([[1, 1], [1, -1]], "Example 1.* negative"),
+        ([[0, 0], [1, 1]], "zero in every example"),
+    ],
+)
+def test_bad_node_weights_are_refused(weights, message):
+    with pytest.raises(ValueError, match=message):
+        SequenceTagger().fit([np.eye(2)] * 2, [[0, 1], [1, 0]], [1, 0], node_weights=weights)
 
 
 def test_a_stalled_ascent_hands_over(monkeypatch):
@@ -210,13 +236,13 @@ def test_labels_of_any_type_extra_actions_and_absent_levels():
 
 def test_only_the_ratios_of_costs_and_of_node_weights_matter():
     costs, weights = np.array([[0, 1, 3], [1, 0, 1], [2, 1, 0]]), [np.arange(len(labels)) + 0.5 for labels in Y]
-    model = SequenceTagger(CostMatrix(costs)).fit(X, Y, weights)
-    other = SequenceTagger(CostMatrix(64 * costs + 8)).fit(X, Y, [part / 8 for part in weights])
+    model = SequenceTagger(CostMatrix(costs)).fit(X, Y, node_weights=weights)
+    other = SequenceTagger(CostMatrix(64 * costs + 8)).fit(X, Y, node_weights=[part / 8 for part in weights])
     assert_allclose(other.coef_, model.coef_, atol=1e-9)
-    assert other.predict(X, [part / 8 for part in weights]) == model.predict(X, weights)
+    assert other.predict(X, node_weights=[part / 8 for part in weights]) == model.predict(X, node_weights=weights)
     assert np.abs(SequenceTagger(CostMatrix(costs)).fit(X, Y).coef_ - model.coef_).max() > 0.01
-    paid = costs[np.concatenate(Y), np.concatenate(model.predict(X, weights))]
-    assert model.score(X, Y, weights) == pytest.approx(-np.average(paid, weights=np.concatenate(weights)))
+    paid = costs[np.concatenate(Y), np.concatenate(model.predict(X, node_weights=weights))]
+    assert model.score(X, Y, node_weights=weights) == pytest.approx(-np.average(paid, weights=np.concatenate(weights)))
 
 
 def test_unscaled_features_converge():
@@ -264,7 +290,7 @@ TWO, LABELS = np.eye(2), [[0, 1], [1, 0]]
         (SequenceTagger(), ([TWO, TWO], [[0, 1], [1, None]]), r"y\[1\]\[1\] is None"),
         (SequenceTagger(), ([TWO, TWO], [[0, 0], [0, 0]]), "one class only"),
         (SequenceTagger(), ([TWO, TWO], [[0, 1], ["a", "b"]]), "mix types"),
-        (SequenceTagger(), ([TWO, TWO], [[0.0, 1.0], [0.5, 1.0]]), "fractions"),
+        (SequenceTagger(), ([TWO, TWO], [[0.0, 1.0], [0.5, 1.0]]), "continuous"),
         (SequenceTagger(), ([TWO, np.ones((2, 3))], LABELS), "Example 1.* has 3 features, but 2"),
         (SequenceTagger(), ([TWO, TWO * np.nan], LABELS), "Example 1.* is NaN"),
         (SequenceTagger(), ([TWO, sparse.csr_array(TWO) * np.inf], LABELS), "Example 1.* is inf"),
@@ -275,8 +301,7 @@ TWO, LABELS = np.eye(2), [[0, 1], [1, 0]]
         (SequenceTagger(), ([["to", "be"], ["or", "not"]], LABELS), "Example 0.* words"),
         (SequenceTagger(), ([(TWO, TWO[:1]), TWO], LABELS), "Example 1 lacks edge features"),
         (SequenceTagger(), ([(TWO, TWO[:1]), (TWO, TWO)], LABELS), "Example 1 has 1 edges but 2 rows"),
-        (SequenceTagger(), ([TWO, TWO], LABELS, [[1, 1], [1]]), r"Example 1 .* node_weights\[1\] has 1"),
-        (SequenceTagger(), ([TWO, TWO], LABELS, [[1, 1], [1, -1]]), "Example 1.* negative"),
+        (SequenceTagger(), ([TWO, TWO], LABELS, [[1, 1], [1, 1]]), "one weight for each of the 2 examples"),
         (SequenceTagger("f1"), ([TWO, TWO], LABELS), "a cost for each node"),
         (SequenceTagger(C=0), ([TWO, TWO], LABELS), "C is 0"),
         (SequenceTagger(forbidden="bio"), ([TWO, TWO], LABELS), "no label has a prefix"),

@@ -1,22 +1,19 @@
 """Input that nobody meant, and saves that never finish: only clear errors may come out, and nothing is lost."""
 
-import contextlib
-import io
-import json
 import signal
 import subprocess
 import sys
-import zipfile
 
 import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import binary_data, multiclass_data
+from support import binary_data, refusals
 
-from metricfit import MetricClassifier, MetricClassifierCV, load, metrics, save
+from metricfit import MetricClassifier, metrics, save
 from metricfit.estimators.tables._encoder import TableEncoder
+from metricfit.files._conll import looks_like_sentences, read_corpus
 from metricfit.files._costs import read_costs
 from metricfit.files._tables import ReadOptions, read_table
 
@@ -39,10 +36,11 @@ CELLS = [
     "2024-13-01",
     "2*a",
     "é",
+    "$3",
+    "(4%)",
 ]
-VALUES = st.sampled_from(
-    [None, -1, 0, 3, 1e300, "", "x", True, [], [[]], {}, {"$float": "nan"}, {"$objects": [1, "a"]}]
-)
+TOKENS = ["a", "1", "2", "_", "#", "B-X", "O", "-DOCSTART-", "1-2", "²", "a b", "\xa0"]
+UD_LINES = [[number, "w", "_", "X", "_", "_", head, "_", "_", "_"] for number in ("1", "2", "1.1") for head in "012_²"]
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +51,7 @@ def folder(tmp_path_factory):
 @settings(max_examples=300)
 @given(st.lists(st.sampled_from([*WORDS, *"+-*/^()@%. 2"]) | st.text(max_size=2), max_size=9))
 def test_any_text_is_a_metric_or_is_refused(parts):
-    with contextlib.suppress(ValueError):
+    with refusals():
         metric = metrics.get("".join(parts))
         assert metrics.get(str(metric)) == metric
 
@@ -66,50 +64,28 @@ def test_any_text_is_a_metric_or_is_refused(parts):
 )
 def test_any_file_is_a_table_or_is_refused(folder, rows, delimiter, start):
     (folder / "data").write_bytes(start + "\n".join(map(delimiter.join, rows)).encode())
-    with contextlib.suppress(ValueError):
+    with refusals():
         assert isinstance(
             read_costs(str(folder / "data"), ["a", "b"], table=pd.DataFrame({"a": [1]}))[0], metrics.CostMatrix
         )
-    with contextlib.suppress(ValueError):
-        table = read_table(str(folder / "data"), ReadOptions())
+    with refusals():
+        table = read_table(str(folder / "data"), ReadOptions(), ["a"])
         assert np.isfinite(TableEncoder().fit_transform(table)).all()
 
 
-@pytest.fixture(scope="module")
-def archives(folder):
-    found = []
-    for model in (
-        MetricClassifier("f1"),
-        MetricClassifier("absolute", kernel="rbf"),
-        MetricClassifierCV(["f1", "mcc"], Cs=[1], cv=2),
-    ):
-        X, y = multiclass_data(40, 3 if model.kernel == "rbf" else 2)
-        save(model.fit(X, np.column_stack([y, y]) if isinstance(model.metric, list) else y), folder / "m")
-        with zipfile.ZipFile(folder / "m") as archive:
-            found.append({name: archive.read(name) for name in archive.namelist()})
-    return lambda which: found[which]
-
-
-def places(record):
-    for key in record if isinstance(record, dict) else range(len(record)):
-        yield record, key
-        if isinstance(record[key], dict | list):
-            yield from places(record[key])
-
-
-@settings(max_examples=400)
-@given(st.integers(0, 2), st.integers(0, 10_000), VALUES)
-def test_any_record_is_a_model_or_is_refused(folder, archives, which, place, value):
-    index = json.loads(archives(which)["model.json"])
-    every = list(places(index))
-    owner, key = every[place % len(every)]
-    owner[key] = value
-    with zipfile.ZipFile(stream := io.BytesIO(), "w") as archive:
-        for name, data in (archives(which) | {"model.json": json.dumps(index)}).items():
-            archive.writestr(name, data)
-    (folder / "m").write_bytes(stream.getvalue())
-    with contextlib.suppress(ValueError):
-        assert len(load(folder / "m").predict(np.zeros((2, 3)))) == 2
+@settings(max_examples=200)
+@given(
+    st.lists(st.lists(st.sampled_from(TOKENS), max_size=3) | st.sampled_from(UD_LINES), max_size=7),
+    st.sampled_from("\t "),
+    st.sampled_from([None, "conll", "conllu"]),
+)
+def test_any_file_is_a_corpus_or_is_refused(folder, rows, delimiter, format):
+    (folder / "data").write_text("\n".join(map(delimiter.join, rows)), encoding="utf-8")
+    assert looks_like_sentences(str(folder / "data"), surely=False) in (True, False)
+    with refusals():
+        corpus = read_corpus(str(folder / "data"), format)
+        assert {len(token) for sentence in corpus.sentences for token in sentence} == {corpus.width}
+        assert list(map(len, corpus.heads())) == list(map(len, corpus.sentences))
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="it needs a signal that cannot be caught")

@@ -25,12 +25,12 @@ NAMES = [np.array(["B-x", "I-x", "O"])[labels] for labels in Y]
 )
 def test_a_tagger_comes_back_whole(model, examples, y, tmp_path):
     weights = [1.0 + np.arange(len(labels)) for labels in y]
-    save(model.fit(examples, y, weights), tmp_path / "m")
+    save(model.fit(examples, y, node_weights=weights), tmp_path / "m")
     loaded = load(tmp_path / "m")
     assert loaded.get_params() == model.get_params()
     assert vars(loaded).keys() == vars(model).keys()
     assert_array_equal(loaded.classes_, model.classes_, strict=True)
-    assert loaded.predict(examples, weights) == model.predict(examples, weights)
+    assert loaded.predict(examples, node_weights=weights) == model.predict(examples, node_weights=weights)
     assert loaded.predict_marginals(examples) == model.predict_marginals(examples)
     assert loaded.score(examples, y) == model.score(examples, y)
 

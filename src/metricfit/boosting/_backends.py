@@ -11,6 +11,14 @@ from metricfit.solvers._design import Matrix
 Derivatives = Callable[[Floats], tuple[Floats, Floats]]
 
 
+def _whole(saved: Array, start: bytes, end: bytes) -> bytes:
+    """Return a booster's bytes. The libraries may crash on a booster that is cut short."""
+    data = saved.tobytes()
+    if saved.dtype != np.uint8 or not (data.startswith(start) and data.endswith(end)):
+        raise ValueError("a booster is not whole")
+    return data
+
+
 class LightGBM:
     """A booster that is growing on ``X``, or one restored from ``saved`` bytes."""
 
@@ -18,7 +26,17 @@ class LightGBM:
         require("lightgbm", "backend='lightgbm'")
         import lightgbm
 
-        self.booster: Any = None if saved is None else lightgbm.Booster(model_str=saved.tobytes().decode())
+        self.booster: Any = None
+        if saved is not None:
+            text = _whole(saved, b"tree\n", b"\n").decode()
+            try:
+                self.booster = lightgbm.Booster(model_str=text)
+            except lightgbm.basic.LightGBMError as error:
+                raise ValueError(error) from None
+
+    def shape(self) -> tuple[int, int]:
+        """Return the numbers of features and of scores."""
+        return self.booster.num_feature(), self.booster.num_model_per_iteration()
 
     def start(
         self, X: Matrix, categorical: list[int], n_outputs: int, options: dict[str, Any], extra: dict[str, Any]
@@ -59,7 +77,13 @@ class XGBoost:
         require("xgboost", "backend='xgboost'")
         import xgboost
 
-        self.booster: Any = None if saved is None else xgboost.Booster(model_file=bytearray(saved.tobytes()))
+        self.booster: Any = None
+        if saved is not None:
+            self.booster = xgboost.Booster(model_file=bytearray(_whole(saved, b"{", b"}")))
+
+    def shape(self) -> tuple[int, int]:
+        n_features = self.booster.num_features()
+        return n_features, self.scores(np.zeros((1, n_features))).shape[1]
 
     def _matrix(self, X: Matrix, types: Any) -> Any:
         import xgboost

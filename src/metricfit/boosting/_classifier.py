@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -21,8 +20,9 @@ from metricfit.estimators._folds import make_folds, validation_value
 from metricfit.estimators._outputs import fit_outputs, forget, outputs_of
 from metricfit.estimators._predictor import Predictor
 from metricfit.estimators._progress import count_progress
-from metricfit.estimators._trainers import positive_sign, warn_about
+from metricfit.estimators._trainers import warn_about
 from metricfit.estimators._training import Training, check_target
+from metricfit.games._losses import check_smoothing
 from metricfit.metrics import ConfusionMetric
 from metricfit.metrics._confusion import ConstraintReport
 from metricfit.metrics._lookup import MetricLike
@@ -116,7 +116,7 @@ class BoostedMetricClassifier(Predictor):
 
     def _smoothings(self) -> list[float]:
         listed: list[Any] = list(self.smoothing) if isinstance(self.smoothing, Iterable) else [self.smoothing]
-        return [check_number(value, "smoothing", zero=True, infinite=True) for value in listed or [self.smoothing]]
+        return [check_smoothing(value) for value in listed or [self.smoothing]]
 
     def _is_smoothed(self) -> bool:
         return self.smoothing_ > 0 if hasattr(self, "smoothing_") else np.all(np.asarray(self.smoothing) != 0).item()
@@ -149,7 +149,7 @@ class BoostedMetricClassifier(Predictor):
             metric, check_features(self, X, reset=True), y, sample_weight, costs, pos_label=self.pos_label
         )
         folds = make_folds(self.cv, data, X, y, groups, options["seed"])
-        held_out = _rows(data, np.concatenate([test for _, test in folds]))
+        held_out = data.targets(np.concatenate([test for _, test in folds]))
         if len(np.unique(held_out.codes)) < 2:
             raise ValueError("The validation rows hold one class only; use stratified folds, or more of them.")
         with count_progress(self.verbose, len(smoothings)) as tick:
@@ -162,8 +162,7 @@ class BoostedMetricClassifier(Predictor):
         self.smoothing_, self.n_estimators_, self.best_score_ = best.smoothing, best.n_rounds, best.value
         self.constraints_: list[ConstraintReport] = []
         if isinstance(data.metric, ConfusionMetric):
-            positive = held_out.codes == int(positive_sign(data) > 0)
-            cut = best_cut(data.metric, best.scores[:, 0], positive, held_out.weights, self.confidence)
+            cut = best_cut(data.metric, best.scores[:, 0], held_out.positive, held_out.weights, self.confidence)
             warn_about(data.metric, cut, float(np.ptp(best.scores)) == 0, self.confidence)
             self.constraints_ = data.metric._report(cut.counts)
         return self
@@ -176,7 +175,7 @@ class BoostedMetricClassifier(Predictor):
         smoothing: float,
         options: dict[str, Any],
     ) -> _Run:
-        targets = [target_for(_rows(data, train), smoothing) for train, _ in folds]
+        targets = [target_for(data.targets(train), smoothing) for train, _ in folds]
         boosters, judge = [BACKENDS[self.backend]() for _ in folds], target_for(held_out, smoothing)
         categorical = [place for place, known in enumerate(self._categories) if known is not None]
         for booster, target, (train, _) in zip(boosters, targets, folds, strict=True):
@@ -210,7 +209,7 @@ class BoostedMetricClassifier(Predictor):
     def _judge(head: Head, scores: Floats, rows: Training) -> float:
         model = Predictor()
         model.classes_, model._metric, model._rule = rows.classes, rows.metric, head.rule
-        return validation_value(model, head.apply(scores), rows.classes[rows.codes], rows.weights, rows.costs)
+        return validation_value(model, head.apply(scores), rows)
 
     def _set_boosters(self, saved: list[Array], backend: str | None = None) -> None:
         self._backend, self._saved = backend or self.backend, saved
@@ -225,9 +224,3 @@ class BoostedMetricClassifier(Predictor):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
-
-
-def _rows(data: Training, rows: Ints) -> Training:
-    """Return the target of some rows, with every class still listed."""
-    weights, costs = (None if part is None else part[rows] for part in (data.weights, data.costs))
-    return replace(data, X=None, codes=data.codes[rows], weights=weights, costs=costs, rows=rows)

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from metricfit._checks import Array, Floats, check_finite, check_number
+from metricfit._checks import Array, Floats, check_finite
 from metricfit.boosting._targets import Target, target_for
 from metricfit.estimators._training import check_target
+from metricfit.games._losses import check_smoothing
 from metricfit.metrics import PerOutput, get
 from metricfit.metrics._lookup import MetricLike
 from metricfit.metrics._ranking import RankingMetric
@@ -28,7 +29,7 @@ class Objective:
     """
 
     def __init__(self, metric: MetricLike, *, smoothing: float = 1.0) -> None:
-        self.metric, self.smoothing = get(metric), check_number(smoothing, "smoothing", zero=True, infinite=True)
+        self.metric, self.smoothing = get(metric), check_smoothing(smoothing)
         if isinstance(self.metric, PerOutput):
             raise ValueError("A booster has one target; make an Objective for each output.")
         self._target: Target | None = None

@@ -11,8 +11,8 @@ import numpy as np
 from metricfit._checks import Array, Floats
 from metricfit.estimators._classifier import MetricClassifier
 from metricfit.estimators._compound import as_binary, kappa_table, ranking_threshold
-from metricfit.estimators._decisions import CutRule, GameRule, LargestRule, Rule
-from metricfit.estimators._trainers import cost_loss, game_rule, positive_sign
+from metricfit.estimators._decisions import GameRule, LargestRule, Rule
+from metricfit.estimators._trainers import cost_loss, cut_rule, game_rule
 from metricfit.estimators._training import Training
 from metricfit.games._batches import binary_batches
 from metricfit.games._losses import CostLoss, FixedCountLoss, temperature_of
@@ -56,7 +56,7 @@ class Target:
 
     def __init__(self, data: Training, smoothing: float) -> None:
         self.data, self.smoothing, self.temperature = data, smoothing, temperature_of(smoothing)
-        self.weights = np.ones(len(data.codes)) if data.weights is None else data.weights
+        self.weights = data.counted
 
     def derivatives(self, scores: Floats) -> tuple[Floats, Floats]:
         raise NotImplementedError
@@ -102,9 +102,9 @@ class _Binary(Target):
     def __init__(self, data: Training, smoothing: float) -> None:
         super().__init__(data, smoothing)
         assert isinstance(data.metric, ConfusionMetric | RankingMetric)
-        self.sign = positive_sign(data)
-        self.column = _Column(data.metric, data.codes == int(self.sign > 0), self)
-        self.plain = Head(np.array([[self.sign]]), np.zeros(1), LargestRule(data.classes))
+        self.sign = data.sign
+        self.column = _Column(data.metric, data.positive, self)
+        self.plain = Head(np.array([[float(self.sign)]]), np.zeros(1), LargestRule(data.classes))
 
     def derivatives(self, scores: Floats) -> tuple[Floats, Floats]:
         gradient, bends = self.column.derivatives(scores[:, 0])
@@ -120,7 +120,7 @@ class _Binary(Target):
                 ap, total = float(self.weights @ positive), float(self.weights.sum())
                 payoffs = Payoffs(lagrangian(metric, ap, total, self.column.multipliers), ap, total).playable()
                 link = FixedCountLoss(payoffs, positive, weights, self.smoothing).link(scores[:, 0] - threshold)
-                rule = CutRule(self.data.classes, self.temperature, link if self.sign > 0 else -link[:, ::-1])
+                rule = cut_rule(self.data, self.temperature, link)
         return Head(self.plain.coef, np.array([-self.sign * threshold]), rule)
 
 
@@ -159,7 +159,7 @@ class _Levels(Target):
         return Head(self.places[:, None], -(self.places**2) / 2, game_rule(self.data, self.smoothing, table))
 
     def tuned(self, scores: Floats, confidence: float | None, final: bool) -> Head:
-        labels = self.data.classes[self.data.codes]
+        labels = self.data.labels
         if final:
             line = MetricClassifier(self.data.metric, C=100, smoothing=self.smoothing, ordinal_form="cut_points")
             line.fit(scores, labels, self.data.weights)

@@ -33,9 +33,19 @@ def run_compare(
         check_output(report, data, costs)
     task = read_task(data, target, metric, costs, positive, levels, drop, keep, ReadOptions(**reading))
     result = compare_encoded(
-        task.encoder, task.table, task.y, task.metric, model, task.costs, folds, None, task.pos_label, jobs, seed,
-        verbosity(),
-    )  # fmt: skip
+        task.encoder,
+        task.table,
+        task.y,
+        task.metric,
+        model=model,
+        costs=task.costs,
+        cv=folds,
+        groups=None,
+        pos_label=task.pos_label,
+        n_jobs=jobs,
+        random_state=seed,
+        verbose=verbosity(),
+    )
     print_table(*summary(result))
     click.echo(f"\n{result.verdict}")
     if report is not None:

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from metricfit._checks import Array, Floats, Ints
-from metricfit.games._matching_network import Pairs, TooLargeError
+from metricfit.estimators._examples import as_list
+from metricfit.games._matching_network import MAX_CELLS, Pairs, TooLargeError
+from metricfit.games._runs import owners_of, starts_of
 
 _ANSWER = "its column's number, or -1 for none"
 
@@ -29,7 +31,7 @@ class Candidates:
     @property
     def owners(self) -> Ints:
         """The example of each row."""
-        return np.repeat(np.arange(len(self)), np.diff(self.row_starts))
+        return owners_of(np.diff(self.row_starts))
 
     @contextmanager
     def naming_large(self) -> Iterator[None]:
@@ -47,17 +49,11 @@ class Candidates:
     def tables(self, values: Floats) -> list[Floats]:
         """Lay a value for each pair out as a (rows, columns) array for each example, with 0 where forbidden."""
         heights, widths, owners = np.diff(self.row_starts), np.diff(self.column_starts), self.owners[self.pairs.rows]
-        starts = np.concatenate([[0], np.cumsum(heights * widths)])
+        starts = starts_of(heights * widths)
         down, across = self.pairs.rows - self.row_starts[owners], self.pairs.columns - self.column_starts[owners]
         cells = np.zeros(starts[-1])
         cells[starts[owners] + down * widths[owners] + across] = values
         return [cells[starts[k] : starts[k + 1]].reshape(heights[k], widths[k]) for k in range(len(self))]
-
-
-def _as_list(items: Any, name: str, wanted: str) -> list[Any]:
-    if isinstance(items, str | dict | set) or not np.iterable(items):
-        raise ValueError(f"{name} is a {type(items).__name__}; pass a list with {wanted} for each example.")
-    return list(items)
 
 
 def _read_example(example: Any, name: str) -> tuple[Floats, Array]:
@@ -77,6 +73,8 @@ def _read_example(example: Any, name: str) -> tuple[Floats, Array]:
             "example, with at least one feature."
         )
     if allowed is None:
+        if features.shape[0] * features.shape[1] > MAX_CELLS:
+            raise ValueError(f"In {name}, {TooLargeError(features.shape[0], features.shape[1], 0)}")
         allowed = np.ones(features.shape[:2], dtype=bool)
     elif allowed.dtype != bool or allowed.shape != features.shape[:2]:
         raise ValueError(
@@ -90,7 +88,7 @@ def _read_example(example: Any, name: str) -> tuple[Floats, Array]:
 
 def read_examples(X: Any, n_features: int | None = None) -> Candidates:
     """Check a list of examples, each an array of features or a tuple of that and the allowed pairs."""
-    examples = _as_list(X, "X", "a (rows, columns, features) array")
+    examples = as_list(X, "X", "a (rows, columns, features) array for each example", empty=True)
     rows, columns, parts = [np.zeros(0, np.intp)], [np.zeros(0, np.intp)], []
     row_starts, column_starts = [0], [0]
     expected = "X[0] has" if n_features is None else "the model was fitted on"
@@ -134,7 +132,7 @@ def _read_matching(answer: Any, n_rows: int, number: int) -> Array:
 
 def read_matchings(y: Any, candidates: Candidates, obey: bool = True) -> Ints:
     """Check the true matchings and return each row's column or -1. With ``obey``, they may use no forbidden pair."""
-    answers, owners = _as_list(y, "y", "an array of column numbers"), candidates.owners
+    answers, owners = as_list(y, "y", "an array of column numbers for each example", empty=True), candidates.owners
     if len(answers) != len(candidates):
         raise ValueError(f"X has {len(candidates)} examples, but y has {len(answers)}; pass one matching for each.")
     heights, widths = np.diff(candidates.row_starts).tolist(), np.diff(candidates.column_starts)[owners]

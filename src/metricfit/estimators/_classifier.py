@@ -1,6 +1,5 @@
 """``MetricClassifier``."""
 
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -9,16 +8,16 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from metricfit._checks import Floats, check_choice, check_count, check_flag, check_number, listing
-from metricfit.estimators._convergence import draw_seed, solver_settings, warn_if_short
+from metricfit.estimators._convergence import draw_seed, record_convergence, solver_settings, solving, warn_if_short
 from metricfit.estimators._dispatch import train
 from metricfit.estimators._outputs import fit_outputs, forget, outputs_of
 from metricfit.estimators._predictor import Predictor
-from metricfit.estimators._progress import gap_progress
 from metricfit.estimators._spaces import Spaces
 from metricfit.estimators._streaming import Stream, advance, new_stream, stream_design, with_earlier_costs
 from metricfit.estimators._trainers import Trained
 from metricfit.estimators._training import Training, check_blocks, check_training, refuse_dask
-from metricfit.games._free_count import check_size
+from metricfit.games._free_count import check_options, check_size
+from metricfit.games._losses import DEFAULT_SMOOTHING, check_smoothing
 from metricfit.metrics import ConfusionMetric, Metric, get
 from metricfit.metrics._costs import CostMetric
 from metricfit.metrics._labels import as_labels
@@ -26,8 +25,6 @@ from metricfit.metrics._lookup import MetricLike
 from metricfit.solvers._blocks import is_dask
 from metricfit.solvers._design import Matrix
 from metricfit.solvers._gram import Kernel
-
-_SMOOTHING = 0.3
 
 
 def _is_linear(model: "MetricClassifier") -> bool:
@@ -117,7 +114,7 @@ class MetricClassifier(Predictor):
         metric: MetricLike = "accuracy",
         *,
         C: float = 1.0,
-        smoothing: float = _SMOOTHING,
+        smoothing: float = DEFAULT_SMOOTHING,
         kernel: Any = "linear",
         gamma: float | str = "scale",
         degree: int = 3,
@@ -155,7 +152,7 @@ class MetricClassifier(Predictor):
 
     def _check_parameters(self) -> Metric:
         solver_settings(self)
-        check_number(self.smoothing, "smoothing", zero=True, infinite=True)
+        check_smoothing(self.smoothing)
         if not callable(self.kernel):
             check_choice(self.kernel, "kernel", ("linear", "rbf", "poly", "precomputed"))
         if not (isinstance(self.gamma, str) and self.gamma in ("scale", "auto")):
@@ -166,8 +163,7 @@ class MetricClassifier(Predictor):
         check_choice(self.ordinal_form, "ordinal_form", ("levels", "cut_points"))
         if check_choice(self.game, "game", ("fixed_count", "free_count")) == "free_count":
             check_size(check_count(self.batch_size, "batch_size"))
-            if self.smoothing not in (0, _SMOOTHING):
-                raise ValueError(f"smoothing is {self.smoothing:g}, but the free-count game takes only 0.")
+            check_options(smoothing=0.0 if self.smoothing == DEFAULT_SMOOTHING else self.smoothing)
         check_flag(self.fit_intercept, "fit_intercept")
         if self.confidence is not None and not 0.5 <= check_number(self.confidence, "confidence") < 1:
             raise ValueError(f"confidence is {self.confidence!r}; pass a level from 0.5 up to 1, such as 0.9.")
@@ -192,17 +188,16 @@ class MetricClassifier(Predictor):
         forget(self)
         data = check_training(self, metric, X, y, sample_weight, costs)
         self._fit(data, Spaces(self, data))
-        warn_if_short(self, stacklevel=2)
+        warn_if_short(self)
         return self
 
     def _fit(self, data: Training, spaces: Spaces) -> None:
-        with gap_progress(self.verbose, self.tol) as report:
-            settings = replace(solver_settings(self), seed=draw_seed(self), report=report)
+        with solving(self) as settings:
             trained = train(self, data, spaces, settings)
         self._keep(data, trained, None if spaces.gram is None else spaces.gram.kernel)
         if spaces.gram is None:
-            seen = float(len(data.codes) if data.weights is None else data.weights.sum())
-            self._start = trained.fit.weights, seen, trained.cut  # where partial_fit would go on from
+            # partial_fit would go on from here.
+            self._start = trained.fit.weights, float(data.counted.sum()), trained.cut
 
     def _keep(self, data: Training, trained: Trained, kernel: Kernel | None = None) -> None:
         if kernel is None:
@@ -216,8 +211,7 @@ class MetricClassifier(Predictor):
         self.threshold_ = 0.0 if self.fit_intercept else trained.cut
         self.classes_, self._metric, self._rule = data.classes, data.metric, trained.rule
         self.exact_, self.constraints_ = trained.exact, trained.constraints
-        self.objective_, self.dual_gap_ = trained.fit.objective, trained.fit.gap
-        self.n_iter_ = max(1, trained.fit.n_iter)
+        record_convergence(self, trained.fit)
 
     @available_if(_is_linear)
     def partial_fit(
@@ -258,12 +252,16 @@ class MetricClassifier(Predictor):
         return self
 
     def _apply(self, X: Matrix) -> Floats:
-        if hasattr(self, "coef_"):
-            scores = X @ self.coef_.T
-        elif self._kernel.kind == "precomputed":
-            scores = X[:, self.support_] @ self.dual_coef_.T
-        else:
-            scores = self._kernel.times(X, self.support_vectors_, self.dual_coef_)
+        with np.errstate(over="ignore", invalid="ignore"):
+            if hasattr(self, "coef_"):
+                scores = X @ self.coef_.T
+            elif self._kernel.kind == "precomputed":
+                scores = X[:, self.support_] @ self.dual_coef_.T
+            else:
+                scores = self._kernel.times(X, self.support_vectors_, self.dual_coef_)
+        if not np.isfinite(scores).all():
+            row = np.argmin(np.isfinite(scores).all(axis=1))
+            raise ValueError(f"Row {row} of X has features too large to compute with; scale them down.")
         return scores + (self.intercept_ - self.threshold_)
 
     def _scores(self, X: Any) -> Floats:

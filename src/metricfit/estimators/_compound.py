@@ -8,7 +8,7 @@ import numpy as np
 from metricfit._checks import Floats
 from metricfit.estimators._decisions import LargestRule
 from metricfit.estimators._spaces import Spaces
-from metricfit.estimators._trainers import Trained, fixed_count, game_rule, level_positions, positive_sign
+from metricfit.estimators._trainers import Trained, fixed_count, game_rule, level_positions
 from metricfit.estimators._training import Training
 from metricfit.games._losses import CostLoss
 from metricfit.games._ranked import RankedLoss
@@ -36,8 +36,8 @@ def ranking_threshold(metric: RankingMetric, scores: Floats, positive: Any, weig
 
 def ranking(model: Any, data: Training, spaces: Spaces, settings: Settings) -> Trained:
     assert isinstance(data.metric, RankingMetric)
-    sign, space = positive_sign(data), spaces(False)
-    positive = data.codes == int(sign > 0)
+    sign, space = data.sign, spaces(False)
+    positive = data.positive
     fit = fit_loss(RankedLoss(data.metric, positive, data.weights, model.smoothing), space, settings)
     threshold = ranking_threshold(data.metric, space.scores(fit.weights)[:, 0], positive, data.weights)
     return Trained(fit, *space.expand(sign * fit.weights), sign * threshold, LargestRule(data.classes))
@@ -99,7 +99,7 @@ def kappa(model: Any, data: Training, spaces: Spaces, settings: Settings) -> Tra
     for _ in range(_KAPPA_ROUNDS):
         rule = game_rule(data, model.smoothing, kappa_table(data, ratio))
         fit = fit_loss(CostLoss(rule.game(), data.codes, data.weights, model.smoothing), space, settings)
-        reached = 1 - data.metric(data.classes[data.codes], rule.decide(space.scores(fit.weights)), data.weights)
+        reached = 1 - data.metric(data.labels, rule.decide(space.scores(fit.weights)), data.weights)
         found.append((reached, Trained(fit, *space.expand(fit.weights), 0.0, rule)))
         if abs(min(reached, 0.9) - ratio) < 0.02:
             break

@@ -1,6 +1,6 @@
 """A tagger's arguments, checked example by example and laid end to end."""
 
-from collections.abc import Iterable, Mapping, Sized
+from collections.abc import Mapping, Sized
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,16 +10,17 @@ from scipy import sparse
 
 from metricfit._checks import Array, Floats, Ints, check_finite, plain
 from metricfit.estimators._token_features import FeatureSpace, is_named
-from metricfit.games._graph_schedule import Graphs, check_edges, starts_of
+from metricfit.games._graph_schedule import Graphs, check_edges
+from metricfit.games._runs import starts_of
 from metricfit.metrics._labels import label_array
 
-Spaces = tuple[FeatureSpace, FeatureSpace | None]
+FeatureSpaces = tuple[FeatureSpace, FeatureSpace | None]
 
 
-def as_list(values: Any, name: str, what: str) -> list[Any]:
-    if isinstance(values, str | Mapping | pd.DataFrame) or sparse.issparse(values) or not isinstance(values, Iterable):
+def as_list(values: Any, name: str, what: str, empty: bool = False) -> list[Any]:
+    if isinstance(values, str | Mapping | set | pd.DataFrame) or sparse.issparse(values) or not np.iterable(values):
         raise ValueError(f"{name} is a {type(values).__name__}; pass a list with {what}.")
-    if not (items := list(values)):
+    if not (items := list(values)) and not empty:
         raise ValueError(f"{name} is empty; pass a list with {what}.")
     return items
 
@@ -38,14 +39,14 @@ def _is_pair(example: Any) -> bool:
 class Examples:
     """Node and edge features, with the columns that they span. Sequences have no list of ``edges``."""
 
-    spaces: Spaces
+    spaces: FeatureSpaces
     nodes: sparse.csr_array
     n_nodes: Ints
     edge_features: sparse.csr_array | None
     edges: list[Ints] | None
 
     @classmethod
-    def read(cls, X: Any, chains: bool, spaces: Spaces | None = None) -> "Examples":
+    def read(cls, X: Any, chains: bool, spaces: FeatureSpaces | None = None) -> "Examples":
         """Read ``X`` into the given columns, or learn its own."""
         items = as_list(X, "X", "an entry for each " + ("sequence" if chains else "graph"))
         if chains:

@@ -1,6 +1,5 @@
 """``FairClassifier``."""
 
-from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -8,16 +7,15 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags, check_random_state
-from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from metricfit._checks import Array, Floats, Ints, check_choice, check_flag, check_number, check_weights, listing, plain
-from metricfit.estimators._convergence import record_convergence, solver_settings
+from metricfit.estimators._convergence import record_convergence, solver_settings, solving, warn_if_short
 from metricfit.estimators._fair_report import FairnessReport, outcome
 from metricfit.estimators._groups import as_columns, check_categories, column_names, find_groups, locate_groups
-from metricfit.estimators._progress import gap_progress
+from metricfit.estimators._training import check_not_continuous, code_labels
 from metricfit.games._fair import CRITERIA, FairGame, fair_probabilities
-from metricfit.metrics._labels import as_labels, factorize, in_order, locate
+from metricfit.metrics._labels import as_labels, factorize, locate, positive_sign
 from metricfit.solvers._design import Design, Matrix
 from metricfit.solvers._fair import fit_fair
 from metricfit.solvers._fair_flips import fewest_flips, flipped
@@ -129,7 +127,7 @@ class FairClassifier(ClassifierMixin, BaseEstimator):
         check_flag(self.fit_intercept, "fit_intercept")
 
     def fit(
-        self, X: ArrayLike, y: ArrayLike, *, sensitive_features: Any = None, sample_weight: ArrayLike | None = None
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, *, sensitive_features: Any = None
     ) -> Self:
         """Fit to dense or sparse features ``X`` and labels ``y``. A weight counts as that many rows.
 
@@ -146,39 +144,29 @@ class FairClassifier(ClassifierMixin, BaseEstimator):
         if not weights.all():
             used = np.flatnonzero(weights)
             features, labels, weights, codes = features[used], labels[used], weights[used], codes[used]
-        classes, pos_label = self._two_classes(labels)
-        positive = labels == classes[pos_label]
-        self._check_groups(codes, groups, positive, classes if pos_label else classes[::-1])
+        check_not_continuous(labels)
+        classes, places = code_labels(labels, pos_label=self.pos_label)
+        if len(classes) > 2:
+            raise ValueError(f"Only binary classification is supported, but y holds {listing(classes)}; merge classes.")
+        sign = positive_sign(self.pos_label, classes)
+        positive = places == int(sign > 0)
+        self._check_groups(codes, groups, positive, classes[::sign])
 
         game = FairGame(self.criterion, float(self.tolerance), positive, codes, len(groups), weights)
-        with gap_progress(self.verbose, self.tol) as report:
-            settings = replace(solver_settings(self), report=report)
+        with solving(self) as settings:
             fit, multipliers = fit_fair(game, Design(features, bool(self.fit_intercept)), settings)
-        sign = 1 if pos_label else -1
         self.coef_ = sign * fit.weights[:, : features.shape[1]]
         self.intercept_ = sign * fit.weights[:, -1] if self.fit_intercept else np.zeros(1)
         self.multipliers_ = sign * game.by_label(multipliers)[:, ::sign]
         self.flips_ = np.zeros((len(groups), 2))
         if self.repair:
             chances = self._probabilities(features, codes)
-            self.flips_ = fewest_flips(game, chances if pos_label else 1 - chances, codes)[:, ::sign]
+            self.flips_ = fewest_flips(game, chances if sign > 0 else 1 - chances, codes)[:, ::sign]
         self.classes_, self.groups_ = classes, groups
-        self._criterion, self._positive, self._sensitive_names = self.criterion, pos_label, column_names(columns)
-        record_convergence(self, fit, stacklevel=2)
+        self._criterion, self._positive, self._sensitive_names = self.criterion, int(sign > 0), column_names(columns)
+        record_convergence(self, fit)
+        warn_if_short(self)
         return self
-
-    def _two_classes(self, labels: Array) -> tuple[Array, int]:
-        """Return the classes, and the position of the positive one."""
-        classes = in_order(factorize(labels)[1])
-        if labels.dtype.kind == "f":
-            check_classification_targets(labels)
-        if len(classes) < 2:
-            raise ValueError(f"y holds one class only, {classes[0]!r}; a classifier needs rows of two.")
-        if len(classes) > 2:
-            raise ValueError(f"Only binary classification is supported, but y holds {listing(classes)}; merge classes.")
-        if self.pos_label is not None and self.pos_label not in classes:
-            raise ValueError(f"pos_label is {self.pos_label!r}, which is not among the labels {listing(classes)}.")
-        return np.array(classes, dtype=labels.dtype), 1 if self.pos_label is None else classes.index(self.pos_label)
 
     def _check_groups(self, codes: Ints, groups: list[Any], positive: Array, classes: Array) -> None:
         if len(groups) > min(_MAX_GROUPS, max(20, len(codes) // 2)):
@@ -238,7 +226,7 @@ class FairClassifier(ClassifierMixin, BaseEstimator):
         return float(accuracy_score(y, predicted, sample_weight=sample_weight))
 
     def report(
-        self, X: ArrayLike, y: ArrayLike, *, sensitive_features: Any = None, sample_weight: ArrayLike | None = None
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, *, sensitive_features: Any = None
     ) -> FairnessReport:
         """Return the error, the violation and each group's rates, for the probabilities and for ``predict``.
 

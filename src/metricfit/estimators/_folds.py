@@ -1,13 +1,13 @@
 """Validation rows: which they are, and how a model is scored on them."""
 
-import warnings
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 from sklearn.model_selection import StratifiedGroupKFold, check_cv
 
-from metricfit._checks import Array, Floats, Ints
+from metricfit._checks import Floats, Ints
+from metricfit._warnings import warn
 from metricfit.estimators._predictor import Predictor
 from metricfit.estimators._training import Training
 from metricfit.games._payoffs import spread
@@ -42,20 +42,19 @@ def make_folds(cv: Any, data: Training, X: Any, y: Any, groups: Any, seed: int) 
         raise ValueError("No fold has two classes to train on and a row to validate on; use more rows or another cv.")
     if len(usable) < len(folds):
         message = f"{len(folds) - len(usable)} of {len(folds)} folds were left out: they leave one class to train on."
-        warnings.warn(message, stacklevel=3)
+        warn(message)
     return usable
 
 
-def validation_value(model: Predictor, scores: Floats, y: Array, weights: Floats | None, costs: Floats | None) -> float:
+def validation_value(model: Predictor, scores: Floats, rows: Training) -> float:
     """Return the model's metric on held-out rows, greater being better.
 
     A cut from training meets a constraint on new rows only about half the time, and the metric would reward the cuts
     that miss it. So under constraints the scores are judged at the best cut that does meet them here.
     """
     metric = model._metric
-    if not (isinstance(metric, ConfusionMetric) and metric._constraints) or len(set(y.tolist())) < 2:
-        return model._value(scores, y, weights, costs)
-    sign = 1.0 if metric.pos_label == model.classes_[1] else -1.0
-    cut = best_cut(metric, sign * scores[:, 0], y == metric.pos_label, weights)
+    if not (isinstance(metric, ConfusionMetric) and metric._constraints) or np.ptp(rows.codes) == 0:
+        return model._value(scores, rows.labels, rows.weights, rows.costs)
+    cut = best_cut(metric, rows.sign * scores[:, 0], rows.positive, rows.weights)
     unit = spread(metric._gain(better_than_chance(float(cut.counts.ap[0]), float(cut.counts.an[0]))))
     return cut.gain - unit * (1 + cut.shortfall) * (cut.shortfall > 0)

@@ -1,7 +1,6 @@
 """``Matcher``."""
 
 import math
-from dataclasses import replace
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -11,11 +10,10 @@ from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from metricfit._checks import Floats, Ints, check_finite, check_number, check_weights
+from metricfit._checks import Floats, Ints, check_weights
 from metricfit.estimators._candidates import Candidates, read_examples, read_matchings
-from metricfit.estimators._convergence import record_convergence, solver_settings
-from metricfit.estimators._progress import gap_progress
-from metricfit.games._losses import temperature_of
+from metricfit.estimators._convergence import record_convergence, solver_settings, solving, warn_if_short
+from metricfit.games._losses import check_smoothing, temperature_of
 from metricfit.games._matching_decisions import Decision, decide
 from metricfit.games._matching_network import Network
 from metricfit.solvers._matching import fit_matching
@@ -99,7 +97,7 @@ class Matcher(BaseEstimator):
 
     def _check_parameters(self) -> None:
         solver_settings(self)
-        check_number(self.smoothing, "smoothing", zero=True, infinite=True)
+        check_smoothing(self.smoothing)
         if not isinstance(self.allow_unmatched, bool | np.bool_) and self.allow_unmatched != "auto":
             raise ValueError(f"allow_unmatched is {self.allow_unmatched!r}; pass 'auto', True or False.")
 
@@ -122,13 +120,13 @@ class Matcher(BaseEstimator):
                 "from; add wrong candidates, or examples with rows left unmatched."
             )
         temperature, n_features = temperature_of(self.smoothing), candidates.features.shape[1]
-        with gap_progress(self.verbose, self.tol) as report:
-            settings = replace(solver_settings(self), report=report)
+        with solving(self) as settings:
             fit = fit_matching(network, candidates.features, pairs.indicator(partners), weights, temperature, settings)
         self.coef_ = fit.weights[0, :n_features]
         self.unmatched_score_ = float(fit.weights[0, -1]) if partial else -math.inf
         self.n_features_in_, self._temperature = n_features, temperature
-        record_convergence(self, fit, stacklevel=3)
+        record_convergence(self, fit)
+        warn_if_short(self)
         return self
 
     def _is_partial(self, candidates: Candidates, partners: Ints, weights: Floats) -> bool:
@@ -187,9 +185,5 @@ class Matcher(BaseEstimator):
 
 
 def _row_weights(candidates: Candidates, sample_weight: ArrayLike | None) -> Floats:
-    if sample_weight is None:
-        return np.ones(candidates.pairs.n_rows)
-    weights = check_finite(sample_weight, "sample_weight")
-    if weights.ndim and weights.shape != (len(candidates),):
-        raise ValueError(f"sample_weight has shape {weights.shape}; pass one for each of {len(candidates)} examples.")
-    return check_weights(weights, len(candidates))[candidates.owners]
+    weights = check_weights(1.0 if sample_weight is None else sample_weight, len(candidates) or 1, what="example")
+    return weights[candidates.owners]

@@ -13,7 +13,7 @@ from metricfit.estimators._decisions import GameRule, Rule
 from metricfit.estimators._outputs import side_by_side
 from metricfit.metrics import ConfusionMetric, Metric, PerOutput, get
 from metricfit.metrics._costs import CostMetric
-from metricfit.metrics._labels import as_labels
+from metricfit.metrics._labels import as_labels, positive_sign
 from metricfit.metrics._multiclass import Macro
 from metricfit.metrics._ranking import AtTop, RankingMetric
 from metricfit.metrics._row_costs import arranged, check_costs, paid
@@ -92,7 +92,7 @@ class Predictor(ClassifierMixin, BaseEstimator):
         return self._decide(self._scores(X), costs)
 
     def _for_positive(self, scores: Floats) -> Floats:
-        return scores[:, 0] if getattr(self._metric, "pos_label", None) == self.classes_[1] else -scores[:, 0]
+        return scores[:, 0] * positive_sign(getattr(self._metric, "pos_label", None), self.classes_)
 
     @available_if(_ranks)
     def predict_top(self, X: ArrayLike, k: int | None = None) -> Array:
@@ -102,11 +102,10 @@ class Predictor(ClassifierMixin, BaseEstimator):
         """
         scores, metric = self._for_positive(self._scores(X)), self._metric
         assert isinstance(metric, AtTop)
-        chosen = np.zeros(len(scores), bool)
-        chosen[
-            np.argsort(-scores, kind="stable")[: int(metric._size(len(scores))) if k is None else check_count(k, "k")]
-        ] = True
-        return self.classes_[(chosen == (metric.pos_label == self.classes_[1])).astype(np.intp)]
+        size = int(metric._size(len(scores))) if k is None else check_count(k, "k")
+        chosen = np.zeros(len(scores), np.intp)
+        chosen[np.argsort(-scores, kind="stable")[:size]] = 1
+        return self.classes_[:: positive_sign(metric.pos_label, self.classes_)][chosen]
 
     @available_if(_gives_probabilities)
     def predict_proba(self, X: ArrayLike) -> Floats:

@@ -11,11 +11,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.stats import rankdata
 from sklearn.base import clone
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from metricfit._checks import Floats, Ints
+from metricfit._warnings import warn_unconverged
 from metricfit.estimators._classifier import MetricClassifier
 from metricfit.estimators._convergence import draw_seed
 from metricfit.estimators._folds import make_folds, validation_value
@@ -186,7 +186,7 @@ class MetricClassifierCV(Predictor):
         }
         if short := np.count_nonzero(gaps > loose.tol):
             message = f"{short} of {gaps.size} fits on folds stopped early, at gaps up to {gaps.max():.1e}"
-            warnings.warn(f"{message}; scale the features, or raise max_iter.", ConvergenceWarning, stacklevel=2)
+            warn_unconverged(f"{message}; scale the features, or raise max_iter.")
         self.best_estimator_ = base.set_params(**self.best_params_).fit(X, y, sample_weight, costs)
         return self
 
@@ -208,14 +208,11 @@ class MetricClassifierCV(Predictor):
 
 def _walk(model: MetricClassifier, data: Training, train: Ints, test: Ints, path: Sequence[dict[str, Any]]) -> Floats:
     """Return the validation value, the seconds and the gap of each step of a path, on one fold."""
-    X, held_out, labels = data.X[train], data.X[test], data.classes[data.codes]
+    X, held_out, fitted, tested = data.X[train], data.X[test], data.targets(train), data.targets(test)
     if model.kernel == "precomputed":
         X, held_out = X[:, train], held_out[:, train]
-
-    def of(rows: Ints) -> list[Any]:
-        return [labels[rows], *(None if part is None else part[rows] for part in (data.weights, data.costs))]
-
-    part = check_training(model, data.metric, X, *of(train))
+    # A fold may lack a class, so its labels are coded afresh.
+    part = check_training(model, data.metric, X, fitted.labels, fitted.weights, fitted.costs)
     spaces, found, first = Spaces(model, part), [], None
     for step in path:
         if step["C"] == path[0]["C"]:
@@ -225,5 +222,5 @@ def _walk(model: MetricClassifier, data: Training, train: Ints, test: Ints, path
             warnings.simplefilter("ignore", UserWarning)  # the last fit gives any warning that concerns its own model
             model.set_params(**step)._fit(part, spaces)
         seconds, first = time.perf_counter() - start, spaces.guess if step["C"] == path[0]["C"] else first
-        found.append([validation_value(model, model._apply(held_out), *of(test)), seconds, model.dual_gap_])
+        found.append([validation_value(model, model._apply(held_out), tested), seconds, model.dual_gap_])
     return np.nan_to_num(found, nan=0.0)  # a metric that a fold leaves undefined is so for every candidate

@@ -8,11 +8,11 @@ import numpy as np
 from scipy.special import logit
 
 from metricfit._checks import Floats, Ints
-from metricfit.estimators._decisions import CutRule
-from metricfit.estimators._trainers import Trained, cost_loss, game_rule, level_positions, positive_sign
+from metricfit.estimators._trainers import Trained, cost_loss, cut_rule, game_rule, level_positions
 from metricfit.estimators._training import Training
 from metricfit.games._batches import FixedCountBatches, FreeCountBatches
 from metricfit.games._cost import RowCostGame
+from metricfit.games._free_count import check_options
 from metricfit.games._losses import FixedCountLoss, temperature_of
 from metricfit.games._payoffs import Payoffs, lagrangian
 from metricfit.metrics import ConfusionMetric, CostMatrix, Metric
@@ -74,15 +74,14 @@ def with_earlier_costs(data: Training, earlier: Metric, seen: float) -> Training
     """Return the data with a mean table of costs that covers the rows already seen as well."""
     if not (isinstance(earlier, CostMatrix) and isinstance(data.metric, CostMatrix)):
         return data
-    mass = len(data.codes) if data.weights is None else data.weights.sum()
+    mass = data.counted.sum()
     costs = (seen * earlier.costs + mass * data.metric.costs) / (seen + mass)
     return replace(data, metric=CostMatrix(costs, data.metric.labels))
 
 
 def advance(model: Any, data: Training, stream: Stream, seed: int) -> Trained:
     """Take one pass over the rows, in random order."""
-    n = len(data.codes)
-    weights = np.ones(n) if data.weights is None else data.weights
+    n, weights = len(data.codes), data.counted
     stream.seen += float(weights.sum())
     order = np.random.default_rng([seed, stream.n_steps]).permutation(n)
     if isinstance(data.metric, ConfusionMetric):
@@ -107,10 +106,9 @@ def _unproven(stream: Stream) -> LinearFit:
 def _advance_binary(
     model: Any, data: Training, metric: ConfusionMetric, stream: Stream, order: Ints, weights: Floats
 ) -> Trained:
-    sign, free = positive_sign(data), model.game == "free_count"
-    if free and (weights != 1).any():
-        raise ValueError("The free-count game takes no sample_weight; use the fixed-count game.")
-    truth, multipliers = (data.codes == int(sign > 0)).astype(np.float64), (1.0,) * len(metric._constraints)
+    sign, free = data.sign, model.game == "free_count"
+    check_options(weighted=free and bool((weights != 1).any()))
+    truth, multipliers = data.positive.astype(np.float64), (1.0,) * len(metric._constraints)
     fixed_game, free_game = FixedCountBatches(metric, model.smoothing), FreeCountBatches(metric)
     for rows in np.array_split(order, math.ceil(len(order) / (model.batch_size if free else _BINARY_BATCH))):
         design = stream_design(model, data, rows)
@@ -144,7 +142,7 @@ def _advance_binary(
     threshold = (len(scores) * threshold + earlier * sign * stream.fitted_cut) / (len(scores) + earlier)
     if 0 < share < 1 and temperature > 0:
         link = FixedCountLoss(payoffs, labels > 0, counted, model.smoothing).link(scores - threshold)
-    rule = CutRule(data.classes, temperature, link if sign > 0 else -link[:, ::-1])
+    rule = cut_rule(data, temperature, link)
     return Trained(_unproven(stream), *design.expand(sign * stream.average), sign * threshold, rule, exact, reports)
 
 

@@ -1,30 +1,29 @@
 """What the taggers share: fitting a linear model on graphs, and predicting from its game."""
 
-import warnings
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.base import BaseEstimator
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from metricfit._checks import Array, Floats, Ints, check_choice, check_flag, check_number
-from metricfit.estimators._convergence import draw_seed, solver_settings, warn_if_short
-from metricfit.estimators._examples import Examples, Spaces, read_labels, read_weights
-from metricfit.estimators._progress import gap_progress
+from metricfit._checks import Array, Floats, Ints, check_choice, check_flag, check_weights
+from metricfit._warnings import warn, warn_unconverged
+from metricfit.estimators._convergence import record_convergence, solver_settings, solving, warn_if_short
+from metricfit.estimators._examples import Examples, FeatureSpaces, read_labels, read_weights
+from metricfit.estimators._training import check_not_continuous, code_labels
 from metricfit.games._cost import CostGame
 from metricfit.games._decoding import Forbidden, Transitions, decode
 from metricfit.games._graph import GraphGame, node_metric
 from metricfit.games._graph_schedule import INFERENCE, Graphs
 from metricfit.games._graph_solver import preferences, solve_batch
-from metricfit.games._losses import temperature_of
+from metricfit.games._losses import check_smoothing, temperature_of
 from metricfit.metrics._costs import Accuracy, CostMetric, for_target
-from metricfit.metrics._labels import factorize, in_order, label_array, locate
+from metricfit.metrics._labels import label_array, locate
 from metricfit.metrics._lookup import MetricLike
 from metricfit.solvers._structured import fit_graphs
 from metricfit.solvers._structured_problem import GraphDesign
@@ -61,53 +60,54 @@ class Tagger(BaseEstimator):
 
     def _check_parameters(self) -> CostMetric:
         solver_settings(self)
-        check_number(self.smoothing, "smoothing", zero=True, infinite=True)
+        check_smoothing(self.smoothing)
         check_choice(self._inference, "inference", INFERENCE)
         check_flag(self.fit_intercept, "fit_intercept")
         return node_metric(self.metric)
 
-    def fit(self, X: Any, y: Any, node_weights: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None, *, node_weights: Any = None) -> Self:
         """Fit to a list of examples ``X``, and a list of labels in ``y`` for each.
 
-        ``node_weights``, shaped like ``y``, multiply each position's costs. Only their ratios matter.
+        A ``sample_weight`` counts as that many examples. ``node_weights``, shaped like ``y``, multiply each position's
+        costs, and only their ratios matter.
         """
         metric = self._check_parameters()
         examples = Examples.read(X, self._chains)
         y = list(y) if isinstance(y, Iterator) else y
         labels = read_labels(y, examples.n_nodes)
         weights = np.ones(len(labels)) if node_weights is None else read_weights(node_weights, examples.n_nodes)
-        if isinstance(metric, Accuracy) and labels.dtype.kind == "f" and (labels % 1).any():
-            raise ValueError("y holds fractions; pass classes, or use 'absolute' or 'squared' if they are levels.")
-        codes, found = factorize(labels)
-        classes = in_order(found)
-        if len(classes) < 2:
-            raise ValueError(f"y holds one class only, {classes[0]!r}; a tagger needs two or more.")
+        counts = check_weights(1.0 if sample_weight is None else sample_weight, len(examples.n_nodes), what="example")
+        if isinstance(metric, Accuracy):
+            check_not_continuous(labels)
+        found, codes = code_labels(labels)
+        classes = found.tolist()
         if len(classes) > MAX_CLASSES:
             raise ValueError(
                 f"y has {len(classes)} different labels; a tagger takes at most {MAX_CLASSES}. Merge some."
             )
-        codes = locate(found, classes, "classes_")[codes]
         metric = for_target(metric, next(iter(y)), classes)
         table, graphs = metric._table(classes), examples.graphs(len(classes), self._inference)
         transitions = Transitions.of(self.forbidden, table.actions, self._chains)
         if transitions is not None:
             _check_labels_are_allowed(transitions, graphs, locate(classes, table.actions, "the actions")[codes])
 
-        temperature, unit, spaces = temperature_of(self.smoothing), float(weights.mean()), examples.spaces
+        temperature, spaces = temperature_of(self.smoothing), examples.spaces
+        unit = float(np.average(weights, weights=counts.repeat(examples.n_nodes)))
+        if unit == 0:
+            raise ValueError("node_weights is zero in every example that has any sample_weight; raise one of them.")
         game = GraphGame(CostGame(table), graphs, (1 - temperature) / unit * weights, spaces[1] is None)
         design = self._design(game, examples, bool(self.fit_intercept))
         del examples  # the design has its own copy of the features
-        with gap_progress(self.verbose, self.tol) as report:
-            settings = replace(solver_settings(self), seed=draw_seed(self), report=report)
-            fit = fit_graphs(design, codes, temperature, settings)
+        with solving(self) as settings:
+            fit = fit_graphs(design, codes, counts, temperature, settings)
 
         self.classes_: Array = label_array(classes)
-        self.objective_, self.dual_gap_, self.n_iter_ = fit.objective, fit.gap, fit.n_iter
+        record_convergence(self, fit)
         self.exact_ = not graphs.relaxed.any()
         self._weights, self._temperature, self._unit = fit.weights, temperature, unit
-        self._spaces: Spaces = spaces
+        self._spaces: FeatureSpaces = spaces
         self._metric, self._transitions, self._constants = metric, transitions, bool(self.fit_intercept)
-        warn_if_short(self, stacklevel=2)
+        warn_if_short(self)
         return self
 
     def _design(self, game: GraphGame, examples: Examples, constants: bool) -> GraphDesign:
@@ -193,14 +193,14 @@ class Tagger(BaseEstimator):
                 parts.append(found.adversary)
         if worst > _POOR:
             message = f"An example's game was solved only to a gap of {worst:.1e} a node; raise smoothing or lower C."
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+            warn_unconverged(message)
         if self.exact_ and graphs.relaxed.any():
             message = f"Example {np.argmax(graphs.relaxed)} is wider than any training graph, so it was relaxed."
-            warnings.warn(message, stacklevel=3)
+            warn(message)
         result = np.concatenate(parts)
         return label_array(table.actions)[result] if decide else result, n_nodes
 
-    def predict(self, X: Any, node_weights: Any = None) -> list[list[Any]]:
+    def predict(self, X: Any, *, node_weights: Any = None) -> list[list[Any]]:
         """Return a list of labels for each example: the allowed labelling that the adversary makes cheapest.
 
         A model that was fitted with ``node_weights`` should be given them here too, on the same scale.
@@ -209,21 +209,22 @@ class Tagger(BaseEstimator):
         return [part.tolist() for part in np.split(actions, np.cumsum(n_nodes)[:-1])]
 
     @available_if(_is_smoothed)
-    def predict_proba(self, X: Any, node_weights: Any = None) -> list[Floats]:
+    def predict_proba(self, X: Any, *, node_weights: Any = None) -> list[Floats]:
         """Return the adversary's marginals: an array of shape (n_nodes, n_classes) for each example."""
         marginals, n_nodes = self._solve(X, node_weights, decide=False)
         return np.split(marginals, np.cumsum(n_nodes)[:-1])
 
-    def predict_marginals(self, X: Any, node_weights: Any = None) -> list[list[dict[Any, float]]]:
+    def predict_marginals(self, X: Any, *, node_weights: Any = None) -> list[list[dict[Any, float]]]:
         """Return the adversary's marginals as sklearn-crfsuite does: a dict by label for each position."""
         marginals, n_nodes = self._solve(X, node_weights, decide=False)
         classes, parts = self.classes_.tolist(), np.split(marginals, np.cumsum(n_nodes)[:-1])
         return [[dict(zip(classes, row, strict=True)) for row in part.tolist()] for part in parts]
 
-    def score(self, X: Any, y: Any, node_weights: Any = None) -> float:
+    def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None, *, node_weights: Any = None) -> float:
         """Return the model's own metric over all positions, negated if lower is better."""
         predicted, n_nodes = self._solve(X, node_weights, decide=True)
-        weights = None if node_weights is None else read_weights(node_weights, n_nodes)
+        counts = check_weights(1.0 if sample_weight is None else sample_weight, len(n_nodes), what="example")
+        weights = counts.repeat(n_nodes) * (1.0 if node_weights is None else read_weights(node_weights, n_nodes))
         value = self._metric(read_labels(y, n_nodes), predicted, weights)
         return value if self._metric.greater_is_better else -value
 
@@ -239,8 +240,7 @@ class Tagger(BaseEstimator):
 def _check_labels_are_allowed(transitions: Transitions, graphs: Graphs, actions: Ints) -> None:
     broken = transitions.broken(graphs, np.arange(len(graphs)), actions)
     if broken.any():
-        warnings.warn(
+        warn(
             f"The labels of {broken.sum()} training example(s) make a forbidden transition, the first in example "
-            f"{np.argmax(broken)}. Predictions never will; check forbidden against the labels.",
-            stacklevel=3,
+            f"{np.argmax(broken)}. Predictions never will; check forbidden against the labels."
         )

@@ -164,6 +164,13 @@ class GraphTagger(Tagger):
         random_state: int | np.random.RandomState | None = None,
         verbose: int = 0,
     ) -> None:
-        self.metric, self.C, self.smoothing = metric, C, smoothing
-        self.forbidden, self.inference, self.fit_intercept = forbidden, inference, fit_intercept
-        self.tol, self.max_iter, self.random_state, self.verbose = tol, max_iter, random_state, verbose
+        self.metric = metric
+        self.C = C
+        self.smoothing = smoothing
+        self.forbidden = forbidden
+        self.inference = inference
+        self.fit_intercept = fit_intercept
+        self.tol = tol
+        self.max_iter = max_iter
+        self.random_state = random_state
+        self.verbose = verbose

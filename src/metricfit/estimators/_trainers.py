@@ -1,17 +1,18 @@
 """From training data to weights and a decision rule: for costs and for confusion metrics."""
 
-import warnings
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from metricfit._checks import Floats
+from metricfit._warnings import warn
 from metricfit.estimators._decisions import CutRule, GameRule, Rule, crossing
 from metricfit.estimators._spaces import Spaces
 from metricfit.estimators._training import Training
 from metricfit.games._batches import FreeCountBatches
 from metricfit.games._cost import CostGame, RowCostGame
+from metricfit.games._free_count import check_options
 from metricfit.games._losses import CostLoss, temperature_of
 from metricfit.metrics import ConfusionMetric, Ordinal
 from metricfit.metrics._confusion import ConstraintReport
@@ -78,25 +79,25 @@ def costs(model: Any, data: Training, spaces: Spaces, settings: Settings) -> Tra
     loss = cost_loss(data, rule, model.smoothing)
     if len(always := np.flatnonzero((loss.game.costs == 0).all(axis=1))):
         action = rule.actions.tolist()[always[0]]
-        warnings.warn(f"Always answering {action!r} is as cheap as any other action; check the costs.", stacklevel=5)
+        warn(f"Always answering {action!r} is as cheap as any other action; check the costs.")
     space = spaces(model.fit_intercept, level_positions(model, data))
     fit = fit_loss(loss, space, settings)
     return Trained(fit, *space.expand(fit.weights), rule.shift, rule)
 
 
-def positive_sign(data: Training) -> float:
-    """Return 1 if the positive class is the second, whose side scores above 0, and -1 if it is the first."""
-    return 1.0 if getattr(data.metric, "pos_label", None) in (None, data.classes[1]) else -1.0
+def cut_rule(data: Training, temperature: float, link: Floats | None = None) -> CutRule:
+    """Return the rule of a confusion metric, given the positive class's log-odds against its score."""
+    link = np.zeros((2, 1)) if link is None else link
+    return CutRule(data.classes, temperature, link if data.sign > 0 else -link[:, ::-1])
 
 
 def fixed_count(model: Any, data: Training, spaces: Spaces, settings: Settings) -> Trained:
-    metric, sign, space = data.metric, positive_sign(data), spaces(False)
+    metric, sign, space = data.metric, data.sign, spaces(False)
     assert isinstance(metric, ConfusionMetric)
-    positive = data.codes == int(sign > 0)
+    positive = data.positive
     found = fit_confusion(metric, space, positive, data.weights, model.smoothing, model.confidence, settings)
     loss, cut = found.loss, found.cut
-    link = loss.link(found.scores - cut.threshold) if loss.temperature > 0 else np.zeros((2, 1))
-    rule = CutRule(data.classes, loss.temperature, link if sign > 0 else -link[:, ::-1])
+    rule = cut_rule(data, loss.temperature, loss.link(found.scores - cut.threshold) if loss.temperature else None)
     no_better = loss.temperature == 0 and settings.C * loss.constant_loss <= found.fit.objective * (1 + settings.tol)
     warn_about(metric, cut, no_better or float(np.ptp(found.scores)) <= 1e-9, model.confidence)
     exact, reports = loss.payoffs.stand_in is None, metric._report(cut.counts)
@@ -107,15 +108,14 @@ def free_count(model: Any, data: Training, spaces: Spaces, settings: Settings) -
     metric = ConfusionMetric("accuracy") if str(data.metric) == "accuracy" else data.metric
     if not isinstance(metric, ConfusionMetric) or len(data.classes) > 2:
         raise ValueError("game='free_count' is for two classes and a metric of their confusion matrix; leave it out.")
-    if data.weights is not None and (data.weights != 1).any():
-        raise ValueError("The free-count game takes no sample_weight; use the fixed-count game.")
-    sign, space, game = positive_sign(data), spaces(model.fit_intercept), FreeCountBatches(metric)
-    positive = data.codes == int(sign > 0)
+    check_options(weighted=bool((data.counted != 1).any()))
+    sign, space, game = data.sign, spaces(model.fit_intercept), FreeCountBatches(metric)
+    positive = data.positive
     fit = fit_batches(game, space, positive.astype(np.float64), model.batch_size, settings)
     scores = space.scores(fit.weights)[:, 0]
     cut = best_cut(metric, scores, positive, None, model.confidence)
     warn_about(metric, cut, float(np.ptp(scores)) <= 1e-9, model.confidence)
-    rule, exact = CutRule(data.classes, 0.0, np.zeros((2, 1))), game.game(min(model.batch_size, len(scores))).exact
+    rule, exact = cut_rule(data, 0.0), game.game(min(model.batch_size, len(scores))).exact
     return Trained(
         fit, *space.expand(sign * fit.weights), sign * cut.threshold, rule, exact, metric._report(cut.counts)
     )
@@ -140,4 +140,4 @@ def warn_about(metric: ConfusionMetric, cut: Cut, flat: bool, confidence: float 
         margin = "" if confidence is None else f" with confidence {confidence:g}"
         messages.append(f"The constraints cannot all be met{margin} on the training rows: {reached}. Loosen a bound.")
     for message in messages:
-        warnings.warn(message, UserWarning, stacklevel=6)
+        warn(message)

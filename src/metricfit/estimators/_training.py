@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import validate_data
 
-from metricfit._checks import Array, Floats, Ints, check_weights, listing
+from metricfit._checks import Array, Floats, Ints, check_weights, listing, plain
 from metricfit.metrics import ConfusionMetric, CostMatrix, Metric, Ordinal
 from metricfit.metrics._costs import CostMetric, for_target
-from metricfit.metrics._labels import as_labels, factorize, in_order, locate
+from metricfit.metrics._labels import as_labels, factorize, in_order, locate, positive_sign
 from metricfit.metrics._multiclass import QuadraticKappa
 from metricfit.metrics._ranking import RankingMetric
 from metricfit.metrics._row_costs import check_costs, mean_costs
@@ -29,6 +29,29 @@ class Training:
     costs: Floats | None
     rows: Ints
     metric: Metric
+
+    @property
+    def labels(self) -> Array:
+        return self.classes[self.codes]
+
+    @property
+    def counted(self) -> Floats:
+        """The weights, or ones if there are none."""
+        return np.ones(len(self.codes)) if self.weights is None else self.weights
+
+    @property
+    def sign(self) -> int:
+        """For two classes, the factor that makes scores rise towards the positive one."""
+        return positive_sign(getattr(self.metric, "pos_label", None), self.classes)
+
+    @property
+    def positive(self) -> Array:
+        return self.codes == int(self.sign > 0)
+
+    def targets(self, rows: Ints) -> "Training":
+        """Return some rows without their features, with every class still listed."""
+        weights, costs = (None if part is None else part[rows] for part in (self.weights, self.costs))
+        return replace(self, X=None, codes=self.codes[rows], weights=weights, costs=costs, rows=rows)
 
 
 def check_training(
@@ -72,32 +95,22 @@ def check_target(
     rows = np.arange(len(labels))
     if X is not None and X.shape[0] != len(labels):
         raise ValueError(f"X has {X.shape[0]} rows and y has {len(labels)}; they must agree.")
-    if not isinstance(metric, Ordinal | CostMatrix | QuadraticKappa) and labels.dtype.kind == "f":
+    weights = None if sample_weight is None else check_weights(sample_weight, len(labels))
+    if not isinstance(metric, Ordinal | CostMatrix | QuadraticKappa):
         check_not_continuous(labels)
+    listed = None if known is None else as_labels(known, "classes")
     if costs is not None:
         costs = check_costs(costs, len(labels))
-        named = in_order(factorize(labels if known is None else as_labels(known, "classes"))[1])
-    weights = None if sample_weight is None else check_weights(sample_weight, len(labels))
-    if costs is not None:
-        metric = mean_costs(metric, costs, weights, named)
+        metric = mean_costs(metric, costs, weights, in_order(factorize(labels if listed is None else listed)[1]))
     if weights is not None and not weights.all():
         rows = np.flatnonzero(weights)
         X, labels, weights = None if X is None else X[rows], labels[rows], weights[rows]
         costs = None if costs is None else costs[rows]
 
-    codes, found = factorize(labels)
-    listed = labels if known is None else as_labels(known, "classes")
-    classes = in_order(found if known is None else factorize(listed)[1])
-    if len(classes) < 2:
-        raise ValueError(f"y holds one class only, {classes[0]!r}; a classifier needs rows of two or more.")
-    if (
-        isinstance(metric, Ordinal | QuadraticKappa)
-        and metric.levels is None
-        and len(found) > max(100, len(labels) // 2)
-    ):
+    array, codes = code_labels(labels, listed, pos_label)
+    classes, unordered = list(map(plain, array)), isinstance(metric, Ordinal | QuadraticKappa) and metric.levels is None
+    if unordered and listed is None and len(classes) > max(100, len(labels) // 2):
         raise ValueError(f"y has {len(classes)} different values, so it looks continuous; group them into levels.")
-    if pos_label is not None and pos_label not in classes:
-        raise ValueError(f"pos_label is {pos_label!r}, which is not among the labels {listing(classes)}.")
     if isinstance(metric, CostMetric):
         metric = for_target(metric, target, classes)
     elif isinstance(metric, QuadraticKappa) and metric.levels is None:
@@ -105,12 +118,22 @@ def check_target(
         metric = QuadraticKappa(getattr(ordered, "levels", None))
     elif isinstance(metric, ConfusionMetric | RankingMetric):
         metric = metric._with_pos_label(metric._positive(classes))
-    codes = locate(found, classes, "classes")[codes]
-    return Training(X, np.array(classes, dtype=listed.dtype), codes, weights, costs, rows, metric)
+    return Training(X, array, codes, weights, costs, rows, metric)
 
 
-def check_not_continuous(labels: Floats) -> None:
-    if (labels % 1).any():
+def code_labels(labels: Array, listed: Array | None = None, pos_label: Any = None) -> tuple[Array, Ints]:
+    """Return the sorted classes, which are those of the labels unless they are ``listed``, and each label's place."""
+    codes, found = factorize(labels)
+    classes = in_order(found if listed is None else factorize(listed)[1])
+    if len(classes) < 2:
+        raise ValueError(f"y holds one class only, {classes[0]!r}; a model needs two or more to tell apart.")
+    if pos_label is not None and pos_label not in classes:
+        raise ValueError(f"pos_label is {pos_label!r}, which is not among the labels {listing(classes)}.")
+    return np.array(classes, (labels if listed is None else listed).dtype), locate(found, classes, "classes")[codes]
+
+
+def check_not_continuous(labels: Array) -> None:
+    if labels.dtype.kind == "f" and (labels % 1).any():
         raise ValueError(
             f"Unknown label type: continuous. y holds {labels[np.argmax(labels % 1 != 0)]:g}; pass classes, "
             "or use 'absolute' or 'squared' if these numbers are levels."

@@ -2,14 +2,22 @@
 
 from numbers import Integral
 
-import numpy as np
-
+from metricfit._checks import Array
 from metricfit.boosting import BoostedMetricClassifier
 from metricfit.boosting._targets import Head
-from metricfit.files._records import Kind, Record, check_arrays, dump_parameters, restore_parameters
+from metricfit.files._records import (
+    Kind,
+    Record,
+    check_arrays,
+    dump_fitted,
+    dump_parameters,
+    field,
+    restore_fitted,
+    restore_parameters,
+)
 from metricfit.files._rule_records import dump_predictor, restore_predictor
 
-_FITTED = ("smoothing_", "n_estimators_", "best_score_", "constraints_")
+_FITTED = {"smoothing_": float, "n_estimators_": int, "best_score_": float, "constraints_": list[dict]}
 
 
 def _parameters(model: BoostedMetricClassifier) -> Record:
@@ -23,7 +31,7 @@ def _parameters(model: BoostedMetricClassifier) -> Record:
 def _dump(model: BoostedMetricClassifier) -> Record:
     return {
         "parameters": _parameters(model),
-        "fitted": {name: getattr(model, name) for name in _FITTED},
+        "fitted": dump_fitted(model, _FITTED),
         **dump_predictor(model),
         "categories": model._categories,
         "sparse": model._sparse,
@@ -40,14 +48,14 @@ def _build(record: Record) -> BoostedMetricClassifier:
 
 def _restore(record: Record) -> BoostedMetricClassifier:
     model, coef = _build(record["parameters"]), record["coef"]
-    for name in _FITTED:
-        setattr(model, name, record["fitted"][name])
-    n_outputs, saved = restore_predictor(model, record), record["boosters"]
-    sound = len(saved) > 0 and all(part.dtype == np.uint8 for part in saved)
+    restore_fitted(model, record["fitted"], _FITTED)
+    n_outputs, saved = restore_predictor(model, record), field(record, "boosters", list[Array])
+    model._categories = field(record, "categories", list[list[str] | None])
+    model._sparse, model._head = field(record, "sparse", bool), Head(coef, record["intercept"], model._rule)
+    sound = len(saved) > 0 and len(model._categories) in (0, model.n_features_in_)
     check_arrays((coef, (n_outputs, coef.shape[1])), (record["intercept"], (n_outputs,)), sound=sound)
-    model._categories, model._sparse = record["categories"], bool(record["sparse"])
-    model._head = Head(coef, record["intercept"], model._rule)
     model._set_boosters(saved, record["backend"])
+    check_arrays(sound=all(booster.shape() == (model.n_features_in_, coef.shape[1]) for booster in model._boosters))
     return model
 
 

@@ -9,24 +9,37 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from metricfit._checks import Array
 from metricfit.estimators._classifier import MetricClassifier
 from metricfit.estimators._search import MetricClassifierCV
 from metricfit.estimators._streaming import Stream
-from metricfit.files._records import Kind, Record, check_arrays, dump_parameters, restore_parameters
+from metricfit.files._records import (
+    CONVERGENCE,
+    Kind,
+    Record,
+    built,
+    check_arrays,
+    dump_fitted,
+    dump_parameters,
+    restore_fitted,
+    restore_parameters,
+)
 from metricfit.files._rule_records import dump_predictor, restore_predictor
-from metricfit.solvers._gram import Kernel, UnsavedKernel
+from metricfit.metrics._unsaved import UnsavedFunction, function_name
+from metricfit.solvers._gram import Kernel
 
-_FITTED = ("intercept_", "threshold_", "objective_", "dual_gap_", "exact_", "constraints_", "n_iter_")
-_LINEAR, _KERNEL = ("coef_",), ("support_", "dual_coef_", "gamma_")
-_SEARCHED = ("best_index_", "best_params_", "best_score_", "cv_results_")
+_FITTED = {"intercept_": Array, "threshold_": float | Array, "exact_": bool, "constraints_": list[dict], **CONVERGENCE}
+_LINEAR = _FITTED | {"coef_": Array}
+_KERNEL = _FITTED | {"support_": Array, "dual_coef_": Array, "gamma_": float}
+_SEARCHED = {"best_index_": int, "best_params_": dict, "best_score_": float, "cv_results_": dict}
 
 
 def _dump_kernel(kernel: Any) -> Any:
-    return {"function": getattr(kernel, "__name__", type(kernel).__name__)} if callable(kernel) else kernel
+    return {"function": function_name(kernel)} if callable(kernel) else kernel
 
 
 def _restore_kernel(record: Any) -> Any:
-    return record if isinstance(record, str) else UnsavedKernel(str(record["function"]))
+    return record if isinstance(record, str) else UnsavedFunction(str(record["function"]), "kernel")
 
 
 def _parameters(model: Any) -> Record:
@@ -48,7 +61,7 @@ def _dump(model: MetricClassifier) -> Record:
     linear = hasattr(model, "coef_")
     record = {
         "parameters": _parameters(model),
-        "fitted": {name: getattr(model, name) for name in (*_FITTED, *(_LINEAR if linear else _KERNEL))},
+        "fitted": dump_fitted(model, _LINEAR if linear else _KERNEL),
         **dump_predictor(model),
     }
     if linear:
@@ -61,14 +74,13 @@ def _dump(model: MetricClassifier) -> Record:
 
 def _restore(record: Record) -> MetricClassifier:
     model, linear = _build(MetricClassifier, record["parameters"]), "kernel" not in record
-    for name in (*_FITTED, *(_LINEAR if linear else _KERNEL)):
-        setattr(model, name, record["fitted"][name])
+    restore_fitted(model, record["fitted"], _LINEAR if linear else _KERNEL)
     n_outputs, n_features = restore_predictor(model, record), model.n_features_in_
     check_arrays((model.intercept_, (n_outputs,)), (np.zeros(n_outputs) + model.threshold_, (n_outputs,)))
     if linear:
         check_arrays((model.coef_, (n_outputs, n_features)))
         if "stream" in record:
-            model._stream = stream = Stream(**record["stream"])
+            model._stream = stream = built(Stream, record["stream"])
             parts = [(part, stream.weights.shape) for part in (stream.weights, stream.average, stream.squares)]
             check_arrays(*parts, (stream.recent, (4, stream.recent.shape[1])))
         else:
@@ -85,6 +97,7 @@ def _restore(record: Record) -> MetricClassifier:
         check_arrays(sound=((support >= 0) & (support < n_features)).all())
     elif isinstance(rows, dict):
         check_arrays((rows["data"], rows["indices"].shape))
+        check_arrays(sound=rows["indices"].dtype.kind == rows["indptr"].dtype.kind == "i")
         rows = sparse.csr_array((rows["data"], rows["indices"], rows["indptr"]), (n_rows, n_features))
         rows.check_format(full_check=True)
     else:
@@ -94,14 +107,13 @@ def _restore(record: Record) -> MetricClassifier:
 
 
 def _dump_search(model: MetricClassifierCV) -> Record:
-    fitted = {name: getattr(model, name) for name in _SEARCHED}
+    fitted = dump_fitted(model, _SEARCHED)
     return {"parameters": _parameters(model), "fitted": fitted, "best": _dump(model.best_estimator_)}
 
 
 def _restore_search(record: Record) -> MetricClassifierCV:
     model = _build(MetricClassifierCV, record["parameters"])
-    for name in _SEARCHED:
-        setattr(model, name, record["fitted"][name])
+    restore_fitted(model, record["fitted"], _SEARCHED)
     model.best_estimator_ = _restore(record["best"])
     return model
 

@@ -1,21 +1,28 @@
 """``FairClassifier``, and the command line's fair classifier of tables, as they are stored in a model file."""
 
+from metricfit._checks import Array
 from metricfit.estimators._fair import FairClassifier
 from metricfit.estimators.tables._fair_table import FairTable
-from metricfit.files._records import Kind, Record, check_arrays, dump_encoder, dump_parameters, restore_encoder
+from metricfit.files._records import (
+    CONVERGENCE,
+    Kind,
+    Record,
+    check_arrays,
+    dump_encoder,
+    dump_fitted,
+    dump_parameters,
+    field,
+    restore_encoder,
+    restore_feature_names,
+    restore_fitted,
+)
 from metricfit.games._fair import CRITERIA
 
-_FITTED = (
-    "classes_",
-    "coef_",
-    "intercept_",
-    "multipliers_",
-    "flips_",
-    "objective_",
-    "dual_gap_",
-    "n_iter_",
-    "n_features_in_",
-)
+_FITTED = {
+    **dict.fromkeys(("classes_", "coef_", "intercept_", "multipliers_", "flips_"), Array),
+    **CONVERGENCE,
+    "n_features_in_": int,
+}
 
 
 def _dump(model: FairClassifier) -> Record:
@@ -26,19 +33,17 @@ def _dump(model: FairClassifier) -> Record:
         "groups": model.groups_,
         "sensitive_names": model._sensitive_names,
         "feature_names": getattr(model, "feature_names_in_", None),
-        "fitted": {name: getattr(model, name) for name in _FITTED},
+        "fitted": dump_fitted(model, _FITTED),
     }
 
 
 def _restore(record: Record) -> FairClassifier:
     model = FairClassifier(**record["parameters"])
-    for name in _FITTED:
-        setattr(model, name, record["fitted"][name])
+    restore_fitted(model, record["fitted"], _FITTED)
     model.groups_ = [tuple(group) if isinstance(group, list) else group for group in record["groups"]]
     model._criterion, model._positive = record["criterion"], int(record["positive"])
-    model._sensitive_names = record["sensitive_names"]
-    if record["feature_names"] is not None:
-        model.feature_names_in_ = record["feature_names"]
+    model._sensitive_names = field(record, "sensitive_names", list[str] | None)
+    restore_feature_names(model, record)
     widths = {len(group) if isinstance(group, tuple) else 1 for group in model.groups_}
     if model._sensitive_names is not None:
         widths.add(len(model._sensitive_names))

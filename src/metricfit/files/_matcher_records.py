@@ -3,23 +3,35 @@
 import math
 from dataclasses import asdict
 
+from metricfit._checks import Array
 from metricfit.estimators._matcher import Matcher
 from metricfit.estimators.tables._pair_table import PairColumns, PairTable
-from metricfit.files._records import Kind, Record, check_arrays, dump_encoder, dump_parameters, restore_encoder
+from metricfit.files._records import (
+    CONVERGENCE,
+    Kind,
+    Record,
+    built,
+    check_arrays,
+    dump_encoder,
+    dump_fitted,
+    dump_parameters,
+    field,
+    restore_encoder,
+    restore_fitted,
+)
 
-_FITTED = ("coef_", "unmatched_score_", "objective_", "dual_gap_", "n_iter_", "n_features_in_")
+_FITTED = {"coef_": Array, "unmatched_score_": float, **CONVERGENCE, "n_features_in_": int}
 
 
 def _dump(model: Matcher) -> Record:
-    fitted = {name: getattr(model, name) for name in _FITTED}
+    fitted = dump_fitted(model, _FITTED)
     return {"parameters": dump_parameters(model), "fitted": fitted, "temperature": model._temperature}
 
 
 def _restore(record: Record) -> Matcher:
     model = Matcher(**record["parameters"])
-    for name in _FITTED:
-        setattr(model, name, record["fitted"][name])
-    model._temperature = record["temperature"]
+    restore_fitted(model, record["fitted"], _FITTED)
+    model._temperature = field(record, "temperature", float)
     sound = 0 <= model._temperature <= 1 and model.unmatched_score_ < math.inf and model.n_features_in_ > 0
     check_arrays((model.coef_, (model.n_features_in_,)), sound=sound)
     return model
@@ -36,9 +48,8 @@ def _dump_table(model: PairTable) -> Record:
 
 def _restore_table(record: Record) -> PairTable:
     encoder, matcher = restore_encoder(record["encoder"]), _restore(record["matcher"])
-    columns, (wrong, match) = PairColumns(**record["columns"]), record["labels"]
-    named = all(isinstance(name, str) for name in (columns.group or "", columns.left, columns.right))
-    check_arrays(sound=named and len(encoder.get_feature_names_out()) == matcher.n_features_in_)
+    columns, (wrong, match) = built(PairColumns, record["columns"]), field(record, "labels", list[str | float | bool])
+    check_arrays(sound=len(encoder.get_feature_names_out()) == matcher.n_features_in_)
     return PairTable(encoder, matcher, columns, [wrong, match])
 
 

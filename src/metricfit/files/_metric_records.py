@@ -3,12 +3,12 @@
 from typing import Any
 
 from metricfit.metrics import Abstain, ConfusionMetric, CostMatrix, Metric, Ordinal, PerOutput, Taxonomy, get
-from metricfit.metrics._confusion import UnsavedFunction
 from metricfit.metrics._costs import Accuracy
 from metricfit.metrics._formula import Formula
 from metricfit.metrics._lookup import MetricLike
 from metricfit.metrics._multiclass import Macro, QuadraticKappa
 from metricfit.metrics._ranking import RankingMetric
+from metricfit.metrics._unsaved import UnsavedFunction
 
 
 def dump_metric(metric: MetricLike) -> Any:
@@ -66,6 +66,6 @@ def restore_metric(record: Any) -> str | Metric:
             return ConfusionMetric(text, direction, pos_label=pos_label)
         case {"kind": "function", "name": name, "greater_is_better": direction, "pos_label": pos_label}:
             return ConfusionMetric(
-                UnsavedFunction(name), direction, subject_to=record["subject_to"], pos_label=pos_label
+                UnsavedFunction(name, "metric"), direction, subject_to=record["subject_to"], pos_label=pos_label
             )
     raise ValueError("its metric is of an unknown kind")

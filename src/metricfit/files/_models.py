@@ -18,11 +18,10 @@ from metricfit.files import _boosted_records, _classifier_records, _fair_records
 from metricfit.files._archive import NewerFileError, read_archive, write_archive
 from metricfit.files._atomic import PathLike
 from metricfit.files._metric_records import dump_metric, restore_metric
-from metricfit.files._records import Record, check_arrays, dump_encoder, restore_encoder
+from metricfit.files._records import Record, built, check_arrays, dump_encoder, restore_encoder
 from metricfit.metrics import ConfusionMetric, PerOutput, get
-from metricfit.metrics._confusion import UnsavedFunction
 from metricfit.metrics._lookup import MetricLike
-from metricfit.solvers._gram import UnsavedKernel
+from metricfit.metrics._unsaved import UnsavedFunction
 
 _KINDS = {
     **_boosted_records.KINDS,
@@ -75,8 +74,8 @@ def load(path: PathLike, *, metric: MetricLike | None = None, kernel: Callable[.
     Returns
     -------
     estimator
-        The estimator that was saved. A model from the command line is a ``Pipeline`` that takes a DataFrame of raw
-        columns; its last step is the classifier.
+        The estimator that was saved. A model from the command line brings its encoding with it, and its ``predict``
+        takes a DataFrame of raw columns, or lists of words.
     """
     data, name = Path(path).read_bytes(), os.fspath(path)
     try:
@@ -106,10 +105,10 @@ def _supply_functions(last: Any, name: str, metric: MetricLike | None, kernel: C
         _supply(inner, metric)
         last.metric = metric
     saved = getattr(inner, "_kernel", None)
-    if saved is not None and isinstance(saved.kind, UnsavedKernel):
+    if saved is not None and isinstance(saved.kind, UnsavedFunction):
         if not callable(kernel):
             raise ValueError(
-                f"{name} was trained with the kernel function {saved.kind.__name__!r}, which a model file stores by "
+                f"{name} was trained with the kernel function {saved.kind.name!r}, which a model file stores by "
                 "name only; open it with metricfit.load(path, kernel=...)."
             )
         last.kernel, inner.kernel, inner._kernel = kernel, kernel, replace(saved, kind=kernel)
@@ -151,7 +150,7 @@ def _restore(record: Record) -> Any:
         steps = [("encode", encoder), ("classify", classifier)]
         if record["costs"] is None:
             return Pipeline(steps)
-        columns, shape = CostColumns(**record["costs"]), classifier._metric.costs.shape
+        columns, shape = built(CostColumns, record["costs"]), classifier._metric.costs.shape
         check_arrays((columns.fixed, shape), (columns.factors, (len(columns.names), *shape)))
         return PricedPipeline(steps, columns=columns)
     if record["kind"] not in _KINDS:

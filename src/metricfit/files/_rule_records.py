@@ -6,7 +6,7 @@ import numpy as np
 
 from metricfit.estimators._decisions import CutRule, GameRule, LargestRule, Rule
 from metricfit.files._metric_records import dump_metric, restore_metric
-from metricfit.files._records import Record, check_arrays, tagged, untagged
+from metricfit.files._records import Record, check_arrays, field, restore_feature_names, tagged, untagged
 from metricfit.metrics import get
 
 _RULES = {"cut": CutRule, "game": GameRule, "largest": LargestRule}
@@ -24,11 +24,9 @@ def dump_predictor(model: Any) -> Record:
 
 def restore_predictor(model: Any, record: Record) -> int:
     """Set the attributes, and return the number of scores that the rule takes."""
-    model.classes_, model.n_features_in_ = record["classes"], record["n_features"]
-    check_arrays(sound=model.classes_.ndim == 1 and type(model.n_features_in_) is int)
-    if record["feature_names"] is not None:
-        check_arrays(sound=record["feature_names"].shape == (model.n_features_in_,))
-        model.feature_names_in_ = record["feature_names"]
+    model.classes_, model.n_features_in_ = record["classes"], field(record, "n_features", int)
+    check_arrays(sound=model.classes_.ndim == 1)
+    restore_feature_names(model, record)
     model._metric, model._rule = get(restore_metric(record["metric"])), untagged(record["rule"], _RULES)
     return _check_rule(model._rule, len(model.classes_))
 

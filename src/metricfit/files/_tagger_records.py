@@ -4,22 +4,34 @@ from dataclasses import asdict
 from functools import partial
 from typing import Any
 
+from metricfit._checks import Array
 from metricfit.estimators._tagger_base import Tagger
 from metricfit.estimators._taggers import GraphTagger, SequenceTagger
 from metricfit.estimators._token_features import FeatureSpace
 from metricfit.estimators.tables._text_tagger import TextTagger
 from metricfit.files._metric_records import dump_metric, restore_metric
-from metricfit.files._records import Kind, Record, check_arrays, dump_parameters, restore_parameters
+from metricfit.files._records import (
+    CONVERGENCE,
+    Kind,
+    Record,
+    built,
+    check_arrays,
+    dump_fitted,
+    dump_parameters,
+    field,
+    restore_fitted,
+    restore_parameters,
+)
 from metricfit.games._decoding import Transitions
 from metricfit.games._graph import node_metric
 
-# The attribute behind each name in the file.
-_FITTED = {
-    **{name: name for name in ("classes_", "objective_", "dual_gap_", "n_iter_", "exact_")},
-    "weights": "_weights",
-    "temperature": "_temperature",
-    "mean_node_weight": "_unit",
-    "constants": "_constants",
+_FITTED = {"classes_": Array, "exact_": bool, **CONVERGENCE}
+# The attribute behind each other name in the file, and its type.
+_PRIVATE = {
+    "weights": ("_weights", Array),
+    "temperature": ("_temperature", float),
+    "mean_node_weight": ("_unit", float),
+    "constants": ("_constants", bool),
 }
 
 
@@ -32,7 +44,7 @@ def _with_pairs(parameters: Record) -> Record:
 def _dump(model: Tagger) -> Record:
     return {
         "parameters": _with_pairs(dump_parameters(model)),
-        "fitted": {name: getattr(model, attribute) for name, attribute in _FITTED.items()},
+        "fitted": dump_fitted(model, _FITTED) | {name: getattr(model, own) for name, (own, _) in _PRIVATE.items()},
         "metric": dump_metric(model._metric),
         "features": [space and asdict(space) for space in model._spaces],
         "banned": model._transitions and model._transitions.banned,
@@ -41,10 +53,11 @@ def _dump(model: Tagger) -> Record:
 
 def _restore(cls: type, record: Record) -> Any:
     model = cls(**_with_pairs(restore_parameters(record["parameters"])))
-    for name, attribute in _FITTED.items():
-        setattr(model, attribute, record["fitted"][name])
+    restore_fitted(model, record["fitted"], _FITTED)
+    for name, (own, hint) in _PRIVATE.items():
+        setattr(model, own, field(record["fitted"], name, hint))
     model._metric = node_metric(restore_metric(record["metric"]))
-    nodes, edges = (space and FeatureSpace(**space) for space in record["features"])
+    nodes, edges = (None if space is None else built(FeatureSpace, space) for space in record["features"])
     model._spaces, banned = (nodes, edges), record["banned"]
     model._transitions = None if banned is None else Transitions(banned)
 
@@ -56,7 +69,6 @@ def _restore(cls: type, record: Record) -> Any:
         and model.classes_.ndim == 1
         and 0 <= model._temperature <= 1
         and model._unit > 0
-        and isinstance(model._constants, bool)
         and all(map(_is_sound, filter(None, (nodes, edges))))
         and (banned is None or (banned.dtype == bool and banned.shape == (n_actions + 1, n_actions + 1))),
     )
@@ -65,8 +77,8 @@ def _restore(cls: type, record: Record) -> Any:
 
 def _is_sound(space: FeatureSpace) -> bool:
     if space.names is None:
-        return isinstance(space.width, int) and space.width >= 0 and not space.named
-    return len(space.names) == space.width and all(isinstance(name, str) for name in space.names)
+        return space.width >= 0 and not space.named
+    return len(space.names) == space.width
 
 
 def _dump_text(model: TextTagger) -> Record:
@@ -76,8 +88,8 @@ def _dump_text(model: TextTagger) -> Record:
 
 def _restore_text(record: Record) -> TextTagger:
     tagger = _restore(GraphTagger if record["tree"] else SequenceTagger, record["tagger"])
-    columns = [record["target"], *record["inputs"]]
-    sound = len(columns) > 1 and all(isinstance(column, int) and column >= 0 for column in columns)
+    columns = [field(record, "target", int), *field(record, "inputs", list[int])]
+    sound = len(columns) > 1 and min(columns) >= 0
     check_arrays(sound=sound and record["format"] in ("conll", "conllu"))
     return TextTagger(tagger, record["format"], record["inputs"], record["target"])
 

@@ -8,7 +8,7 @@ from scipy.special import entr, logsumexp
 
 from metricfit._checks import Floats, Ints
 from metricfit.games import _cost_kernels as kernels
-from metricfit.metrics._costs import CostTable
+from metricfit.metrics._costs import CostMetric, CostTable
 
 # Below this temperature, relative to the costs, softmax loses more to rounding than the entropy is worth.
 COLD = 1e-8
@@ -170,6 +170,14 @@ class RowCostGame(CostGame):
     def importance(self, mean_unit: float, temperature: float) -> Floats:
         """Return a weight for each row: its scale against the mean, fading to 1 as the loss becomes log loss."""
         return (1 - temperature) * self.units / (mean_unit or 1.0) + temperature
+
+
+def cost_game(metric: CostMetric, n_classes: int) -> CostGame:
+    """Return a metric's game for columns of scores that no data names."""
+    classes = metric._classes(n_classes)
+    if len(classes) != n_classes:
+        raise ValueError(f"scores has {n_classes} columns, but {metric!r} has {len(classes)} classes.")
+    return CostGame(metric._table(classes))
 
 
 def _close(found: Floats, wanted: Floats) -> bool:

@@ -11,8 +11,9 @@ from scipy import sparse
 from scipy.optimize import Bounds, LinearConstraint, milp
 
 from metricfit._checks import Array, Floats, Ints, check_choice, listing, plain
-from metricfit.games._graph_schedule import Graphs, rows_of
+from metricfit.games._graph_schedule import Graphs
 from metricfit.games._jit import kernel
+from metricfit.games._runs import owners_of, rows_of
 from metricfit.metrics._labels import locate
 from metricfit.metrics._spans import marks_spans, split_tag
 
@@ -51,7 +52,7 @@ class Transitions:
 
     def broken(self, graphs: Graphs, batch: Ints, actions: Ints) -> Array:
         """Return whether each graph of a batch makes a forbidden transition."""
-        sizes, owners = graphs.n_nodes[batch], np.repeat(np.arange(len(batch)), graphs.n_edges[batch])
+        sizes, owners = graphs.n_nodes[batch], owners_of(graphs.n_edges[batch])
         firsts = np.cumsum(sizes) - sizes
         pairs = actions[graphs.edges[rows_of(graphs.edge_starts, batch)] + firsts[owners, None]]
         inside = np.bincount(owners, self.banned[pairs[:, 0], pairs[:, 1]], len(batch)) > 0

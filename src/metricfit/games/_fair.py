@@ -16,6 +16,7 @@ from scipy.special import expit
 from metricfit._checks import Array, Floats, Ints
 from metricfit.games._fair_kernels import balance
 from metricfit.games._losses import Curvature, Evaluation
+from metricfit.games._runs import starts_of
 
 # For each criterion, the rates that must agree, each as the true labels of the rows that it averages over.
 CRITERIA = {
@@ -68,7 +69,7 @@ class FairGame:
         for number, labels in enumerate(self.rates):
             self.cells = np.where(np.isin(positive, labels), number * n_groups + groups, self.cells)
         self.sizes = self.totals(weights)
-        self._starts = np.concatenate([[0], np.cumsum(np.bincount(self.cells)[:n_cells])])
+        self._starts = starts_of(np.bincount(self.cells)[:n_cells])
         self._members = np.split(np.argsort(self.cells, kind="stable"), self._starts[1:])[:n_cells]
 
     def totals(self, values: Floats) -> Array:

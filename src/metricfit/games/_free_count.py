@@ -26,6 +26,13 @@ def check_size(n_samples: int) -> None:
         )
 
 
+def check_options(*, smoothing: float = 0.0, weighted: bool = False) -> None:
+    if smoothing:
+        raise ValueError(f"smoothing is {smoothing:g}, but the free-count game takes only 0.")
+    if weighted:
+        raise ValueError("The free-count game takes no sample_weight; use the fixed-count game.")
+
+
 class Table(NamedTuple):
     """A metric for n rows: ``slopes[l, k] * tp + offsets[l, k]``, with l actual and k predicted positives.
 

@@ -6,8 +6,9 @@ from scipy.optimize import linprog
 
 from metricfit._checks import Floats, Ints
 from metricfit.games._equilibrium import Equilibrium
-from metricfit.games._graph_schedule import Graphs, starts_of
+from metricfit.games._graph_schedule import Graphs
 from metricfit.games._junction import Junction
+from metricfit.games._runs import starts_of
 
 # Past this many entries in its tables and costs, the program takes longer than message passing.
 MAX_ENTRIES = 50_000

@@ -11,6 +11,7 @@ import numpy as np
 from metricfit._checks import Array, Floats, Ints, check_choice
 from metricfit.games._jit import kernel
 from metricfit.games._junction import Junction, build_junction, eliminate
+from metricfit.games._runs import starts_of
 
 INFERENCE = ("auto", "exact", "relaxed")
 # "auto" builds a junction tree up to this treewidth and this many entries in one table.
@@ -43,19 +44,6 @@ def check_edges(edges: Any, n_nodes: int, name: str) -> Ints:
         edge = int(np.argmax(loops))
         raise ValueError(f"{name}: edge {edge} is {pairs[edge].tolist()}, a self-loop; an edge joins two nodes.")
     return np.require(pairs, np.intp, ["C", "W"])
-
-
-def starts_of(sizes: Sequence[int] | Array) -> Ints:
-    """Return where each of several runs starts when they are laid end to end, and where the last one ends."""
-    starts = np.zeros(len(sizes) + 1, np.intp)
-    np.cumsum(sizes, out=starts[1:])
-    return starts
-
-
-def rows_of(starts: Ints, runs: Ints) -> Ints:
-    """Return the positions that the given runs cover."""
-    sizes = starts[runs + 1] - starts[runs]
-    return np.repeat(starts[runs + 1] - np.cumsum(sizes), sizes) + np.arange(sizes.sum())
 
 
 class Schedule(NamedTuple):

@@ -8,7 +8,7 @@ import numpy as np
 
 from metricfit._checks import Floats, Ints
 from metricfit.games._graph import GraphGame, Play
-from metricfit.games._graph_schedule import rows_of, starts_of
+from metricfit.games._runs import owners_of, rows_of, starts_of
 
 # Temperatures, for costs of about 1. Below the first, tours need proximal steps to start them; below the second,
 # they cannot finish either.
@@ -82,7 +82,7 @@ class _Part:
 
 def _sums(terms: Floats, sizes: Ints) -> Floats:
     """Add up each run of rows. A run may be empty."""
-    owners, rows = np.repeat(np.arange(len(sizes)), sizes), terms.sum(axis=tuple(range(1, terms.ndim)))
+    owners, rows = owners_of(sizes), terms.sum(axis=tuple(range(1, terms.ndim)))
     return np.bincount(owners, rows, len(sizes)).astype(np.float64)
 
 

@@ -7,20 +7,26 @@ At smoothing T a model trains on ``loss((1 + T) f) / (1 + T)``. That is the game
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from scipy import sparse
 from scipy.special import entr
 
-from metricfit._checks import Array, Floats, Ints
+from metricfit._checks import Array, Floats, Ints, check_number
 from metricfit.games._cost import CostGame, RowSolutions
 from metricfit.games._cost_kernels import subtract_truth
 from metricfit.games._fixed_count import FixedCountGame, RankedSolution
 from metricfit.games._payoffs import Payoffs
+from metricfit.games._runs import owners_of
 
 # Rows that bend the loss by less than this share of the most that a row can are left out of its second derivative.
 _FLAT = 1e-10
+DEFAULT_SMOOTHING = 0.3
+
+
+def check_smoothing(smoothing: Any) -> float:
+    return check_number(smoothing, "smoothing", zero=True, infinite=True)
 
 
 def temperature_of(smoothing: float) -> float:
@@ -177,7 +183,7 @@ class FixedCountLoss:
             pulls /= math.sqrt(rises @ pulls) or 1.0
         # Each row has an entry in the factor of its block and one in the last factor. Held by rows of the data,
         # the factors multiply the features in one sweep.
-        blocks, bends = found.in_row_order(np.repeat(np.arange(len(sizes)), sizes)), found.in_row_order(bends)
+        blocks, bends = found.in_row_order(owners_of(sizes)), found.in_row_order(bends)
         n_pooled = np.count_nonzero(pooled)
         entries = np.column_stack([pooled / np.sqrt(masses), pulls]).take(blocks, axis=0)
         entries *= bends[:, None]

@@ -13,10 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from metricfit._checks import Floats, Ints
+from metricfit._warnings import warn_unsolved
 from metricfit.games import _matching_kernels as kernels
 from metricfit.games._matching_coupling import Coupling
 from metricfit.games._matching_network import Network
-from metricfit.games._solve import warn_unsolved
+from metricfit.games._runs import starts_of
 
 # Flows that miss a constraint by more than this prove nothing.
 _FEASIBLE = 1e-9
@@ -58,7 +59,7 @@ class CentralPath:
             network.edge_starts.astype(np.uint64),
             network.node_starts,
             network.middles,
-            np.concatenate([[0], np.cumsum(cells)]),
+            starts_of(cells),
             np.searchsorted(runs, network.edge_starts),
             runs.astype(np.uint64),
             network.tails,

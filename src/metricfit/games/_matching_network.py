@@ -11,6 +11,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components, maximum_bipartite_matching
 
 from metricfit._checks import Array, Floats, Ints
+from metricfit.games._runs import starts_of
 
 # The most rows times columns of one block. Its Newton system takes up to 64 bytes for each.
 MAX_CELLS = 4_000_000
@@ -126,7 +127,7 @@ class Network:
         # Where every item must be matched, one constraint follows from the rest, so its node serves as the ground.
         loose = np.flatnonzero(usable[n_pairs:])
         has_ground = np.bincount(blocks[loose], minlength=self.n_blocks) > 0
-        self.node_starts = np.concatenate([[0], np.cumsum(self.heights + widths + has_ground)])
+        self.node_starts = starts_of(self.heights + widths + has_ground)
         self.middles = self.node_starts[:-1] + np.maximum(self.heights, widths)
         grounds = self.node_starts[1:] - 1
         smaller = (np.arange(n_items) < n_rows) == (self.heights < widths)[blocks]
@@ -145,7 +146,7 @@ class Network:
         self.choices = np.minimum(np.flatnonzero(usable)[order], n_pairs + n_rows)
         self.paid = (self.choices < n_pairs + n_rows).astype(np.float64)
         self.sizes = np.bincount(blocks[items], minlength=self.n_blocks)
-        self.edge_starts = np.concatenate([[0], np.cumsum(self.sizes)])
+        self.edge_starts = starts_of(self.sizes)
 
     def on_edges(self, values: Floats) -> Floats:
         """Turn an array over choices into one over edges, with zeros for unmatched columns."""

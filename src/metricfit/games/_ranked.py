@@ -16,6 +16,7 @@ from scipy.special import entr, expit
 from metricfit._checks import Array, Floats, Ints
 from metricfit.games._cost import COLD
 from metricfit.games._losses import Curvature, Evaluation, temperature_of
+from metricfit.games._runs import owners_of
 from metricfit.metrics._ranking import AtTop, RankingMetric
 
 
@@ -63,7 +64,7 @@ def play_ranked(
 
     rows = np.empty_like(order)
     rows[order] = np.arange(len(order))
-    blocks = np.repeat(np.arange(len(sizes)), sizes)[rows]
+    blocks = owners_of(sizes)[rows]
     used = np.clip((ranked - pooled.x) / stake, 0, 1) if stake else credits
     last = (
         min(len(order) - 1, int(np.searchsorted(passed[1:], metric._size(total))))

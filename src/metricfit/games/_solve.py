@@ -1,13 +1,13 @@
 """``metricfit.solve``: check the arguments and play the metric's game."""
 
-import warnings
 from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from metricfit._checks import Array, Floats, check_finite, check_number, check_weights
-from metricfit.games._cost import CostGame
+from metricfit._warnings import warn_unsolved
+from metricfit.games._cost import cost_game
 from metricfit.games._equilibrium import Equilibrium
 from metricfit.games._fixed_count import FixedCountGame
 from metricfit.games._fixed_count_program import MAX_ROWS, solve_program
@@ -106,21 +106,6 @@ def solve(
     found = _solve_fixed_count(metric._gain, scores[used], weights[used], ap, smoothing)
     adversary, predictor = (np.interp(scores, scores[used], part) for part in (found.adversary, found.predictor))
     return replace(found, adversary=adversary, predictor=predictor)
-
-
-def warn_unsolved(gap: float) -> None:
-    from sklearn.exceptions import ConvergenceWarning
-
-    message = f"The game was solved only to a gap of {gap:.1e}: rounding stopped the solver on these scores."
-    warnings.warn(message, ConvergenceWarning, stacklevel=4)
-
-
-def cost_game(metric: CostMetric, n_classes: int) -> CostGame:
-    """Return a metric's game for columns of scores that no data names."""
-    classes = metric._classes(n_classes)
-    if len(classes) != n_classes:
-        raise ValueError(f"scores has {n_classes} columns, but {metric!r} has {len(classes)} classes.")
-    return CostGame(metric._table(classes))
 
 
 def _solve_costs(metric: CostMetric, scores: Floats, weights: Floats | None, smoothing: float) -> Equilibrium:

@@ -1,18 +1,19 @@
 """``metricfit.solve_graph``: check the arguments and play the game on one graph."""
 
-import warnings
 from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from metricfit._checks import check_count, check_finite, check_number, check_weights
+from metricfit._warnings import warn_unconverged
+from metricfit.games._cost import cost_game
 from metricfit.games._equilibrium import Equilibrium
 from metricfit.games._graph import GraphGame, node_metric
 from metricfit.games._graph_program import solve_program
-from metricfit.games._graph_schedule import Graphs, check_edges, starts_of
+from metricfit.games._graph_schedule import Graphs, check_edges
 from metricfit.games._graph_solver import solve_batch
-from metricfit.games._solve import cost_game
+from metricfit.games._runs import starts_of
 from metricfit.metrics._lookup import MetricLike
 
 # Scores this many times the costs would overflow once they are added up and divided by a temperature.
@@ -116,8 +117,6 @@ def solve_graph(
         )
     found = replace(found, value=unit * found.value + float(tops.sum()), gap=unit * found.gap)
     if not found.gap <= tol * (1 + 1e-9):
-        from sklearn.exceptions import ConvergenceWarning
-
         message = f"The gap {found.gap:.1e} exceeds tol={tol:.1e}; raise max_iter, tol or smoothing."
-        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        warn_unconverged(message)
     return found

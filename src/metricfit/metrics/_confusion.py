@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass
 from typing import Any, TypedDict
 
 import numpy as np
@@ -12,6 +11,7 @@ from metricfit.metrics._base import Metric
 from metricfit.metrics._counts import CountFunction, Counts, apply, better_than_chance, evaluate
 from metricfit.metrics._formula import Constraint, Formula, parse_constraints, parse_metric
 from metricfit.metrics._labels import factorize, in_order, positive_label
+from metricfit.metrics._unsaved import UnsavedFunction, function_name
 
 
 class ConstraintReport(TypedDict):
@@ -21,19 +21,6 @@ class ConstraintReport(TypedDict):
     value: float
     bound: float
     met: bool
-
-
-@dataclass(frozen=True)
-class UnsavedFunction:
-    """What is left of a Python function in a model file: its name."""
-
-    __name__: str
-
-    def __call__(self, counts: Counts) -> Any:
-        raise ValueError(
-            f"The metric is the Python function {self.__name__!r}, which a model file stores by name only; "
-            "open the file with metricfit.load(path, metric=...) to supply it."
-        )
 
 
 class ConfusionMetric(Metric):
@@ -76,7 +63,7 @@ class ConfusionMetric(Metric):
             self._text = formula_or_callable.strip()
         elif callable(formula_or_callable):
             self._function = formula_or_callable
-            self._text = getattr(formula_or_callable, "__name__", type(formula_or_callable).__name__)
+            self._text = function_name(formula_or_callable)
         else:
             raise TypeError(f"The metric is {formula_or_callable!r}; pass a name, a formula, a function or a Metric.")
         self._name = self._text

@@ -91,3 +91,8 @@ def positive_label(labels: list[Any], pos_label: Any, name: str) -> Any:
     if labels[0] in (-1, 0, 1):
         return 1
     raise ValueError(f"The only label is {labels[0]!r}, so the positive class is unknown; pass pos_label.")
+
+
+def positive_sign(pos_label: Any, classes: Sequence[Any] | Array) -> int:
+    """Return 1 if the positive class is the second of two, whose side scores above 0, and -1 if it is the first."""
+    return 1 if pos_label is None or pos_label == classes[1] else -1

@@ -2,7 +2,6 @@
 
 import math
 import time
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,6 +15,7 @@ from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_array
 
 from metricfit._checks import Array, Floats, Ints, check_choice
+from metricfit._warnings import warn
 from metricfit.estimators._classifier import MetricClassifier
 from metricfit.estimators._convergence import draw_seed
 from metricfit.estimators._folds import make_folds
@@ -107,8 +107,21 @@ def compare(
     """
     encoder = TableEncoder().fit(X) if isinstance(X, pd.DataFrame) else None
     for name, reason in encoder.left_out_.items() if encoder else ():
-        warnings.warn(f"Left out the column {name!r}, which {reason}.", stacklevel=2)
-    return compare_encoded(encoder, X, y, metric, model, costs, cv, groups, pos_label, n_jobs, random_state, verbose)
+        warn(f"Left out the column {name!r}, which {reason}.")
+    return compare_encoded(
+        encoder,
+        X,
+        y,
+        metric,
+        model=model,
+        costs=costs,
+        cv=cv,
+        groups=groups,
+        pos_label=pos_label,
+        n_jobs=n_jobs,
+        random_state=random_state,
+        verbose=verbose,
+    )
 
 
 def compare_encoded(
@@ -116,6 +129,7 @@ def compare_encoded(
     X: Any,
     y: Any,
     metric: MetricLike,
+    *,
     model: str,
     costs: Any,
     cv: Any,
@@ -191,15 +205,15 @@ def _fold(
     else:
         encoder = encoder.refitted(data.X.iloc[train])
         X, held_out = encoder.transform(data.X.iloc[train]), encoder.transform(data.X.iloc[test])
-    y, metric, found = data.classes[data.codes], data.metric, {}
+    y, metric, found = data.labels, data.metric, {}
     costs, test_costs = (None, None) if data.costs is None else (data.costs[train], data.costs[test])
     for name, model in models.items():
         start = time.perf_counter()
         model = clone(model).fit(X, data.codes[train]) if name == USUAL else clone(model).fit(X, y[train], costs=costs)
         seconds, scores = time.perf_counter() - start, model.decision_function(held_out)
         predicted = data.classes[model.predict(held_out)] if name == USUAL else model.predict(held_out, test_costs)
-        ranked = isinstance(metric, RankingMetric) and (1 if metric.pos_label == data.classes[1] else -1)
-        value = judge(metric, y[test], ranked * scores if ranked else predicted, test_costs).value
+        judged = data.sign * scores if isinstance(metric, RankingMetric) else predicted
+        value = judge(metric, y[test], judged, test_costs).value
         scores = scores if len(data.classes) == 2 else np.empty(0)
         found[name] = {"value": value, "seconds": seconds, "predicted": predicted, "scores": scores}
     return found

@@ -17,7 +17,7 @@ from metricfit.estimators.tables._priced import row_costs
 from metricfit.metrics import ConfusionMetric, CostMatrix, Metric
 from metricfit.metrics._confusion import ConstraintReport
 from metricfit.metrics._costs import CostMetric
-from metricfit.metrics._labels import label_array, locate
+from metricfit.metrics._labels import label_array, locate, positive_sign
 from metricfit.metrics._ranking import RankingMetric
 from metricfit.metrics._row_costs import arranged, paid
 from metricfit.solvers._cut import best_cut
@@ -109,7 +109,7 @@ def held_out_results(model: Pipeline, table: pd.DataFrame, y: Array, test: Ints)
     if searched:  # the C that suits the best decision may not suit the usual one
         rival = clone(plain).set_params(C=_best_for_log_loss(classifier)).fit(X_train, codes)
     if isinstance(metric, RankingMetric):
-        sign = 1 if metric.pos_label == classes[1] else -1
+        sign = positive_sign(metric.pos_label, classes)
         rankers = {"metricfit": classifier, "logistic regression": rival}
         return {name: judge(metric, y[test], sign * one.decision_function(X_test)) for name, one in rankers.items()}
     usual = "at 0.5" if len(classes) == 2 else "likeliest class"
@@ -126,7 +126,7 @@ def held_out_results(model: Pipeline, table: pd.DataFrame, y: Array, test: Ints)
         tuned = MetricClassifier(metric, C=rival.C, smoothing=np.inf).fit(X_train, y[train])
         predictions["logistic regression, best decision"] = tuned.predict(X_test)
     else:
-        sign = 1 if metric.pos_label == classes[1] else -1
+        sign = positive_sign(metric.pos_label, classes)
         scores, positive = sign * rival.decision_function(X_train), y[train] == metric.pos_label
         cut = best_cut(metric, scores, positive, None, classifier.confidence)
         called = sign * rival.decision_function(X_test) > cut.threshold

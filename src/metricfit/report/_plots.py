@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from metricfit._checks import check_number
 from metricfit.games._batches import cost_losses
-from metricfit.games._solve import cost_game
+from metricfit.games._cost import cost_game
+from metricfit.games._losses import check_smoothing
 from metricfit.metrics import Abstain, get
 from metricfit.metrics._costs import CostMetric
 from metricfit.metrics._labels import as_labels
@@ -50,7 +50,7 @@ def plot_loss(
     -------
     Axes
     """
-    metric, smoothing = get(metric), check_number(smoothing, "smoothing", zero=True, infinite=True)
+    metric, smoothing = get(metric), check_smoothing(smoothing)
     if not isinstance(metric, CostMetric):
         raise ValueError(f"{str(metric)!r} judges a whole batch, so one row has no loss to draw; pass a cost metric.")
     classes = list(metric._classes(n_classes or 3))

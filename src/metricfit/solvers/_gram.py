@@ -51,19 +51,6 @@ def _gather(store: Floats, slots: Ints, columns: Ints, out: Floats) -> None:
 
 
 @dataclass(frozen=True)
-class UnsavedKernel:
-    """What is left of a Python function in a model file: its name."""
-
-    __name__: str
-
-    def __call__(self, X: Matrix, Y: Matrix) -> Matrix:
-        raise ValueError(
-            f"The kernel is the Python function {self.__name__!r}, which a model file stores by name only; "
-            "open the file with metricfit.load(path, kernel=...) to supply it."
-        )
-
-
-@dataclass(frozen=True)
 class Kernel:
     """A kernel by name, with scikit-learn's parameters, or a function of two matrices of rows."""
 

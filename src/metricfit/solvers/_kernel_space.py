@@ -16,6 +16,7 @@ from metricfit.solvers._gram import Gram
 # sample of its columns that holds about this many numbers.
 _DIRECT = 2000
 _SKETCH = 4_000_000
+_INDEFINITE = "The kernel is not positive semi-definite, so the fit has no minimum; use another."
 
 
 @kernel
@@ -79,7 +80,7 @@ class KernelSpace:
         if first is second and product < 0:
             largest = self.constant**2 + self.gram.diagonal.max()
             if product < -1e-7 * largest * np.abs(first[0]).sum() ** 2:
-                raise ValueError("The kernel is not positive semi-definite, so the fit has no minimum; use another.")
+                raise ValueError(_INDEFINITE)
             return 0.0
         return product
 
@@ -199,4 +200,4 @@ def _factor(matrix: Floats) -> tuple[Floats, bool]:
             return cho_factor(matrix.T, lower=True, check_finite=False)
         except LinAlgError:
             matrix[np.diag_indices(len(matrix))] += ridge * np.abs(matrix.diagonal()).max()
-    raise ValueError("The kernel is not positive semi-definite, so the fit has no minimum; use another.")
+    raise ValueError(_INDEFINITE)

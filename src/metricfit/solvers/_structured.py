@@ -1,6 +1,6 @@
 """Linear fits on graphs: which solver runs."""
 
-from metricfit._checks import Ints
+from metricfit._checks import Floats, Ints
 from metricfit.solvers._result import LinearFit, Settings, refusing_overflow
 from metricfit.solvers._structured_ascent import fit_ascent
 from metricfit.solvers._structured_descent import can_whiten, column_squares, fit_descent, is_dense
@@ -26,9 +26,9 @@ def _suits_ascent(design: GraphDesign) -> bool:
     )
 
 
-def fit_graphs(design: GraphDesign, labels: Ints, temperature: float, settings: Settings) -> LinearFit:
+def fit_graphs(design: GraphDesign, labels: Ints, counts: Floats, temperature: float, settings: Settings) -> LinearFit:
     with refusing_overflow():
-        problem, start = GraphProblem(design, labels, temperature, settings.C), None
+        problem, start = GraphProblem(design, labels, counts, temperature, settings.C), None
         if _suits_ascent(design):
             start = fit_ascent(problem, settings)
             if start.gap <= settings.tol or start.n_iter >= settings.max_iter:

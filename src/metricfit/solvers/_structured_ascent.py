@@ -46,21 +46,22 @@ def fit_ascent(problem: GraphProblem, settings: Settings) -> LinearFit:
     momentum = _MOMENTUM * (math.sqrt(1 + tie) - 1) / (math.sqrt(1 + tie) + 1)
     weights, anchor, previous = np.zeros(design.size), np.zeros(design.size), np.zeros(design.size)
     nodes, edges = map(_block, design.rows, design.split(weights), problem.truth)
+    shares, budgets = problem.shares, C / (1 + tie) * problem.shares
     bonuses, gaps = np.zeros(len(game.graphs)), game.graphs.n_nodes**0.5
 
     best, history = LinearFit(weights, math.inf, 0.0, 0), [1.0]
     objective, measured = C * problem.n_nodes, 0
     while True:
         tol = problem.node_tol(objective, max(min(history), settings.tol))
-        for batch in game.batches(_order(gaps, game.graphs.n_nodes, rng), _BATCH):
+        for batch in game.batches(_order(shares * gaps, game.graphs.n_nodes, rng), _BATCH):
             found = game.play(batch, *design.scores(batch, weights), temperature, tol, tours=1)
             pairs, offered = found.pairs.reshape(-1, edges.weights.shape[1]), found.cost + target * found.entropy
-            ascend(nodes, edges, batch, found.adversary, pairs, offered, C / (1 + tie), bonuses, gaps)
+            ascend(nodes, edges, batch, found.adversary, pairs, offered, budgets, bonuses, gaps)
         own, pull = advance(weights, anchor, previous, tie, momentum)
-        bound = C * float(bonuses.sum()) - 0.5 * own
+        bound = C * float(shares @ bonuses) - 0.5 * own
         best = replace(best, bound=max(best.bound, bound), n_iter=best.n_iter + 1)
         # The slopes seen on the way estimate the objective, which is measured only when that could end the fit.
-        objective = bound + C * float(gaps.sum()) + 0.5 * pull
+        objective = bound + C * float(shares @ gaps) + 0.5 * pull
         if not math.isfinite(objective):
             raise FloatingPointError
         gap = max(1 - best.bound / objective, 0.0) if objective > 0 else 0.0

@@ -32,14 +32,14 @@ def multiply(rows: Rows, batch: Ints, weights: Floats, scores: Floats) -> None:
 
 
 @vector_kernel
-def pull_back(rows: Rows, batch: Ints, marginals: Floats, sums: Floats) -> None:
-    """Add ``features.T @ marginals`` to the sums."""
+def pull_back(rows: Rows, batch: Ints, shares: Floats, marginals: Floats, sums: Floats) -> None:
+    """Add ``features.T @ marginals``, times each example's share, to the sums."""
     starts, indptr, indices, data = rows
     at = 0
     for example in batch:
         for row in range(starts[example], starts[example + 1]):
             for entry in range(indptr[row], indptr[row + 1]):
-                feature, amount = indices[entry], data[entry]
+                feature, amount = indices[entry], shares[example] * data[entry]
                 for j in range(sums.shape[1]):
                     sums[feature, j] += amount * marginals[at, j]
             at += 1
@@ -111,20 +111,21 @@ def ascend(
     adversary: Floats,
     pairs: Floats,
     offered: Floats,
-    C: float,
+    budgets: Floats,
     bonuses: Floats,
     gaps: Floats,
 ) -> None:
     """Move each example's marginals towards the adversary's, as far as raises the dual most.
 
     An example's bonus is a lower bound on its cost and entropy terms: they are concave, so it mixes as marginals do.
-    ``gaps`` records the slope of each move.
+    ``budgets`` holds each example's C, and ``gaps`` records the slope of each move.
     """
     node = edge = np.intp(0)
     for slot, example in enumerate(batch):
         node_moves = adversary[node : node + nodes.rows.starts[example + 1] - nodes.rows.starts[example]]
         edge_moves = pairs[edge : edge + edges.rows.starts[example + 1] - edges.rows.starts[example]]
         node, edge = node + len(node_moves), edge + len(edge_moves)
+        C = budgets[example]
         n_node_features, node_slope, node_bend = _gather(nodes, example, node_moves)
         n_edge_features, edge_slope, edge_bend = _gather(edges, example, edge_moves)
         slope, bend = node_slope + edge_slope + offered[slot] - bonuses[example], C * (node_bend + edge_bend)

@@ -7,6 +7,7 @@ from scipy import sparse
 
 from metricfit._checks import Floats, Ints
 from metricfit.games._graph import GraphGame
+from metricfit.games._runs import owners_of
 from metricfit.solvers._structured_kernels import Rows, multiply, pull_back
 
 _WARMEST, _COOLING, _COLDEST = 0.1, 0.5, 1e-6
@@ -72,11 +73,14 @@ class Measurement:
 
 
 class GraphProblem:
-    def __init__(self, design: GraphDesign, labels: Ints, temperature: float, C: float) -> None:
-        self.design, self.game, self.temperature, self.C = design, design.game, temperature, C
+    """Each example's loss counts ``counts`` times. ``shares`` are those with a mean of 1, and ``C`` takes the rest."""
+
+    def __init__(self, design: GraphDesign, labels: Ints, counts: Floats, temperature: float, C: float) -> None:
+        self.design, self.game, self.temperature = design, design.game, temperature
+        self.C, self.shares = C * float(counts.mean()), counts / counts.mean()
         graphs, k = self.game.graphs, self.game.n_classes
         self.n_nodes, self.batches = len(labels), self.game.batches(np.arange(len(graphs)))
-        tables = np.repeat(np.arange(len(graphs)), graphs.n_edges) if self.game.shared else np.arange(len(graphs.edges))
+        tables = owners_of(graphs.n_edges) if self.game.shared else np.arange(len(graphs.edges))
         pairs = labels[graphs.joined_edges()] @ [k, 1]
         # The marginals of the true labels, and the places and values of the sums of their features.
         self.truth = [
@@ -85,8 +89,13 @@ class GraphProblem:
                 design.matrices, (np.arange(len(labels)), tables), (labels, pairs), (k, k * k), strict=True
             )
         ]
-        sums = sparse.hstack([(Y.T @ X).T.reshape((1, -1)) for X, Y in zip(design.matrices, self.truth, strict=True)])
-        sums = sums.tocoo()
+        counted = [
+            Y * self.shares.repeat(np.diff(rows.starts))[:, None]
+            for Y, rows in zip(self.truth, design.rows, strict=True)
+        ]
+        sums = sparse.hstack(
+            [(Y.T @ X).T.reshape((1, -1)) for X, Y in zip(design.matrices, counted, strict=True)]
+        ).tocoo()
         self._places, self._sums = sums.col, sums.data
 
     def node_tol(self, objective: float, gap: float) -> float:
@@ -101,14 +110,16 @@ class GraphProblem:
         for batch in self.batches:
             scores, tables = design.scores(batch, weights)
             found = self.game.play(batch, scores, tables, temperature, tol, _TOURS)
-            played, gap = played + found.value.sum(), gap + found.gap.sum()
-            cost, entropy = cost + found.cost.sum(), entropy + found.entropy.sum()
+            shares = self.shares[batch]
+            played, gap = played + shares @ found.value, gap + shares @ found.gap
+            cost, entropy = cost + shares @ found.cost, entropy + shares @ found.entropy
             if temperature > self.temperature:
-                value += self.game.value(batch, scores, tables, self.temperature).sum()
+                value += shares @ self.game.value(batch, scores, tables, self.temperature)
             if sums is not None:
-                node_sums, edge_sums = design.split(sums)
-                pull_back(design.rows[0], batch, found.adversary, node_sums)
-                pull_back(design.rows[1], batch, found.pairs.reshape(-1, edge_sums.shape[1]), edge_sums)
+                for rows, marginals, part in zip(
+                    design.rows, (found.adversary, found.pairs), design.split(sums), strict=True
+                ):
+                    pull_back(rows, batch, self.shares, marginals.reshape(-1, part.shape[1]), part)
         if sums is not None:
             sums[self._places] -= self._sums
             sums *= self.C

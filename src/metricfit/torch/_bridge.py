@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from metricfit._checks import Array, Floats
+from metricfit.torch._tensors import to_array, to_floats
 
 
 class Engine(Protocol):
@@ -38,14 +39,6 @@ def register(engine: Engine) -> int:
     handle = next(_HANDLES)
     _ENGINES[handle] = engine
     return handle
-
-
-def to_array(tensor: Tensor) -> Array:
-    return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True)
-
-
-def to_floats(tensor: Tensor) -> Floats:
-    return to_array(tensor).astype(np.float64, order="C")
 
 
 def _run(

@@ -1,7 +1,6 @@
 """What ``MetricLoss`` computes, on arrays: checks, weights, ignored rows and the reduction."""
 
 import math
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,10 +8,10 @@ import numpy as np
 import torch
 
 from metricfit._checks import Array, Floats, Ints, check_finite
+from metricfit._warnings import warn, warn_unsolved
 from metricfit.games._batches import BatchLoss, FreeCountBatches, binary_batches, cost_losses
-from metricfit.games._cost import CostGame, RowCostGame
+from metricfit.games._cost import CostGame, RowCostGame, cost_game
 from metricfit.games._losses import temperature_of
-from metricfit.games._solve import cost_game, warn_unsolved
 from metricfit.torch import _distributed
 from metricfit.torch._bridge import register
 from metricfit.torch._memory import Memory
@@ -207,10 +206,9 @@ class BinaryEngine(Engine):
     def _learn(self, state: Floats, played: BatchLoss | None, batch: Any, window: Any) -> BatchLoss | None:
         """Record a training step. Under constraints, the cut to centre on is the best one that meets them."""
         if self.memory.is_starved(state, len(batch[0]), idle=played is None):
-            warnings.warn(
+            warn(
                 "Most batches have held one class only, even with the queue, and those teach a confusion metric "
-                "nothing. Shuffle the data, use larger batches or a longer queue, or sample the rare class more often.",
-                stacklevel=2,
+                "nothing. Shuffle the data, use larger batches or a longer queue, or sample the rare class more often."
             )
         self.memory.count(state, *batch)
         if played is not None and self.metric._constraints and math.isfinite(played.cut):

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from metricfit._checks import Array, Floats, Ints
 from metricfit.games._graph import GraphGame, Play
-from metricfit.games._graph_schedule import rows_of
 from metricfit.games._graph_solver import solve_batch
-from metricfit.torch._bridge import to_floats
+from metricfit.games._runs import rows_of
+from metricfit.torch._tensors import to_floats
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """``ChainLoss`` and ``GraphLoss``."""
 
-import warnings
 from typing import Any, ClassVar
 
 import numpy as np
@@ -8,17 +7,19 @@ import torch
 from torch import Tensor, nn
 
 from metricfit._checks import Array, check_choice, check_count, check_number
+from metricfit._warnings import warn_unconverged
 from metricfit.games._cost import CostGame
 from metricfit.games._decoding import Forbidden, Transitions, decode
 from metricfit.games._graph import GraphGame, Play, node_metric
-from metricfit.games._graph_schedule import INFERENCE, Graphs, check_edges, starts_of
+from metricfit.games._graph_schedule import INFERENCE, Graphs, check_edges
 from metricfit.games._graph_solver import preferences
-from metricfit.games._losses import temperature_of
+from metricfit.games._losses import check_smoothing, temperature_of
+from metricfit.games._runs import owners_of, starts_of
 from metricfit.metrics._costs import CostTable
 from metricfit.metrics._labels import declared
 from metricfit.metrics._lookup import MetricLike
-from metricfit.torch._bridge import to_array, to_floats
 from metricfit.torch._graph_engine import Batch
+from metricfit.torch._tensors import check_scores, check_shape, to_array, to_floats
 
 
 class _StructuredLoss(nn.Module):
@@ -38,7 +39,7 @@ class _StructuredLoss(nn.Module):
         self.num_tags, self.metric = check_count(num_tags, "num_tags"), node_metric(metric)
         if num_tags == 1:
             raise ValueError("num_tags is 1; a tagger needs two or more.")
-        self.smoothing = check_number(smoothing, "smoothing", zero=True, infinite=True)
+        self.smoothing = check_smoothing(smoothing)
         self.tol, self.max_iter = check_number(tol, "tol"), check_count(max_iter, "max_iter")
         classes = self.metric._classes(self.num_tags) if labels is None else declared(labels, "labels")
         if len(classes) != self.num_tags:
@@ -67,17 +68,11 @@ class _StructuredLoss(nn.Module):
         return tensor
 
     def _shaped(self, tensor: Any, name: str, shape: tuple[int, ...]) -> Tensor:
-        if not isinstance(tensor, Tensor):
-            raise TypeError(f"{name} is a {type(tensor).__name__}; pass a tensor.")
-        if tensor.shape != shape:
-            raise ValueError(f"{name} has shape {tuple(tensor.shape)}, but these emissions need {tuple(shape)}.")
-        return self._batch_major(tensor)
+        return self._batch_major(check_shape(tensor, name, shape, owner="emissions"))
 
     def _nodes(self, emissions: Tensor, mask: Tensor | None) -> tuple[Tensor, Array]:
         """Return the scores of the nodes that count, in at least single precision, and the mask as an array."""
-        if not isinstance(emissions, Tensor) or not emissions.is_floating_point():
-            found = getattr(emissions, "dtype", type(emissions))
-            raise TypeError(f"emissions is {found}; pass a floating-point tensor of raw scores.")
+        check_scores(emissions, "emissions")
         if emissions.ndim != 3 or emissions.shape[2] != self.num_tags or emissions.numel() == 0:
             raise ValueError(
                 f"emissions has shape {tuple(emissions.shape)}; pass three dimensions, none of them empty and the "
@@ -115,11 +110,9 @@ class _StructuredLoss(nn.Module):
         found = batch.solve(temperature_of(self.smoothing), self.tol, self.max_iter)
         self.gap_ = float(found.gap.sum() / len(batch.scores))
         if not self.gap_ <= self.tol:
-            from sklearn.exceptions import ConvergenceWarning
-
             # The text is fixed, so that Python shows it once and not on every step.
             message = f"The gap for each node, gap_, exceeds tol={self.tol:g}; raise max_iter, tol or smoothing."
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+            warn_unconverged(message)
         return found
 
     def _loss(self, batch: Batch, kept: Array, tags: Tensor, reduction: str) -> Tensor:
@@ -156,7 +149,7 @@ def _select(padded: Tensor, kept: Array) -> Tensor:
 
 def _refuse(wrong: Any, sizes: Array, what: str) -> None:
     if wrong.any():
-        raise ValueError(f"Example {np.repeat(np.arange(len(sizes)), sizes)[np.argmax(wrong)]} has {what}.")
+        raise ValueError(f"Example {owners_of(sizes)[np.argmax(wrong)]} has {what}.")
 
 
 class ChainLoss(_StructuredLoss):

@@ -6,18 +6,19 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from metricfit._checks import check_choice, check_finite, check_number
+from metricfit._checks import check_choice, check_finite
+from metricfit.games._free_count import check_options
+from metricfit.games._losses import DEFAULT_SMOOTHING, check_smoothing
 from metricfit.metrics import ConfusionMetric, PerOutput, get
 from metricfit.metrics._confusion import ConstraintReport
 from metricfit.metrics._costs import Accuracy, CostMetric
 from metricfit.metrics._lookup import MetricLike
 from metricfit.metrics._multiclass import Macro, QuadraticKappa
 from metricfit.metrics._ranking import RankingMetric
-from metricfit.torch._bridge import play, to_floats
+from metricfit.torch._bridge import play
 from metricfit.torch._compound import KappaEngine, MacroEngine
 from metricfit.torch._engines import BinaryEngine, CostEngine, Options
-
-DEFAULT_SMOOTHING = 0.3
+from metricfit.torch._tensors import check_scores, check_shape, to_floats
 
 
 class MetricLoss(nn.Module):
@@ -91,9 +92,9 @@ class MetricLoss(nn.Module):
         check_choice(reduction, "reduction", ("mean", "sum", "none"))
         if smoothing is None:
             smoothing = 0.0 if free else DEFAULT_SMOOTHING
-        smoothing = check_number(smoothing, "smoothing", zero=True, infinite=True)
-        if free and smoothing:
-            raise ValueError(f"smoothing is {smoothing:g}, but the free-count game takes only 0.")
+        smoothing = check_smoothing(smoothing)
+        if free:
+            check_options(smoothing=smoothing)
         if queue is True or not isinstance(queue or 0, Integral) or (queue or 0) < 0:
             raise ValueError(f"queue is {queue!r}; pass a number of rows, or 0 for no queue.")
         options = Options(
@@ -136,10 +137,7 @@ class MetricLoss(nn.Module):
         self._state = torch.zeros(size, dtype=torch.float64, device="cpu")
 
     def _engine(self, scores: Tensor) -> BinaryEngine | CostEngine | MacroEngine:
-        if not isinstance(scores, Tensor) or not scores.is_floating_point():
-            raise TypeError(
-                f"scores is {getattr(scores, 'dtype', type(scores))}; pass a floating-point tensor of raw scores."
-            )
+        check_scores(scores, "scores")
         single = scores.ndim == 1 or (scores.ndim == 2 and scores.shape[1] == 1)
         engine = self._binary if single else self._costs if scores.ndim > 1 and scores.shape[1] > 1 else None
         if engine is None:
@@ -190,7 +188,7 @@ class MetricLoss(nn.Module):
             self._multilabel = getattr(target, "shape", None) == scores.shape
             shapes = (scores.shape[:1] + scores.shape[2:],)
             targets = (scores.shape,) if self._multilabel else shapes
-            target, scores = _shaped(target, "target", targets), _rows(scores)
+            target, scores = check_shape(target, "target", *targets), _rows(scores)
             target = _rows(target) if self._multilabel else target
             targets = (target.shape,)
         elif engine is self._costs:
@@ -199,13 +197,13 @@ class MetricLoss(nn.Module):
                 raise TypeError(f"target is {target.dtype}; a cost metric takes class numbers, so pass target.long().")
             scores = _rows(scores)
         elif sample_weight is not None and self._options.game == "free_count":
-            raise ValueError("The free-count game takes no sample_weight; use the fixed-count game.")
-        weights = None if sample_weight is None else _shaped(sample_weight, "sample_weight", shapes).detach()
+            check_options(weighted=True)
+        weights = None if sample_weight is None else check_shape(sample_weight, "sample_weight", *shapes).detach()
         if tables is not None:
             # The engine takes them together: each row's weight, then its table.
             ones = torch.ones_like(tables[:, 0]) if weights is None else weights.reshape(-1).to(tables)
             weights = torch.column_stack([ones, tables])
-        loss = play(engine, scores, _shaped(target, "target", targets), weights, self._state, training)
+        loss = play(engine, scores, check_shape(target, "target", *targets), weights, self._state, training)
         return loss.reshape(shapes[0]) if engine.per_row else loss
 
     @torch.compiler.disable
@@ -277,11 +275,3 @@ class MetricLoss(nn.Module):
 
 def _rows(scores: Tensor) -> Tensor:
     return scores if scores.ndim == 2 else scores.movedim(1, -1).reshape(-1, scores.shape[1])
-
-
-def _shaped(values: Tensor, name: str, shapes: tuple[Any, ...]) -> Tensor:
-    if not isinstance(values, Tensor):
-        raise TypeError(f"{name} is a {type(values).__name__}; pass a tensor.")
-    if values.shape != shapes[0] and values.shape != shapes[-1]:
-        raise ValueError(f"{name} has shape {tuple(values.shape)}, but these scores need {tuple(shapes[0])}.")
-    return values

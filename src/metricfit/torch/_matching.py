@@ -8,11 +8,12 @@ import torch
 from torch import Tensor, nn
 
 from metricfit._checks import Array, Floats, check_choice, check_number
-from metricfit.games._losses import temperature_of
+from metricfit.games._losses import check_smoothing, temperature_of
 from metricfit.games._matching import play as play_game
 from metricfit.games._matching_decisions import decide
 from metricfit.games._matching_network import Network, Pairs
-from metricfit.torch._bridge import play, register, to_floats
+from metricfit.torch._bridge import play, register
+from metricfit.torch._tensors import check_scores, to_floats
 
 
 def _choices(table: Floats, present: Array) -> tuple[Pairs, Array, Floats]:
@@ -119,7 +120,7 @@ class MatchingLoss(nn.Module):
         self, *, smoothing: float = 0.3, reduction: str = "mean", ignore_index: int = -100, tol: float = 1e-6
     ) -> None:
         super().__init__()
-        self._smoothing = check_number(smoothing, "smoothing", zero=True, infinite=True)
+        self._smoothing = check_smoothing(smoothing)
         check_choice(reduction, "reduction", ("mean", "sum", "none"))
         options = temperature_of(self._smoothing), reduction, ignore_index, check_number(tol, "tol")
         self._full, self._partial = _MatchingEngine(False, *options), _MatchingEngine(True, *options)
@@ -176,8 +177,7 @@ def _expanded(values: Tensor, shape: torch.Size, name: str) -> Tensor:
 
 def _table(scores: Tensor, mask: Tensor | None, unmatched: Tensor | float | None) -> Tensor:
     """Return (batch, rows, columns + 1) scores, with -inf where masked and the unmatched rows' scores last."""
-    if not isinstance(scores, Tensor) or not scores.is_floating_point():
-        raise TypeError(f"scores is {getattr(scores, 'dtype', type(scores))}; pass a floating-point tensor.")
+    check_scores(scores, "scores")
     if scores.ndim not in (2, 3):
         raise ValueError(f"scores has shape {tuple(scores.shape)}; pass (batch, rows, columns) or (rows, columns).")
     if mask is not None:

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from metricfit._checks import Floats, check_finite
+from metricfit._warnings import warn_unsolved
 from metricfit.compat.ap_perf.expression import (
     Bound,
     CM_Category,
@@ -18,7 +19,6 @@ from metricfit.compat.ap_perf.expression import (
 )
 from metricfit.games._batches import FREE_COUNT_TOL
 from metricfit.games._free_count import FreeCountGame, Table, check_size, tabulate
-from metricfit.games._solve import warn_unsolved
 from metricfit.metrics._counts import Counts, evaluate
 
 __all__ = [
