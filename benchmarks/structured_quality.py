@@ -17,13 +17,18 @@ from metricfit.estimators.tables._text_tagger import sentence_features
 N_SPLITS = 10
 
 
+def arguments(data):
+    """Name the features, the labels and, if there are any, the nodes' weights."""
+    return dict(zip(("X", "y", "node_weights"), data, strict=False))
+
+
 def cost(model, data):
     """Return the mean cost; accuracy's is its error."""
-    return (model.metric == "accuracy") - model.score(*data)
+    return (model.metric == "accuracy") - model.score(**arguments(data))
 
 
 def tuned(make, settings, train, validation, test):
-    models = [make(smoothing=smoothing, C=C).fit(*train) for smoothing, C in settings]
+    models = [make(smoothing=smoothing, C=C).fit(**arguments(train)) for smoothing, C in settings]
     return cost(min(models, key=lambda model: cost(model, validation)), test)
 
 
@@ -31,7 +36,7 @@ def compare(name, make, splits, smoothings, Cs, crf_Cs):
     ours, theirs = list(itertools.product(smoothings, Cs)), [(np.inf, C) for C in crf_Cs]
     costs = np.array(
         [
-            [tuned(make, theirs, *split), tuned(make, ours, *split), cost(make().fit(*split[0]), split[2])]
+            [tuned(make, theirs, *split), tuned(make, ours, *split), cost(make().fit(**arguments(split[0])), split[2])]
             for split in splits
         ]
     )

@@ -51,8 +51,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name == "metrics":
-        return import_module("metricfit.metrics")
+    if name in ("boosting", "metrics", "report"):
+        return import_module(f"metricfit.{name}")
     if name in _HOMES:
         return getattr(import_module(f"metricfit.{_HOMES[name]}"), name)
     raise AttributeError(f"module 'metricfit' has no attribute {name!r}")

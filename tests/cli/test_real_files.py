@@ -133,3 +133,18 @@ def test_a_label_that_training_did_not_see_is_named_with_its_line(table):
     table.loc[4, "state"] = "gone"
     table.to_csv("data", index=False)
     assert "'state' holds 'gone', first on line 6" in run("evaluate", "m", "data", code=2).stderr
+
+
+def test_swapped_arguments_are_put_right(table):
+    table.to_csv("data", index=False)
+    fit("data")
+    assert "metricfit predict m data" in run("predict", "data", "m", code=2).stderr
+
+
+def test_parquet_keeps_its_numbers_whatever_its_text_holds(table):
+    table.assign(dose=table["dose"].fillna(-9) / 1000).to_csv("clean.csv", index=False)
+    fit("clean.csv", "--missing", "-0.009")
+    expected = run("predict", "m", "clean.csv").stdout
+    table.assign(dose=table["dose"].fillna(-9) / 1000, note="1,25").to_parquet("data")
+    assert "in 'dose'" in fit("data", "--drop", "note", "--missing", "-0.009").stderr
+    assert run("predict", "m", "data").stdout == expected

@@ -65,7 +65,7 @@ def main() -> None:
     """
 
 
-@main.command()
+@main.command(short_help="Fit a model to a table or to sentences, and save it.")
 @_task_options
 @click.option(
     "-o", "--output", metavar="MODEL", required=True, type=click.Path(dir_okay=False), help="The file to write."

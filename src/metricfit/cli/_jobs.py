@@ -68,7 +68,9 @@ def compare(options: dict[str, Any]) -> None:
 
 
 def apply(command: str, options: dict[str, Any]) -> None:
-    from metricfit.files._models import load
+    from metricfit.files._models import is_model_file, load
 
+    if not is_model_file(options["model"]) and is_model_file(options["data"]):
+        raise ValueError(f"The model comes first: metricfit {command} {options['data']} {options['model']}")
     saved = load(options["model"])
     _run(getattr(_job(_BY_CLASS.get(type(saved).__name__, "_apply")), f"run_{command}"), options, saved=saved)

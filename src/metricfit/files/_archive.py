@@ -56,6 +56,10 @@ def write_archive(path: PathLike, content: Any) -> None:
         stream.write(buffer.getbuffer())
 
 
+def starts_archive(data: bytes) -> bool:
+    return data.startswith(b"PK") and _INDEX.encode() in data
+
+
 def _read_array(data: bytes) -> np.ndarray:
     stream = io.BytesIO(data)
     np.lib.format.read_magic(stream)

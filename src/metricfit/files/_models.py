@@ -15,7 +15,7 @@ from metricfit.estimators._outputs import keep_outputs
 from metricfit.estimators.tables._encoder import TableEncoder
 from metricfit.estimators.tables._priced import CostColumns, PricedPipeline
 from metricfit.files import _boosted_records, _classifier_records, _fair_records, _matcher_records, _tagger_records
-from metricfit.files._archive import NewerFileError, read_archive, write_archive
+from metricfit.files._archive import NewerFileError, read_archive, starts_archive, write_archive
 from metricfit.files._atomic import PathLike
 from metricfit.files._metric_records import dump_metric, restore_metric
 from metricfit.files._records import Record, built, check_arrays, dump_encoder, restore_encoder
@@ -89,6 +89,14 @@ def load(path: PathLike, *, metric: MetricLike | None = None, kernel: Callable[.
         ) from None
     _supply_functions(model[-1] if isinstance(model, Pipeline) else model, name, metric, kernel)
     return model
+
+
+def is_model_file(path: PathLike) -> bool:
+    """Judge a file by its first bytes, without touching a pipe."""
+    if not os.path.isfile(path):
+        return False
+    with open(path, "rb") as stream:
+        return starts_archive(stream.read(64))
 
 
 def _supply_functions(last: Any, name: str, metric: MetricLike | None, kernel: Callable[..., Any] | None) -> None:
