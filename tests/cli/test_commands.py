@@ -158,7 +158,7 @@ def test_a_tiny_file_is_fitted_without_a_held_out_score():
         ([*FIT, "-o", "nowhere/m"], "folder nowhere does not exist"),
         ([*FIT, "-o", "data.csv"], "would overwrite an input"),
         (["fit", "absent.csv", *FIT[2:]], "does not exist"),
-        (["predict", "data.csv", "m"], "not a metricfit model"),
+        (["predict", "data.csv", "data.csv"], "not a metricfit model"),
         (["predict", "m", "m"], "zip archive"),
         (["predict", "m", "few.csv"], "needs the column(s) 'ward', 'age'"),
         (["evaluate", "m", "few.csv"], "no column 'state'"),

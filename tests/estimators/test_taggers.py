@@ -82,7 +82,7 @@ def test_infinite_smoothing_is_a_conditional_random_field():
 @pytest.mark.parametrize(("metric", "smoothing"), [("accuracy", 0), ("absolute", 0.3), (Abstain(0.2, -1), 1)])
 def test_the_gap_of_a_rough_fit_covers_its_distance_from_a_close_one(metric, smoothing):
     rough, close = (SequenceTagger(metric, smoothing=smoothing, tol=tol).fit(X, Y) for tol in (0.2, 2e-3))
-    assert rough.n_iter_ < close.n_iter_
+    assert close.dual_gap_ < rough.dual_gap_ <= 0.2
     assert rough.objective_ * (1 - rough.dual_gap_) <= close.objective_ <= rough.objective_
 
 

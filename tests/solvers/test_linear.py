@@ -132,7 +132,7 @@ def test_hard_problems_reach_the_gap(metric, k, smoothing):
 )
 def test_wide_sparse_features_need_no_hessian_matrix(metric, k, smoothing, monkeypatch):
     rng = np.random.default_rng(0)
-    X = sparse.random_array((200, 100_000), density=2e-4, rng=rng, format="csr")
+    X = sparse.random_array((200, 100_000), density=2e-4, random_state=rng, format="csr")
     y = rng.integers(k, size=200)
     monkeypatch.delattr(_fits.Design, "hessian")
     model = MetricClassifier(metric, smoothing=smoothing).fit(X, y)

@@ -80,6 +80,7 @@ class XGBoost:
         self.booster: Any = None
         if saved is not None:
             self.booster = xgboost.Booster(model_file=bytearray(_whole(saved, b"{", b"}")))
+            self.booster.set_param({"base_score": 0.0})  # XGBoost 2 misreads the one that later releases write
 
     def shape(self) -> tuple[int, int]:
         n_features = self.booster.num_features()

@@ -65,7 +65,7 @@ def fit_ascent(problem: GraphProblem, settings: Settings) -> LinearFit:
         if not math.isfinite(objective):
             raise FloatingPointError
         gap = max(1 - best.bound / objective, 0.0) if objective > 0 else 0.0
-        history.append(gap)
+        history.append(max(gap, settings.tol))  # an estimate below tol that a measurement belies is no progress
         stalled = len(history) > _PATIENCE and min(history[-_PATIENCE:]) > 0.5 * min(history[:-_PATIENCE])
         last = stalled or best.n_iter >= settings.max_iter
         if last or (best.n_iter >= measured + 2 and (gap <= settings.tol or temperature > target)):
