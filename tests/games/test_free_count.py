@@ -1,3 +1,6 @@
+import _thread
+import time
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -6,7 +9,7 @@ from support import GAINS, all_labellings, enumerated_value, gain_table, matrix_
 
 from metricfit import solve
 from metricfit.games import _free_count
-from metricfit.games._jit import exp
+from metricfit.games._jit import exp, run_interruptibly
 
 # The paper's precision is 0 with no predicted positive, where the fixed-count game takes the limit of guessing.
 METRICS = [metric for metric in GAINS if metric != "precision"]
@@ -34,7 +37,7 @@ def test_the_value_is_that_of_the_full_matrix_game(metric, n):
         assert found.gap < 1e-8
 
 
-@pytest.mark.parametrize("metric", ["f1", "mcc"])
+@pytest.mark.parametrize("metric", METRICS)
 def test_the_interior_point_method_alone_finds_the_value(metric, monkeypatch):
     monkeypatch.setattr(_free_count.kernels, "simplex", lambda *arguments: None)
     for scores in score_sets(6):
@@ -49,6 +52,32 @@ def test_the_adversary_is_a_subgradient(metric):
     found = solve(metric, scores)
     for move in 0.02 * rng.normal(size=(10, 25)):
         assert solve(metric, scores + move).value >= found.value + found.adversary @ move - 1e-9
+
+
+@pytest.mark.parametrize("metric", ["f2", "kappa", "precision given recall >= 0.8 and specificity >= 0.4"])
+def test_the_two_methods_agree_where_the_slopes_are_cut_to_a_low_rank(metric, monkeypatch):
+    scores, truth = 0.1 * np.random.default_rng(0).normal(size=30) - 0.03, np.arange(30) % 3 == 0
+    expected = solve(metric, scores, y_true=truth)
+    monkeypatch.setattr(_free_count.kernels, "simplex", lambda *arguments: None)
+    found = solve(metric, scores, y_true=truth)
+    assert abs(found.value - expected.value) <= found.gap + expected.gap + 1e-9 < 1e-6
+
+
+def test_a_kernel_in_a_thread_is_stopped_by_an_interrupt_and_passes_its_errors_on():
+    ended = []
+
+    def wait_for(stop):
+        _thread.interrupt_main()
+        deadline = time.monotonic() + 30
+        while not stop[0] and time.monotonic() < deadline:
+            time.sleep(0.01)
+        ended.append(stop[0])
+
+    with pytest.raises(ZeroDivisionError):
+        run_interruptibly(lambda stop: 1 / 0)
+    with pytest.raises(KeyboardInterrupt):
+        run_interruptibly(lambda stop: (time.sleep(0.1), wait_for(stop)))
+    assert ended == [True]
 
 
 @pytest.mark.parametrize("bounds", [(0.8, 0.0), (0.7, 0.6), (1.0, 1.0)])

@@ -11,11 +11,15 @@ from metricfit._checks import Floats
 from metricfit.games import _free_count_kernels as kernels
 from metricfit.games._equilibrium import Equilibrium
 from metricfit.games._free_count_interior import interior_point
+from metricfit.games._jit import run_interruptibly
 from metricfit.games._payoffs import Payoffs, guessing, perfect
 from metricfit.metrics._confusion import ConfusionMetric
 from metricfit.metrics._counts import CountFunction, Counts, apply, evaluate
 
 MAX_ROWS = 256
+# Up to this many rows, the simplex method ends well within a second.
+_QUICK_ROWS = 100
+_GO_ON = np.zeros(1, np.bool_)
 
 
 def check_size(n_samples: int) -> None:
@@ -161,8 +165,12 @@ class FreeCountGame:
             _check_feasible(game)
 
         proof = _blank_proof(n)
-        # The second limit keeps one call of the kernel to about a second.
-        kernels.simplex(game, tol, min(1500 + n * n // 2, 200_000_000 // n**2), 4 * n + 25, proof)
+        arguments = game, tol, min(1500 + n * n // 2, 8000), 4 * n + 25, proof
+        if n <= _QUICK_ROWS:
+            kernels.simplex(*arguments, _GO_ON)
+        else:
+            kernels.simplex(*arguments, ~_GO_ON)  # this only compiles it, which a thread could not break off
+            run_interruptibly(kernels.simplex, *arguments)
         if not proof.bounds[1] - proof.bounds[0] <= tol:
             interior_point(game, tol, proof)
         lower, upper = proof.bounds.tolist()

@@ -1,24 +1,27 @@
 """The free-count game by a primal-dual interior point method, for the batches on which pivoting is slow.
 
 Those are batches of close scores, where both players mix over nearly every row. Here each player is held as
-marginals: ``shares[k]``, its chance of choosing k rows, and ``joint[i, k]``, that of k rows with row i among them. The
-predictor has every size. The adversary has a short list of sizes, which grows until no other would help it.
+marginals: ``shares[k]``, its chance of choosing k rows, and ``joint[i, k]``, that of k rows with row i among them.
 
-Given a few numbers for each size, the rows of the batch decouple. So a Newton step is one small system for each row,
-and one dense system in those numbers.
+Given a few numbers for each size, the rows of the batch decouple. Within a row, the players meet only through the
+table of slopes, whose rank is low: 1 for MCC, and in effect about 6 for F-beta. So a Newton step is a few rotations
+for each row, and one dense system in the numbers of the sizes.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.linalg.lapack import dgetrf, dgetrs
 
-from metricfit._checks import Floats, Ints
+from metricfit._checks import Floats
 from metricfit.games._free_count_kernels import Problem, Proof, challenge
 
-_MAX_STEPS = 200
-_MAX_ROUNDS = 40
+_MAX_STEPS, _PATIENCE = 300, 25
+# The share of the barrier that is dealt out by each size's chance. Few sizes matter, and an even barrier lets those
+# come so near their bounds that they cut every step short.
+_UNEVEN = 0.75
+# How much of the way to the nearest bound a step may go.
+_INSIDE = 0.95
 
 
 @dataclass
@@ -42,27 +45,60 @@ class _Player:
         thresholds = multipliers[0, 0] - multipliers[1, 0]
         return cls(bounded, multipliers, np.full(len(sizes), 1 / len(sizes)), thresholds, barrier * n * len(sizes))
 
-    def advance(self, change: "_Player", step: float) -> None:
+    def advance(self, change: "_Player", own: float, other: float) -> None:
+        """Move the strategy by this player's step. Its multipliers are in the other's program, and take its step."""
         for name, amount in vars(change).items():
-            setattr(self, name, getattr(self, name) + step * amount)
+            setattr(self, name, getattr(self, name) + (own if name in ("bounded", "shares") else other) * amount)
+
+    def emphasis(self) -> Floats:
+        return 1 - _UNEVEN + _UNEVEN * self.shares / self.shares.mean()
 
 
 class _Linearised:
-    """One player's optimality conditions at a point, given its marginal gains from ``joint`` and from ``shares``."""
+    """One player's optimality conditions at a point, given its marginal gains from ``joint`` and from ``shares``.
+
+    Its unknowns are the changes of ``shares``, ``thresholds`` and ``value``. Alone, ``joint`` would move by ``give``
+    times its pull, and by ``follow`` times the change of its share.
+    """
 
     def __init__(self, player: _Player, sizes: Floats, by_joint: Floats, by_shares: Floats) -> None:
         self.player, self.sizes = player, sizes
         self.ratios = player.multipliers / player.bounded
-        self.stiffness = self.ratios[0] + self.ratios[1]
+        self.give = 1 / (self.ratios[0] + self.ratios[1])
+        self.root, self.follow = np.sqrt(self.give), self.ratios[1] * self.give
         self.by_joint = by_joint - player.thresholds
         self.by_shares = by_shares + sizes * player.thresholds - player.value
         self.surplus = player.bounded[0].sum(axis=0) - sizes * player.shares
 
+    def fill(self, block: Floats, sign: float) -> None:
+        """Add the equations of the unknowns, as they would be if the other player stood still."""
+        first, second = np.arange(2 * len(self.sizes)).reshape(2, -1)
+        block[first, first] -= sign * (self.ratios[0] * self.follow).sum(axis=0)
+        block[second, second] += sign * self.give.sum(axis=0)
+        cross = sign * (self.sizes - self.follow.sum(axis=0))
+        block[first, second] += cross
+        block[second, first] += cross
+        block[first, -1] -= sign
+        block[-1, first] -= sign
+
+    def links(self, directions: Floats, weights: Floats) -> Floats:
+        """Return how the unknowns move each row's ``joint`` along some weighted directions, in units of ``root``."""
+        (n, rank, size), weighted = directions.shape, directions * weights[:, :, None]
+        links = np.zeros((n, rank, 2 * size + 1))
+        np.multiply(weighted, (self.follow / self.root)[:, None], out=links[:, :, :size])
+        np.multiply(weighted, -self.root[:, None], out=links[:, :, size:-1])
+        return links.reshape(n * rank, -1)
+
     def pulls(self, targets: Floats) -> tuple[Floats, Floats]:
-        """Return the gradients by ``joint`` and by the unknowns (shares, thresholds, value)."""
-        by_shares = self.by_shares + targets[1].sum(axis=0)
-        rest = np.concatenate([by_shares, -self.surplus, [1 - self.player.shares.sum()]])
-        return self.by_joint + targets[0] - targets[1], rest
+        """Return the pull on ``joint``, and the residuals of the unknowns' equations once it has given way."""
+        pull = self.by_joint + targets[0] - targets[1]
+        by_shares = self.by_shares + (targets[1] + pull * self.follow).sum(axis=0)
+        surplus = self.surplus + (pull * self.give).sum(axis=0)
+        return pull, np.concatenate([by_shares, -surplus, [1 - self.player.shares.sum()]])
+
+    def moved(self, pull: Floats, unknowns: Floats) -> Floats:
+        shares, thresholds = unknowns[:-1].reshape(2, -1)
+        return (pull - thresholds) * self.give + self.follow * shares
 
     def change(self, joint: Floats, unknowns: Floats, targets: Floats) -> _Player:
         shares, thresholds = unknowns[:-1].reshape(2, -1)
@@ -71,165 +107,170 @@ class _Linearised:
         return _Player(bounded, multipliers, shares, thresholds, unknowns[-1])
 
 
-def _fill_own(block: Floats, by_shares: Floats, cross: Floats, by_thresholds: Floats | float, sign: float) -> None:
-    size = len(cross)
-    first, second = np.arange(size), size + np.arange(size)
-    block[first, first] += sign * by_shares
-    block[second, second] += sign * by_thresholds
-    block[first, second] += sign * cross
-    block[second, first] += sign * cross
-    block[first, -1] -= sign
-    block[-1, first] -= sign
+def _along(directions: Floats, values: Floats) -> Floats:
+    return (directions @ values[:, :, None])[:, :, 0]
 
 
-class _Restricted:
-    """The game in which the adversary has only some sizes."""
+def _across(directions: Floats, amounts: Floats) -> Floats:
+    return (amounts[:, None] @ directions)[:, 0]
 
-    def __init__(self, game: Problem, sizes: Ints) -> None:
-        n = len(game.scores)
-        self.game, self.sizes = game, sizes
-        self.slopes, self.offsets = game.slopes[sizes].T.copy(), game.offsets[sizes].T.copy()
+
+class _Newton:
+    """The factored system at a point. Its unknowns are the predictor's, the adversary's, and the prices.
+
+    Each row has pairs of orthonormal directions, one for each player, and only those of a pair act on each other.
+    """
+
+    def __init__(self, path: "_Path", accuracy: float) -> None:
+        self.path, game, (prices, spare) = path, path.game, path.priced
+        by_prices = np.outer(game.truth, prices @ game.rates), prices @ game.slacks
+        by_joint, by_shares = path.q.bounded[0] @ game.slopes, path.q.shares @ game.offsets
+        self.p = p = _Linearised(path.p, path.sizes, by_joint + by_prices[0], by_shares + by_prices[1])
+        by_joint, by_shares = path.p.bounded[0] @ game.slopes.T, game.offsets @ path.p.shares
+        self.q = q = _Linearised(path.q, path.sizes, path.by_joint - by_joint, path.by_shares - by_shares)
+
+        (p_basis, p_factor), (q_basis, q_factor) = (
+            np.linalg.qr(side.root[:, :, None] * factor)
+            for side, factor in zip((p, q), path.factors(accuracy), strict=True)
+        )
+        left, self.strengths, right = np.linalg.svd(p_factor @ q_factor.mT)
+        self.directions = left.mT @ p_basis.mT, right @ q_basis.mT
+        weights = self.strengths / np.sqrt(1 + self.strengths**2)
+        p_links, q_links = p.links(self.directions[0], weights), q.links(self.directions[1], weights)
+        if len(prices):
+            pushes = (self.directions[0] * (p.root * game.truth[:, None])[:, None]) @ game.rates.T
+            p_links = np.hstack([p_links, (pushes * weights[:, :, None]).reshape(len(p_links), -1)])
+
+        size, n_sizes = q_links.shape[1], len(path.sizes)
+        matrix = np.empty((2 * size + len(prices),) * 2)
+        # The order is the adversary's unknowns, the predictor's, then the prices, which act through the predictor.
+        of_q, of_p, of_prices = slice(size), slice(size, 2 * size), slice(2 * size, None)
+        matrix[of_q, of_q], matrix[size:, size:] = q_links.T @ q_links, -(p_links.T @ p_links)
+        q_links /= np.maximum(self.strengths, 1e-100).reshape(-1, 1)
+        matrix[size:, of_q] = p_links.T @ q_links
+        matrix[size : size + n_sizes, :n_sizes] += game.offsets.T
+        matrix[of_q, size:] = matrix[size:, of_q].T
+        p.fill(matrix[of_p, of_p], 1.0)
+        q.fill(matrix[of_q, of_q], -1.0)
+        give = game.rates * (game.truth @ p.give)
+        border = np.hstack([game.rates * (game.truth @ p.follow) + game.slacks, -give])
+        matrix[of_prices, size : 2 * size - 1] += border
+        matrix[size : 2 * size - 1, of_prices] += border.T
+        matrix[of_prices, of_prices] += give @ game.rates.T + np.diag(spare / prices)
+        self.scale = 1 / np.sqrt(np.abs(matrix).max(axis=0))
+        self.factors = dgetrf((matrix * self.scale * self.scale[:, None]).T, overwrite_a=True)[:2]
+
+    def _replies(self, p_joint: Floats, q_joint: Floats) -> tuple[Floats, Floats]:
+        """Return the pull that each player feels from the other, given how they would move alone."""
+        (p_side, q_side), strengths, p, q = self.directions, self.strengths, self.p, self.q
+        first, second = _along(p_side, p_joint / p.root), _along(q_side, q_joint / q.root)
+        share = strengths / (1 + strengths**2)
+        on_p, on_q = share * (second - strengths * first), -share * (first + strengths * second)
+        return _across(p_side, on_p) / p.root, _across(q_side, on_q) / q.root
+
+    def __call__(self, p_targets: Floats, q_targets: Floats, targets: Floats) -> tuple[_Player, _Player, Floats]:
+        """Return the changes that bring the multipliers to these targets."""
+        p, q, game, (prices, spare) = self.p, self.q, self.path.game, self.path.priced
+        (p_pull, p_rest), (q_pull, q_rest) = p.pulls(p_targets), q.pulls(q_targets)
+        on_p, on_q = self._replies(p_pull * p.give, q_pull * q.give)
+        for side, rest, pull in ((p, p_rest, on_p), (q, q_rest, on_q)):
+            rest[:-1] += np.append((pull * side.follow).sum(axis=0), -(pull * side.give).sum(axis=0))
+        slacks = self.path.slacks() - targets + game.rates @ (game.truth @ ((p_pull + on_p) * p.give))
+        found = self.scale * dgetrs(*self.factors, -self.scale * np.concatenate([-q_rest, p_rest, slacks]))[0]
+        of_q, of_p, of_prices = np.split(found, [len(q_rest), 2 * len(q_rest)])
+        p_joint, q_joint = p.moved(p_pull + np.outer(game.truth, of_prices @ game.rates), of_p), q.moved(q_pull, of_q)
+        on_p, on_q = self._replies(p_joint, q_joint)
+        return (
+            p.change(p_joint + on_p * p.give, of_p, p_targets),
+            q.change(q_joint + on_q * q.give, of_q, q_targets),
+            np.stack([of_prices, targets - spare - spare / prices * of_prices]),
+        )
+
+
+def _pairs(p: _Player, q: _Player, priced: Floats) -> list[tuple[Floats, Floats]]:
+    """Return the amounts that stay positive, each with its multipliers."""
+    return [(p.bounded, p.multipliers), (q.bounded, q.multipliers), (priced[0], priced[1])]
+
+
+class _Path:
+    """The predictor p, the adversary q, and the constraints' prices and slacks, on their way to an equilibrium."""
+
+    def __init__(self, game: Problem) -> None:
+        self.game, n = game, len(game.scores)
         # Choosing none or all leaves no choice of rows. Those sizes get marginals that touch nothing.
         every = np.arange(n + 1)
-        self.p_sizes, self.q_sizes = (np.where(some % n == 0, n / 2, some) for some in (every, sizes))
-        self.by_joint = np.outer(game.scores, sizes % n > 0)
-        self.by_shares = game.scores.sum() * (sizes == n)
-        barrier = 1 / (n * (n + len(sizes)))
-        self.p, self.q = _Player.uniform(n, self.p_sizes, barrier), _Player.uniform(n, self.q_sizes, barrier)
-        # The constraints' prices, and their slacks.
+        self.sizes = np.where(every % n == 0, n / 2, every)
+        self.by_joint, self.by_shares = np.outer(game.scores, every % n > 0), game.scores.sum() * (every == n)
+        self.p, self.q = (_Player.uniform(n, self.sizes, 1 / (n * n + n)) for _ in range(2))
         self.priced = np.full((2, len(game.rates)), 0.3)
+        roots = np.sqrt(self.sizes)[:, None]
+        left, self._values, right = np.linalg.svd(game.slopes.T * roots * roots.T)
+        self._factors = left * self._values / roots, right.T / roots
+
+    def factors(self, accuracy: float) -> list[Floats]:
+        """Return thin factors of the slopes. A step's residuals use the exact slopes, so these can be rough."""
+        rank = max(1, int(np.count_nonzero(self._values > accuracy * self._values[0])))
+        return [factor[:, :rank] for factor in self._factors]
 
     def slacks(self) -> Floats:
         return self.game.rates @ (self.game.truth @ self.p.bounded[0]) + self.game.slacks @ self.p.shares
 
-    def _newton(self) -> Callable[[Floats, Floats, Floats], tuple[_Player, _Player, Floats]]:
-        """Factor the Newton system. The result solves it for given targets of the multipliers."""
-        game, slopes, offsets, (prices, spare) = self.game, self.slopes, self.offsets, self.priced
-        (n_p, n_q), n, truth = slopes.shape, len(game.scores), game.truth
-        p = _Linearised(
-            self.p,
-            self.p_sizes,
-            self.q.bounded[0] @ slopes.T + np.outer(truth, prices @ game.rates),
-            offsets @ self.q.shares + prices @ game.slacks,
-        )
-        q = _Linearised(
-            self.q, self.q_sizes, self.by_joint - self.p.bounded[0] @ slopes, self.by_shares - self.p.shares @ offsets
-        )
-        give = 1 / p.stiffness
-        follow = p.ratios[1] * give
-        local = (give @ (slopes[:, :, None] * slopes[:, None, :]).reshape(n_p, -1)).reshape(n, n_q, n_q)
-        local[:, np.arange(n_q), np.arange(n_q)] += q.stiffness
-        whiten = np.linalg.inv(np.linalg.cholesky(local))
-
-        # The unknowns: the predictor's shares, thresholds and value, the same of the adversary, then the prices.
-        of_p, of_q = slice(0, 2 * n_p + 1), slice(2 * n_p + 1, 2 * (n_p + n_q) + 2)
-        of_prices = slice(of_q.stop, None)
-        coupled = (whiten.reshape(-1, n_q) @ slopes.T).reshape(n, n_q, n_p)
-        zeros, held = np.zeros((n, n_q, 1)), coupled * give[:, None]
-        by_prices = -(held @ game.rates.T) * truth[:, None, None]
-        parts = [coupled * -follow[:, None], held, zeros, whiten * q.ratios[1][:, None], -whiten, zeros, by_prices]
-        links = np.concatenate(parts, axis=2).reshape(n * n_q, -1)
-        matrix = -(links.T @ links)
-        own = -(p.ratios[0] * follow).sum(axis=0), self.p_sizes - follow.sum(axis=0), give.sum(axis=0)
-        _fill_own(matrix[of_p, of_p], *own, sign=1.0)
-        _fill_own(matrix[of_q, of_q], -q.ratios[1].sum(axis=0), self.q_sizes, 0.0, sign=-1.0)
-        matrix[:n_p, of_q][:, :n_q] += offsets
-        matrix[of_q, :n_p][:n_q] += offsets.T
-        border = np.hstack([game.rates * (truth @ follow) + game.slacks, -game.rates * (truth @ give)])
-        matrix[of_prices, : 2 * n_p] += border
-        matrix[: 2 * n_p, of_prices] += border.T
-        matrix[of_prices, of_prices] += (game.rates * (truth @ give)) @ game.rates.T + np.diag(spare / prices)
-        scale = 1 / np.sqrt(np.abs(matrix).max(axis=0))
-        factors, pivots, _ = dgetrf((matrix * scale * scale[:, None]).T, overwrite_a=True)
-        slacks = self.slacks()
-
-        def solve(p_targets: Floats, q_targets: Floats, targets: Floats) -> tuple[_Player, _Player, Floats]:
-            (p_pull, p_rest), (q_pull, q_rest) = p.pulls(p_targets), q.pulls(q_targets)
-            moved = p_pull * give
-            pulled = (whiten @ (q_pull - moved @ slopes)[:, :, None]).ravel()
-            p_rest[:-1] += np.append((p_pull * follow).sum(axis=0), -moved.sum(axis=0))
-            gradient = np.concatenate([p_rest, -q_rest, slacks - targets + game.rates @ (truth @ moved)])
-            found = scale * dgetrs(factors, pivots, scale * (pulled @ links - gradient))[0]
-            q_joint = ((pulled + links @ found).reshape(n, 1, n_q) @ whiten)[:, 0]
-            pushes = q_joint @ slopes.T - found[n_p : 2 * n_p] + np.outer(truth, found[of_prices] @ game.rates)
-            p_joint = moved + pushes * give + follow * found[:n_p]
-            priced = np.stack([found[of_prices], targets - spare - spare / prices * found[of_prices]])
-            return p.change(p_joint, found[of_p], p_targets), q.change(q_joint, found[of_q], q_targets), priced
-
-        return solve
-
-    def step(self) -> None:
+    def step(self, accuracy: float) -> None:
         """Take one predictor-corrector step of Mehrotra's method."""
+        solve, here = _Newton(self, accuracy), _pairs(self.p, self.q, self.priced)
 
-        def pairs(p: _Player, q: _Player, priced: Floats) -> list[tuple[Floats, Floats]]:
-            return [(p.bounded, p.multipliers), (q.bounded, q.multipliers), (priced[0], priced[1])]
+        def falls(moves: list[tuple[Floats, Floats]]) -> tuple[float, float]:
+            """Return the fastest relative fall in the predictor's program, and in the adversary's."""
+            (p, p_dual), (q, q_dual), (prices, spare) = (
+                [-(move / now).min(initial=0) for move, now in zip(*both, strict=True)]
+                for both in zip(moves, here, strict=True)
+            )
+            return max(p, q_dual, spare), max(q, p_dual, prices)
 
-        def reach(moves: list[tuple[Floats, Floats]]) -> float:
-            falls = (move / now for both in zip(moves, here, strict=True) for move, now in zip(*both, strict=True))
-            return 1 / max(1e-9, *(-fall.min(initial=0) for fall in falls))
-
-        solve, here = self._newton(), pairs(self.p, self.q, self.priced)
-        moves = pairs(*solve(*(np.zeros_like(amounts) for amounts, _ in here)))
-        step, total = min(1.0, reach(moves)), sum(np.vdot(*pair) for pair in here)
+        moves = _pairs(*solve(*(np.zeros_like(amounts) for amounts, _ in here)))
+        step, total = 1 / max(1.0, *falls(moves)), sum(np.vdot(*pair) for pair in here)
         left = (1 - step) + step**2 * sum(np.vdot(*pair) for pair in moves) / total
-        barrier = max(left, 0) ** 2 * total / sum(amounts.size for amounts, _ in here)
-        changes = solve(*((barrier - step * a * b) / amounts for (a, b), (amounts, _) in zip(moves, here, strict=True)))
-        step = min(1.0, 0.9 * reach(pairs(*changes)))
-        self.p.advance(changes[0], step)
-        self.q.advance(changes[1], step)
-        self.priced = self.priced + step * changes[2]
+        barrier = min(max(left, 0), 1) ** 2 * total / sum(amounts.size for amounts, _ in here)
+        parts = zip((self.p.emphasis(), self.q.emphasis(), np.ones(1)), moves, here, strict=True)
+        changes = solve(*((barrier * share - step * a * b) / amounts for share, (a, b), (amounts, _) in parts))
+        p_step, q_step = (_INSIDE / max(fall, _INSIDE) for fall in falls(_pairs(*changes)))
+        self.p.advance(changes[0], p_step, q_step)
+        self.q.advance(changes[1], q_step, p_step)
+        self.priced = self.priced + np.array([[q_step], [p_step]]) * changes[2]
 
-    def prove(self, proof: Proof) -> tuple[float, Floats]:
-        """Enter both strategies in the proof. Return the adversary's guarantee, and its best payoff at each size."""
+    def prove(self, proof: Proof) -> float:
+        """Enter both strategies in the proof, and return the gap between them."""
         game, n = self.game, len(self.game.scores)
-        joint, shares = np.zeros((n + 1, n)), np.zeros(n + 1)
-        shares[self.sizes], joint[self.sizes] = _strategy(self.q, self.sizes)
+        shares, joint = _strategy(self.q)
         lower = challenge(game, joint, shares, self.priced[0].copy(), proof, np.empty(n + 1), np.empty((n + 1, n)))
-        shares, joint = _strategy(self.p, np.arange(n + 1))
+        shares, joint = _strategy(self.p)
         gains = np.sort(game.scores - game.slopes @ joint, axis=1)
-        payoffs = (gains * np.tri(n + 1, n, -1)[:, ::-1]).sum(axis=1) - game.offsets @ shares
-        if (
-            payoffs.max() < proof.bounds[1]
-            and (game.rates @ (joint @ game.truth) + game.slacks @ shares >= -1e-9).all()
-        ):
-            proof.bounds[1], proof.predictor[:] = payoffs.max(), joint.sum(axis=0)
-        return lower, payoffs
+        upper = ((gains * np.tri(n + 1, n, -1)[:, ::-1]).sum(axis=1) - game.offsets @ shares).max()
+        if upper < proof.bounds[1] and (game.rates @ (joint @ game.truth) + game.slacks @ shares >= -1e-9).all():
+            proof.bounds[1], proof.predictor[:] = upper, joint.sum(axis=0)
+        return abs(upper - lower)
 
 
-def _strategy(player: _Player, sizes: Ints) -> tuple[Floats, Floats]:
+def _strategy(player: _Player) -> tuple[Floats, Floats]:
     """Return a player's shares and joint marginals, by size, with any drift from a true distribution removed."""
-    n = player.bounded.shape[1]
+    n, sizes = player.bounded.shape[1], np.arange(len(player.shares))
     chances = player.bounded[0] / (player.bounded[0] + player.bounded[1])
     held = chances.sum(axis=0)
     chances = np.where(held > sizes, chances * (sizes / held), 1 - (1 - chances) * ((n - sizes) / (n - held)))
     shares = player.shares / player.shares.sum()
-    return shares, (chances * shares).T
+    return shares, np.ascontiguousarray((chances * shares).T)
 
 
 def interior_point(game: Problem, tol: float, proof: Proof) -> None:
     """Improve the proof until its bounds are within ``tol``, or rounding stops the steps."""
-    n = len(game.scores)
-    sizes = np.union1d(np.argsort(-proof.shares)[: min(24, np.count_nonzero(proof.shares))], [0, 1, n - 1, n])
-    for _ in range(_MAX_ROUNDS):
-        restricted, least, stalled = _Restricted(game, sizes), np.inf, 0
-        for _ in range(_MAX_STEPS):
-            try:
-                with np.errstate(divide="raise", invalid="raise", over="raise"):
-                    restricted.step()
-                    lower, payoffs = restricted.prove(proof)
-            except (np.linalg.LinAlgError, FloatingPointError):
-                return
-            if proof.bounds[1] - proof.bounds[0] <= tol:
-                return
-            listed = payoffs[sizes].max()
-            gap = abs(listed - lower)
-            least, stalled = (gap, 0) if gap < 0.9 * least else (least, stalled + 1)
-            if payoffs.max() - listed > gap or stalled > 20:
-                break
-        padded = np.pad(payoffs, 1, constant_values=-np.inf)
-        peaks = np.flatnonzero((payoffs > listed) & (payoffs >= padded[:-2]) & (payoffs >= padded[2:]))
-        if len(peaks) == 0:
+    path, least, stalled = _Path(game), np.inf, 0
+    for _ in range(_MAX_STEPS):
+        try:
+            with np.errstate(divide="raise", invalid="raise", over="raise"):
+                path.step(min(1e-3, 100 * least) / 2**stalled)
+                gap = path.prove(proof)
+        except (np.linalg.LinAlgError, FloatingPointError):
             return
-        # A round costs more than a longer list does, so take a spread of the sizes that would help, not only the best.
-        better = np.flatnonzero(payoffs > listed)
-        sizes = np.union1d(sizes, np.append(peaks[np.argsort(-payoffs[peaks])[:4]], better[:: 1 + len(better) // 7]))
+        least, stalled = (gap, 0) if gap < 0.9 * least else (least, stalled + 1)
+        if proof.bounds[1] - proof.bounds[0] <= tol or stalled > _PATIENCE:
+            return

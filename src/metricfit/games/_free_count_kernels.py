@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from metricfit._checks import Floats, Ints
+from metricfit._checks import Array, Floats, Ints
 from metricfit.games._jit import vector_kernel
 
 # What stands at a place in the basis. A debt is the negative slack of a rule that was broken when it was added.
@@ -368,7 +368,7 @@ def _repair(basis: Basis, m: int) -> tuple[int, int]:
 
 
 @vector_kernel
-def simplex(game: Problem, tol: float, n_pivots: int, n_replies: int, proof: Proof) -> None:
+def simplex(game: Problem, tol: float, n_pivots: int, n_replies: int, proof: Proof, stop: Array) -> None:
     """Improve the proof to a gap of ``tol``, or until a budget is spent; a promising run gets ten times the pivots.
 
     Few sizes of labelling are ever in play, so only those are priced until they are settled. They are priced at
@@ -383,7 +383,7 @@ def simplex(game: Problem, tol: float, n_pivots: int, n_replies: int, proof: Pro
     payoffs, gains, replies, watched = np.empty(n + 1), np.empty(n + 1), np.empty((n + 1, n)), np.zeros(n + 1)
     p, upper, enough, pivots = basis.multipliers, math.inf, math.inf, 0
     for step in range(10 * n_pivots):
-        if step == n_pivots and proof.bounds[1] - proof.bounds[0] > _PROMISING:
+        if stop[0] or (step == n_pivots and proof.bounds[1] - proof.bounds[0] > _PROMISING):
             return
         indebted = _price_rules(basis, m)
         kind, name = _repair(basis, m)

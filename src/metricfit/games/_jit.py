@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
 import numba
@@ -26,6 +27,19 @@ def kernel(function: Function) -> Function:
 def vector_kernel(function: Function) -> Function:
     """Compile a kernel whose sums may be reordered, which lets them use vector instructions."""
     return _compile(function, fastmath={"reassoc", "contract", "nsz"})
+
+
+def run_interruptibly(function: Callable[..., None], *arguments: Any) -> None:
+    """Run a long kernel in a thread, so that Ctrl-C is heard. It must end once the flag that it is given is set."""
+    stop = np.zeros(1, np.bool_)
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            job = pool.submit(function, *arguments, stop)
+            while not wait([job], timeout=0.2).done:
+                pass
+            job.result()
+        finally:
+            stop[0] = True
 
 
 _ROUNDER = 1.5 * 2.0**52  # adding it leaves the nearest whole number in the low bits
