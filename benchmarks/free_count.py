@@ -54,5 +54,5 @@ if __name__ == "__main__":
         }
         theirs = 1e3 * seconds(MetricLayer(f1_score), kinds["random"][:3], scale=4 / n).mean()
         for kind, batches in kinds.items():
-            ours = 1e3 * seconds(MetricLoss("f1", game="free_count"), batches[:: 1 if n < 256 else 4])
+            ours = 1e3 * seconds(MetricLoss("f1", game="free_count"), batches[:: 1 if n < 256 else 2])
             row(n, kind, f"{theirs:.0f}", ours.mean(), np.median(ours), ours.max(), f"{theirs / ours.mean():.1f}")

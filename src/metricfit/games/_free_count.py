@@ -165,7 +165,7 @@ class FreeCountGame:
             _check_feasible(game)
 
         proof = _blank_proof(n)
-        arguments = game, tol, min(1500 + n * n // 2, 8000), 4 * n + 25, proof
+        arguments = game, tol, min(1500 + n * n // 2, 6500), 4 * n + 25, proof
         if n <= _QUICK_ROWS:
             kernels.simplex(*arguments, _GO_ON)
         else:

@@ -369,7 +369,7 @@ def _repair(basis: Basis, m: int) -> tuple[int, int]:
 
 @vector_kernel
 def simplex(game: Problem, tol: float, n_pivots: int, n_replies: int, proof: Proof, stop: Array) -> None:
-    """Improve the proof to a gap of ``tol``, or until a budget is spent; a promising run gets ten times the pivots.
+    """Improve the proof to a gap of ``tol``, for as long as each run of ``n_pivots`` makes good progress.
 
     Few sizes of labelling are ever in play, so only those are priced until they are settled. They are priced at
     multipliers pulled towards the best ones so far, the ``centre``, which damps the swings of column generation.
@@ -382,9 +382,14 @@ def simplex(game: Problem, tol: float, n_pivots: int, n_replies: int, proof: Pro
     joint, shares, prices = np.empty((n + 1, n)), np.empty(n + 1), np.empty(len(game.rates))
     payoffs, gains, replies, watched = np.empty(n + 1), np.empty(n + 1), np.empty((n + 1, n)), np.zeros(n + 1)
     p, upper, enough, pivots = basis.multipliers, math.inf, math.inf, 0
-    for step in range(10 * n_pivots):
-        if stop[0] or (step == n_pivots and proof.bounds[1] - proof.bounds[0] > _PROMISING):
+    promising = _PROMISING
+    for step in range(12 * n_pivots):
+        if stop[0]:
             return
+        if step and step % n_pivots == 0:
+            if proof.bounds[1] - proof.bounds[0] > promising:
+                return
+            promising = max(0.7 * (proof.bounds[1] - proof.bounds[0]), 0.15 * _PROMISING)
         indebted = _price_rules(basis, m)
         kind, name = _repair(basis, m)
         pull = 0.8 if pivots > n and not indebted else 0.0
