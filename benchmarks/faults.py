@@ -13,10 +13,20 @@ import numpy as np
 from _common import header, row, timed
 from threadpoolctl import threadpool_limits
 
-from metricfit import FairClassifier, Matcher, MetricClassifier, MetricClassifierCV, SequenceTagger, metrics, solve
+from metricfit import (
+    FairClassifier,
+    Matcher,
+    MetricClassifier,
+    MetricClassifierCV,
+    SequenceTagger,
+    metrics,
+    solve,
+    solve_graph,
+)
 from metricfit.boosting import BoostedMetricClassifier
 
 RNG = np.random.default_rng(0)
+GRID = [(node, node + step) for node in range(900) for step in (1, 30) if node + step < 900]
 
 
 def rows(n, k=2):
@@ -53,6 +63,10 @@ FITS = {
 TOO_LARGE = {
     "a formula of a million characters": lambda: metrics.get("tp+" * 333_333),
     "a formula 500 levels deep": lambda: metrics.get("(" * 500 + "tp" + ")" * 500),
+    "40,000 classes": lambda: MetricClassifier().fit(np.ones((40_000, 1)), np.arange(40_000)),
+    "100,000 ordinal levels": lambda: MetricClassifier(metrics.Ordinal(range(100_000))).fit(*rows(100)),
+    "a taxonomy 20,000 levels deep": lambda: metrics.Taxonomy({node: node + 1 for node in range(20_000)}),
+    "an exact 30 by 30 grid": lambda: solve_graph("accuracy", np.zeros((900, 5)), GRID, np.eye(5), inference="exact"),
     "a kernel on 200,000 rows": lambda: MetricClassifier(kernel="rbf").fit(*rows(200_000)),
     "a free-count game of a million rows": lambda: solve("f1", np.zeros(1_000_000)),
     "a tagger of 20,000 classes": lambda: SequenceTagger().fit([np.ones((20_000, 1))], [np.arange(20_000)]),

@@ -1,4 +1,4 @@
-"""Wall time of `metricfit --help`, and of `metricfit demo` with and without compiled kernels in the cache."""
+"""Wall time of `metricfit --help`, of the demo with and without compiled kernels in the cache, and of a large file."""
 
 import os
 import statistics
@@ -6,20 +6,33 @@ import subprocess
 import sys
 import tempfile
 
+import numpy as np
+import pandas as pd
 from _common import header, row, timed
 
 
-def seconds(argument, cache):
+def seconds(arguments, folder):
     def run():
-        environment = os.environ | {"NUMBA_CACHE_DIR": cache}
-        subprocess.run([sys.executable, "-m", "metricfit", argument], check=True, capture_output=True, env=environment)
+        command, environment = [sys.executable, "-m", "metricfit", *arguments.split()], {"NUMBA_CACHE_DIR": folder}
+        subprocess.run(command, check=True, capture_output=True, cwd=folder, env=os.environ | environment)
 
     return timed(run)[1]
 
 
+def write_table(path, n_rows):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(n_rows, 25)).round(5)).add_prefix("x")
+    table = table.assign(**{name: rng.choice(list("abcdefg"), n_rows) for name in "pqrs"})
+    table.assign(y=table["x0"] + rng.normal(size=n_rows) > 1.5).to_csv(path, index=False)
+
+
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as cache:
+    with tempfile.TemporaryDirectory() as folder:
         header("command", "seconds")
-        row("demo, first run", seconds("demo", cache))
-        for argument in ("demo", "--help"):
-            row(argument, statistics.median(seconds(argument, cache) for _ in range(5)))
+        row("demo, first run", seconds("demo", folder))
+        for arguments in ("demo", "--help"):
+            row(arguments, statistics.median(seconds(arguments, folder) for _ in range(5)))
+        for n_rows in (30_000, 300_000):
+            write_table(f"{folder}/data.csv", n_rows)
+            for arguments in ("fit data.csv --target y --metric f1 -o m", "predict m data.csv"):
+                row(f"{arguments.split()[0]}, {n_rows:,} rows of 30 columns", seconds(arguments, folder))

@@ -91,3 +91,29 @@ def test_estimators_agree_on_their_arguments():
             assert list(inspect.signature(method).parameters)[1:4] == ["X", "y", "sample_weight"]
         kinds = [parameter.kind for parameter in inspect.signature(cls).parameters.values()]
         assert set(kinds[1:]) == {inspect.Parameter.KEYWORD_ONLY}
+
+
+MANY = np.arange(100_000)
+
+
+@pytest.mark.parametrize(
+    "attempt",
+    [
+        lambda: metricfit.MetricClassifier().fit(MANY[:, None], MANY),
+        lambda: metricfit.MetricClassifierCV("macro_f1").fit(MANY[:, None], MANY),
+        lambda: BoostedMetricClassifier().fit(MANY[:, None], MANY),
+        lambda: metricfit.MetricClassifier(metricfit.metrics.Ordinal(MANY)).fit(*binary_data()),
+        lambda: metricfit.solve("absolute", MANY[None]),
+        lambda: metricfit.solve(metricfit.metrics.Abstain(0.2), MANY[None]),
+        lambda: metricfit.solve(metricfit.metrics.Taxonomy(dict.fromkeys(MANY, -1)), MANY[None]),
+    ],
+)
+def test_too_many_classes_are_refused_before_their_table_is_made(attempt):
+    with pytest.raises(ValueError, match="at most 5,000"):
+        attempt()
+
+
+def test_a_taxonomy_has_a_limit_of_depth():
+    assert metricfit.metrics.Taxonomy({node: node + 1 for node in range(99)})([0], [99]) == 99
+    with pytest.raises(ValueError, match="100 levels deep"):
+        metricfit.metrics.Taxonomy({node: node + 1 for node in range(100)})

@@ -207,3 +207,11 @@ def test_a_constraint_is_met_reported_and_kept_in_the_state_dict():
 def test_bad_input_is_refused(metric, scores, target, message):
     with pytest.raises(ValueError, match=message):
         MetricLoss(metric)(torch.tensor(scores), torch.tensor(target))
+
+
+def test_accuracy_takes_a_whole_vocabulary():
+    scores, target = torch.randn(3, 200_000, dtype=torch.float64), torch.tensor([5, 0, 199_999])
+    scores[0, 7] = -torch.inf
+    loss = MetricLoss("accuracy", smoothing=float("inf"))
+    assert_close(loss(scores, target), torch.nn.functional.cross_entropy(scores, target))
+    assert_close(loss.predict(scores), scores.argmax(dim=1))

@@ -79,12 +79,8 @@ class Tagger(BaseEstimator):
         counts = check_weights(1.0 if sample_weight is None else sample_weight, len(examples.n_nodes), what="example")
         if isinstance(metric, Accuracy):
             check_not_continuous(labels)
-        found, codes = code_labels(labels)
+        found, codes = code_labels(labels, limit=MAX_CLASSES)
         classes = found.tolist()
-        if len(classes) > MAX_CLASSES:
-            raise ValueError(
-                f"y has {len(classes)} different labels; a tagger takes at most {MAX_CLASSES}. Merge some."
-            )
         metric = for_target(metric, next(iter(y)), classes)
         table, graphs = metric._table(classes), examples.graphs(len(classes), self._inference)
         transitions = Transitions.of(self.forbidden, table.actions, self._chains)

@@ -9,7 +9,7 @@ from sklearn.utils.validation import validate_data
 
 from metricfit._checks import Array, Floats, Ints, check_weights, listing, plain
 from metricfit.metrics import ConfusionMetric, CostMatrix, Metric, Ordinal
-from metricfit.metrics._costs import CostMetric, for_target
+from metricfit.metrics._costs import MAX_CLASSES, CostMetric, for_target
 from metricfit.metrics._labels import as_labels, factorize, in_order, locate, positive_sign
 from metricfit.metrics._multiclass import QuadraticKappa
 from metricfit.metrics._ranking import RankingMetric
@@ -121,12 +121,19 @@ def check_target(
     return Training(X, array, codes, weights, costs, rows, metric)
 
 
-def code_labels(labels: Array, listed: Array | None = None, pos_label: Any = None) -> tuple[Array, Ints]:
+def code_labels(
+    labels: Array, listed: Array | None = None, pos_label: Any = None, limit: int = MAX_CLASSES
+) -> tuple[Array, Ints]:
     """Return the sorted classes, which are those of the labels unless they are ``listed``, and each label's place."""
     codes, found = factorize(labels)
     classes = in_order(found if listed is None else factorize(listed)[1])
     if len(classes) < 2:
         raise ValueError(f"y holds one class only, {classes[0]!r}; a model needs two or more to tell apart.")
+    if len(classes) > limit:
+        raise ValueError(
+            f"y has {len(classes):,} different labels, but this model takes at most {limit:,}; merge some, or check "
+            "that y is neither continuous nor an identifier."
+        )
     if pos_label is not None and pos_label not in classes:
         raise ValueError(f"pos_label is {pos_label!r}, which is not among the labels {listing(classes)}.")
     return np.array(classes, (labels if listed is None else listed).dtype), locate(found, classes, "classes")[codes]

@@ -4,11 +4,12 @@ import copy
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy.special import entr, logsumexp
 
 from metricfit._checks import Floats, Ints
 from metricfit.games import _cost_kernels as kernels
-from metricfit.metrics._costs import CostMetric, CostTable
+from metricfit.metrics._costs import Accuracy, CostMetric, CostTable
 
 # Below this temperature, relative to the costs, softmax loses more to rounding than the entropy is worth.
 COLD = 1e-8
@@ -37,7 +38,7 @@ class CostGame:
         regrets = table.costs - self.floor[:, None]
         self.unit = float(regrets.sum()) / max(1, n_classes * (n_actions - 1)) or 1.0
         self.costs = np.ascontiguousarray(regrets.T / self.unit)
-        self._tables, self._span = self.costs[None], float(self.costs.max())
+        self._tables, self.span = self.costs[None], float(self.costs.max())
 
         # Closed forms are found from the numbers, so a plain CostMatrix gets them too.
         self._mistake = float(self.costs[min(1, n_actions - 1), 0])
@@ -93,15 +94,15 @@ class CostGame:
         least, most = float(weights.min()), float(weights.max())
         if temperature == 0:
             self._play_unsmoothed(scores, weights, out)
-        elif temperature < COLD * least * self._span:
+        elif temperature < COLD * least * self.span:
             self._play_unsmoothed(scores, weights, out)
             self._warm(scores, weights, temperature, out)
-        elif self._positions is not None and least == most and 1e-3 < most * self._span / temperature < 300:
+        elif self._positions is not None and least == most and 1e-3 < most * self.span / temperature < 300:
             kernels.smooth_absolute_rows(self._positions, scores, most, temperature, *out[:3])
         elif self._on_line:
             kernels.line_rows(self._tables, scores, weights, temperature, *out)
         else:
-            if temperature < 0.01 * most * self._span:
+            if temperature < 0.01 * most * self.span:
                 self._play_unsmoothed(scores, weights, out)  # a start that is right to within the temperature
             kernels.newton_rows(self._tables, scores, weights, temperature, *out)
 
@@ -144,6 +145,19 @@ class CostGame:
         return adversary.copy(), owners[:count], vectors[:count], np.full(count, -1.0)
 
 
+class ZeroOneGame(CostGame):
+    """The zero-one game of any number of classes, such as a vocabulary. Its table is a view of a single vector."""
+
+    is_zero_one, unit, span = True, 1.0, 1.0
+
+    def __init__(self, n_classes: int) -> None:
+        self.floor = np.zeros(n_classes)
+        self.costs = sliding_window_view(1.0 * (np.arange(2 * n_classes - 1) != n_classes - 1), n_classes)[::-1]
+
+    def risks(self, adversary: Floats) -> Floats:
+        return 1 - adversary
+
+
 class RowCostGame(CostGame):
     """The games of ``costs[row, class, action]``.
 
@@ -159,7 +173,7 @@ class RowCostGame(CostGame):
         self.units = regrets.sum(axis=(1, 2)) / (n_classes * (n_actions - 1))
         regrets /= np.where(self.units > 0, self.units, 1.0)[:, None, None]
         self._tables = np.ascontiguousarray(regrets.transpose(0, 2, 1))
-        self.costs, self._span = self._tables.max(axis=0, initial=0.0), float(self._tables.max(initial=0.0))
+        self.costs, self.span = self._tables.max(axis=0, initial=0.0), float(self._tables.max(initial=0.0))
         self._on_line = n_actions <= 2
 
     def of_rows(self, rows: slice | Ints) -> "RowCostGame":
@@ -174,6 +188,8 @@ class RowCostGame(CostGame):
 
 def cost_game(metric: CostMetric, n_classes: int) -> CostGame:
     """Return a metric's game for columns of scores that no data names."""
+    if isinstance(metric, Accuracy) and n_classes > 1:
+        return ZeroOneGame(n_classes)
     classes = metric._classes(n_classes)
     if len(classes) != n_classes:
         raise ValueError(f"scores has {n_classes} columns, but {metric!r} has {len(classes)} classes.")

@@ -64,7 +64,8 @@ class GraphGame:
 
     def __init__(self, costs: CostGame, graphs: Graphs, weights: Floats, shared: bool) -> None:
         self.costs, self.graphs, self.weights, self.shared = costs, graphs, weights, shared
-        n_actions, self.n_classes = costs.costs.shape
+        self._table = np.array(costs.costs, order="C")
+        n_actions, self.n_classes = self._table.shape
         self.predictor = np.full((len(weights), n_actions), 1 / n_actions)
         self.messages = np.zeros((2 * len(graphs.edges) * graphs.relaxed.any(), self.n_classes + 1))
         self.table_starts = np.arange(len(graphs) + 1) if shared else graphs.edge_starts
@@ -105,7 +106,7 @@ class GraphGame:
         settings: tuple[float, float, int],
         out: Play,
     ) -> None:
-        graphs, costs, zero_one = self.graphs, self.costs.costs, bool(self.costs.is_zero_one)
+        graphs, costs, zero_one = self.graphs, self._table, bool(self.costs.is_zero_one)
         if graphs.junctions:
             pairwise = np.array([graph not in graphs.junctions for graph in batch.tolist()])
             for graph, (node, table, row) in zip(batch[~pairwise].tolist(), places[~pairwise].tolist(), strict=True):

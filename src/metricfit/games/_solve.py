@@ -113,7 +113,7 @@ def _solve_costs(metric: CostMetric, scores: Floats, weights: Floats | None, smo
     factors = np.ones(len(scores)) if weights is None else weights
     rows = game.play(scores + factors[:, None] * game.floor, factors * game.unit, smoothing)
     gap = float(rows.gap.max())
-    if not gap <= 1e-6 * game.unit * game.costs.max() * factors.max():
+    if not gap <= 1e-6 * game.unit * game.span * factors.max():
         warn_unsolved(gap)
     return Equilibrium(value=rows.value, adversary=rows.adversary, predictor=rows.predictor, gap=gap, exact=True)
 

@@ -14,6 +14,10 @@ from metricfit._checks import Array, Floats, check_finite, check_number, listing
 from metricfit.metrics._base import Metric
 from metricfit.metrics._labels import declared, factorize, in_order, locate
 
+# A table of costs has the square of this many entries.
+MAX_CLASSES = 5000
+MAX_HEIGHT = 100
+
 
 @dataclass(frozen=True)
 class CostTable:
@@ -53,7 +57,16 @@ class CostMetric(Metric):
         return self._costs(classes, actions)[rows, columns]
 
 
+def _check_size(classes: Sequence[Any], actions: Sequence[Any]) -> None:
+    if max(len(classes), len(actions) - 1) > MAX_CLASSES:
+        raise ValueError(
+            f"A table of costs takes at most {MAX_CLASSES:,} classes, but this one needs {len(classes):,} by "
+            f"{len(actions):,}; merge classes or levels."
+        )
+
+
 def _mismatch(classes: Sequence[Any], actions: Sequence[Any]) -> Floats:
+    _check_size(classes, actions)
     labels = in_order([*classes, *actions])
     return (locate(classes, labels, "labels")[:, None] != locate(actions, labels, "labels")).astype(np.float64)
 
@@ -111,6 +124,7 @@ class Abstain(CostMetric):
     def _costs(self, classes: Sequence[Any], actions: Sequence[Any]) -> Floats:
         if self.label in classes:
             raise ValueError(f"Abstain's label {self.label!r} is also a class; pass another with label=...")
+        _check_size(classes, actions)
         costs = np.full((len(classes), len(actions)), self.cost)
         answers = [index for index, action in enumerate(actions) if action != self.label]
         costs[:, answers] = _mismatch(classes, [actions[index] for index in answers])
@@ -174,6 +188,7 @@ class Ordinal(CostMetric):
         return np.array(labels, dtype=np.float64)
 
     def _costs(self, classes: Sequence[Any], actions: Sequence[Any]) -> Floats:
+        _check_size(classes, actions)
         return np.abs(self._positions(classes)[:, None] - self._positions(actions)) ** self.power
 
     def _row_costs(self, truth: Array, predicted: Array) -> Floats:
@@ -235,10 +250,13 @@ class Taxonomy(CostMetric):
             node = self.parents.get(node)
             if node in path:
                 raise ValueError(f"parents has a cycle through {node!r}; leave a root out, or give it the parent None.")
+            if len(path) > MAX_HEIGHT:
+                raise ValueError(f"parents is over {MAX_HEIGHT} levels deep; for a chain of levels, use Ordinal.")
             path[node] = None
         return path
 
     def _costs(self, classes: Sequence[Any], actions: Sequence[Any]) -> Floats:
+        _check_size(classes, actions)
         locate([*classes, *actions], [node for node in self._heights if node is not None], "the taxonomy")
         paths = [self._ancestors(action) for action in actions]
         costs = np.zeros((len(classes), len(actions)))

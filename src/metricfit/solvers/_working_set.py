@@ -4,9 +4,8 @@ import numpy as np
 from scipy.special import entr
 
 from metricfit._checks import Floats
-from metricfit.games._cost import CostGame
+from metricfit.games._cost import ZeroOneGame
 from metricfit.games._losses import CostLoss
-from metricfit.metrics._costs import CostTable
 from metricfit.solvers._coordinate import ascend_block
 from metricfit.solvers._kernel_space import KernelSpace
 from metricfit.solvers._result import LinearFit, Settings, refusing_overflow
@@ -29,7 +28,7 @@ def best_stretch(gaps: Floats, budgets: Floats, price: float) -> float:
 def fit_working_sets(loss: CostLoss, space: KernelSpace, settings: Settings) -> LinearFit:
     """Ascend until the gap is met or progress is slow. All rounds together count as one iteration."""
     n, n_classes, temperature = space.n_samples, loss.game.costs.shape[1], loss.temperature
-    game = CostGame(CostTable(1 - np.eye(n_classes), range(n_classes)))
+    game = ZeroOneGame(n_classes)
     # Two opposite vectors pay half the penalty of their difference, which is the model for two classes.
     copies = 2 if loss.n_outputs == 1 else 1
     budgets, truth = settings.C * loss.weights / copies, np.eye(n_classes)[loss.labels]
