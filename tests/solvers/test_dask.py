@@ -8,7 +8,8 @@ from dask.distributed import Client, LocalCluster
 from numpy.testing import assert_allclose, assert_array_equal
 from support import binary_data, multiclass_data
 
-from metricfit import MetricClassifier, MetricClassifierCV
+from metricfit import FairClassifier, MetricClassifier, MetricClassifierCV
+from metricfit.boosting import BoostedMetricClassifier
 from metricfit.solvers._blocks import Blocks
 
 
@@ -33,9 +34,11 @@ def test_blocks_give_the_fit_of_the_whole(metric, options, n_features):
 
 def test_faults_in_blocks_and_models_that_need_memory_are_refused():
     X, y = binary_data()
-    for model in (MetricClassifier(kernel="rbf"), MetricClassifierCV()):
+    for model in (MetricClassifier(kernel="rbf"), MetricClassifierCV(), FairClassifier(), BoostedMetricClassifier()):
         with pytest.raises(ValueError, match="in memory"):
             model.fit(da.from_array(X), y)
+    with pytest.raises(ValueError, match="column 'town' of X"):
+        MetricClassifier().fit(dd.from_pandas(pd.DataFrame({"x": X[:, 0], "town": "Lund"}), 2), y)
     X[200, 1] = np.nan
     with pytest.raises(ValueError, match="NaN"):
         MetricClassifier().fit(da.from_array(X, 100), y)

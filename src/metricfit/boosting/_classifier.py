@@ -21,7 +21,7 @@ from metricfit.estimators._outputs import fit_outputs, forget, outputs_of
 from metricfit.estimators._predictor import Predictor
 from metricfit.estimators._progress import count_progress
 from metricfit.estimators._trainers import warn_about
-from metricfit.estimators._training import Training, check_target
+from metricfit.estimators._training import Training, check_target, refuse_dask
 from metricfit.games._losses import check_smoothing
 from metricfit.metrics import ConfusionMetric
 from metricfit.metrics._confusion import ConstraintReport
@@ -140,6 +140,7 @@ class BoostedMetricClassifier(Predictor):
         options |= {"seed": draw_seed(self)} | (
             {} if self.n_jobs is None else {"n_jobs": effective_n_jobs(self.n_jobs)}
         )
+        refuse_dask(X, "BoostedMetricClassifier")
         if outputs := outputs_of(metric, y):
             return fit_outputs(self, outputs, X, y, sample_weight=sample_weight, costs=costs, groups=groups)
 

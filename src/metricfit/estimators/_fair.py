@@ -13,7 +13,7 @@ from metricfit._checks import Array, Floats, Ints, check_choice, check_flag, che
 from metricfit.estimators._convergence import record_convergence, solver_settings, solving, warn_if_short
 from metricfit.estimators._fair_report import FairnessReport, outcome
 from metricfit.estimators._groups import as_columns, check_categories, column_names, find_groups, locate_groups
-from metricfit.estimators._training import check_not_continuous, code_labels
+from metricfit.estimators._training import check_not_continuous, code_labels, refuse_dask
 from metricfit.games._fair import CRITERIA, FairGame, fair_probabilities
 from metricfit.metrics._labels import as_labels, factorize, locate, positive_sign
 from metricfit.solvers._design import Design, Matrix
@@ -135,6 +135,7 @@ class FairClassifier(ClassifierMixin, BaseEstimator):
         not added to the features.
         """
         self._check_parameters()
+        refuse_dask(X, "FairClassifier")
         features, y = validate_data(self, X, y, accept_sparse="csr", dtype=np.float64)
         labels = as_labels(y, "y")
         weights = np.ones(len(labels)) if sample_weight is None else check_weights(sample_weight, len(labels))

@@ -41,6 +41,9 @@ class Blocks:
         if X.ndim != 2:
             raise ValueError(f"X has {X.ndim} dimension(s); pass a row for each example and a column for each feature.")
         self.names = list(X.columns) if hasattr(X, "columns") else None
+        for name, dtype in X.dtypes.items() if self.names else ():
+            if dtype.kind not in "biuf":
+                raise ValueError(f"The column {name!r} of X is of type {dtype}; encode it as numbers, or drop it.")
         self.parts = list(np.ravel(X.rechunk({1: -1}).to_delayed())) if self.names is None else X.to_delayed()
         self.kept: list[Ints | None] = [None] * len(self.parts)
         self.starts = np.zeros(len(self.parts) + 1, np.intp)
