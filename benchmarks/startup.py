@@ -19,9 +19,9 @@ def seconds(arguments, folder):
     return timed(run)[1]
 
 
-def write_table(path, n_rows):
+def write_table(path, n_rows, n_columns):
     rng = np.random.default_rng(0)
-    table = pd.DataFrame(rng.normal(size=(n_rows, 25)).round(5)).add_prefix("x")
+    table = pd.DataFrame(rng.normal(size=(n_rows, n_columns - 5)).round(5)).add_prefix("x")
     table = table.assign(**{name: rng.choice(list("abcdefg"), n_rows) for name in "pqrs"})
     table.assign(y=table["x0"] + rng.normal(size=n_rows) > 1.5).to_csv(path, index=False)
 
@@ -32,7 +32,7 @@ if __name__ == "__main__":
         row("demo, first run", seconds("demo", folder))
         for arguments in ("demo", "--help"):
             row(arguments, statistics.median(seconds(arguments, folder) for _ in range(5)))
-        for n_rows in (30_000, 300_000):
-            write_table(f"{folder}/data.csv", n_rows)
+        for n_rows, n_columns in ((30_000, 30), (300_000, 30), (300, 5000)):
+            write_table(f"{folder}/data.csv", n_rows, n_columns)
             for arguments in ("fit data.csv --target y --metric f1 -o m", "predict m data.csv"):
-                row(f"{arguments.split()[0]}, {n_rows:,} rows of 30 columns", seconds(arguments, folder))
+                row(f"{arguments.split()[0]}, {n_rows:,} rows of {n_columns:,} columns", seconds(arguments, folder))

@@ -188,3 +188,7 @@ def test_bad_cost_files_are_named(write, content, message):
 def test_accountants_negatives_are_numbers(write):
     table = read_table(write("a,b\n(1.5),2-\n3,4.25-\n(20),7\n"), ReadOptions())
     assert table.astype(float).to_numpy().tolist() == [[-1.5, -2], [3, -4.25], [-20, 7]]
+
+
+def test_a_last_row_of_missing_marks_is_a_row_but_bare_separators_are_padding(write):
+    assert read_table(write("a,b\n1,2\n,\n?,NA\n,\n"), ReadOptions(), []).index.tolist() == [2, 3, 4]

@@ -15,7 +15,7 @@ import pandas as pd
 from metricfit._checks import Ints
 from metricfit.estimators.tables._cells import MISSING
 
-_SNIFFED_ROWS = 200
+_SNIFFED_ROWS, _SNIFFED_CELLS = 200, 20_000
 _SNIFFED_CHARACTERS = 1_000_000
 _DELIMITERS = ("\t", ";", ",", "|", " ")
 # pandas pads a short line and cuts a long one in silence, so every line gets this cell at its end.
@@ -83,9 +83,10 @@ class Grid:
 
     def top(self) -> pd.DataFrame:
         """Return the first rows, as text."""
-        rows = self._read(self.start, (), top=True, n_records=_SNIFFED_ROWS)
+        size = max(10, min(_SNIFFED_ROWS, _SNIFFED_CELLS // self.width))
+        rows = self._read(self.start, (), top=True, n_records=size)
         # A long run of comments or empty lines may have used up the sample.
-        return rows if len(rows) > _SNIFFED_ROWS // 10 else self._read(self.start, (), top=True)
+        return rows if len(rows) > 5 else self._read(self.start, (), top=True)
 
     def rows(self, start: int, numeric: Sequence[int]) -> pd.DataFrame:
         """Return the rows from a line on. The ``numeric`` columns are floats if all their cells allow it."""
@@ -97,7 +98,7 @@ class Grid:
             frame = self._read(start, ())
         # A line of bare separators is a row of missing cells, unless it pads the table's end.
         size = len(frame)
-        while self.width > 1 and size and not _filled(list(map(str, frame.iloc[size - 1].dropna()))):
+        while self.width > 1 and size and not self.lines[frame.index[size - 1] - 1].strip(f' \t"{self.delimiter}'):
             size -= 1
         self.skipped.update(frame.index[size:])
         return frame.iloc[:size]
@@ -146,7 +147,7 @@ class Grid:
             line: self._mended(line, span, top and line == start)
             for line, span in zip(frame.index[odd], spans[odd], strict=True)
         }
-        texts = [column for column in frame if column not in numeric]
+        texts = sorted(set(frame) - set(numeric))
         if kept := {line: cells for line, cells in rows.items() if cells is not None}:
             frame.loc[list(kept), texts] = np.array(list(kept.values()), dtype=object)[:, texts]
         return frame.drop(rows.keys() - kept.keys()) if len(kept) < len(rows) else frame
@@ -173,7 +174,8 @@ class Grid:
                 **engine,
             )
         spans = np.ones(len(frame), np.intp)
-        for column in set(columns) - set(numeric) if len(frame) < len(lines) else ():
+        quoted = len(frame) < len(lines) and any('"' in line for line in lines[:n_records])
+        for column in set(columns) - set(numeric) if quoted else ():
             spans += frame[column].fillna("").str.count("\n").to_numpy(np.intp)
         return frame.set_axis(pd.Index(start + np.cumsum(spans) - spans, name="line")), spans
 

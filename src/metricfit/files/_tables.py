@@ -49,7 +49,7 @@ def read_table(
         del data
         frame = _read_grid(grid, options, labels, features, note)
 
-    for name, cells in frame.items():
+    for name, cells in frame.items() if options.missing or options.dates else ():
         if cells.dtype != object:
             frame[name] = cells.mask(cells.isin(pd.to_numeric(list(options.missing), errors="coerce")))
             continue

@@ -24,13 +24,17 @@ def bare_name(name: str) -> str:
     return fold(name).replace(" ", "_")
 
 
+def match_names(wanted: Iterable[str], names: Iterable[str]) -> list[str | None]:
+    """Return each wanted name as it is spelt among the others: exactly, or failing that, loosely and without doubt."""
+    exact, loose = set(names), dict[str, str | None]()
+    for name in exact:
+        bare = bare_name(name)
+        loose[bare] = None if bare in loose else name
+    return [name if name in exact else loose.get(bare_name(name)) for name in wanted]
+
+
 def match_name(name: str, names: Iterable[str]) -> str | None:
-    """Return the name as it is spelt among the others: exactly, or failing that, loosely and without doubt."""
-    names = list(names)
-    if name in names:
-        return name
-    near = [other for other in names if bare_name(other) == bare_name(name)]
-    return near[0] if len(near) == 1 else None
+    return match_names([name], names)[0]
 
 
 def column_of(table: pd.DataFrame, name: str, need: str = "The model needs the column") -> pd.Series:

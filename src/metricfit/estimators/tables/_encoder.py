@@ -13,7 +13,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from metricfit._checks import Array, Floats, listing, place_of, suggestion
-from metricfit.estimators.tables._cells import as_text, match_name
+from metricfit.estimators.tables._cells import as_text, match_names
 from metricfit.estimators.tables._dates import as_days, date_order, looks_like_dates
 from metricfit.estimators.tables._units import as_quantities
 
@@ -194,7 +194,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
     def cells(self, X: pd.DataFrame) -> list[pd.Series]:
         """Return the table's column for each of ``columns_``."""
         X = _named(X)
-        names = [match_name(column.name, X.columns) for column in self.columns_]
+        names = match_names((column.name for column in self.columns_), X.columns)
         absent = [column.name for column, name in zip(self.columns_, names, strict=True) if name is None]
         if absent:
             hint = suggestion(absent[0], set(X.columns) - set(names))
