@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 
 from metricfit import MetricClassifierCV, metrics
 from metricfit.boosting import BoostedMetricClassifier
-from metricfit.estimators._search import LINEAR_CS
+from metricfit.estimators.classifier._search import LINEAR_CS
 from metricfit.metrics._multiclass import disagreement, moments
 
 FOLDS, THREE = KFold(5, shuffle=True, random_state=0), KFold(3, shuffle=True, random_state=0)

@@ -13,7 +13,7 @@ from sklearn.model_selection import GridSearchCV, KFold
 from threadpoolctl import threadpool_limits
 
 from metricfit import MetricClassifierCV
-from metricfit.estimators._search import LINEAR_CS
+from metricfit.estimators.classifier._search import LINEAR_CS
 from metricfit.metrics import Abstain, CostMatrix, Taxonomy
 
 FOLDS = KFold(5, shuffle=True, random_state=0)

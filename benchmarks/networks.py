@@ -14,8 +14,8 @@ from sklearn.model_selection import train_test_split
 from sklearn.preprocessing import StandardScaler
 from torch import nn
 
+from metricfit.decisions._threshold import best_cut
 from metricfit.metrics import ConfusionMetric
-from metricfit.solvers._cut import best_cut
 from metricfit.torch import MetricLoss
 
 SMALL = ["whitewine", "abalone", "pageblocks"]

@@ -12,7 +12,7 @@ from sklearn.model_selection import GridSearchCV, KFold
 from threadpoolctl import threadpool_limits
 
 from metricfit import MetricClassifierCV, metrics
-from metricfit.estimators._search import LINEAR_CS
+from metricfit.estimators.classifier._search import LINEAR_CS
 
 FOLDS = KFold(5, shuffle=True, random_state=0)
 

@@ -12,7 +12,7 @@ from _common import header, paired, row
 from _structured import UPOS, noisy_digits, ocr, pick, ramps, stock_runs, trees
 
 from metricfit import GraphTagger, SequenceTagger
-from metricfit.estimators.tables._text_tagger import sentence_features
+from metricfit.estimators.taggers._text import sentence_features
 
 N_SPLITS = 10
 

@@ -3,20 +3,21 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from metricfit._version import __version__ as __version__
+
 if TYPE_CHECKING:
     from metricfit import metrics
-    from metricfit.estimators._classifier import MetricClassifier
-    from metricfit.estimators._fair import FairClassifier
-    from metricfit.estimators._matcher import Matcher
-    from metricfit.estimators._search import MetricClassifierCV
-    from metricfit.estimators._taggers import GraphTagger, SequenceTagger
-    from metricfit.files._models import load, save
+    from metricfit._model_files import load, save
+    from metricfit.estimators.classifier._classifier import MetricClassifier
+    from metricfit.estimators.classifier._search import MetricClassifierCV
+    from metricfit.estimators.fair._classifier import FairClassifier
+    from metricfit.estimators.matcher._matcher import Matcher
+    from metricfit.estimators.taggers._taggers import GraphTagger, SequenceTagger
     from metricfit.games._equilibrium import Equilibrium
-    from metricfit.games._solve import solve
-    from metricfit.games._solve_graph import solve_graph
-    from metricfit.games._solve_matching import solve_matching
+    from metricfit.games.graph._solve import solve_graph
+    from metricfit.games.matching._solve import solve_matching
+    from metricfit.problems._solve import solve
 
-__version__ = "0.1.0"
 __all__ = [
     "Equilibrium",
     "FairClassifier",
@@ -36,17 +37,17 @@ __all__ = [
 # Names load on first use: scikit-learn alone takes longer to import than `metricfit --help` may.
 _HOMES = {
     "Equilibrium": "games._equilibrium",
-    "FairClassifier": "estimators._fair",
-    "GraphTagger": "estimators._taggers",
-    "Matcher": "estimators._matcher",
-    "MetricClassifier": "estimators._classifier",
-    "MetricClassifierCV": "estimators._search",
-    "SequenceTagger": "estimators._taggers",
-    "load": "files._models",
-    "save": "files._models",
-    "solve": "games._solve",
-    "solve_graph": "games._solve_graph",
-    "solve_matching": "games._solve_matching",
+    "FairClassifier": "estimators.fair._classifier",
+    "GraphTagger": "estimators.taggers._taggers",
+    "Matcher": "estimators.matcher._matcher",
+    "MetricClassifier": "estimators.classifier._classifier",
+    "MetricClassifierCV": "estimators.classifier._search",
+    "SequenceTagger": "estimators.taggers._taggers",
+    "load": "_model_files",
+    "save": "_model_files",
+    "solve": "problems._solve",
+    "solve_graph": "games.graph._solve",
+    "solve_matching": "games.matching._solve",
 }
 
 

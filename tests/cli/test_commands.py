@@ -13,9 +13,9 @@ from support import binary_data, multiclass_data, shared
 
 from metricfit import MetricClassifier, load, save
 from metricfit.cli import main
-from metricfit.estimators.tables._encoder import TableEncoder
 from metricfit.metrics._names import NAMED
 from metricfit.report._holdout import held_out_rows
+from metricfit.tables._encoder import TableEncoder
 
 FIT = ["fit", "data.csv", "--target", "state", "--metric", "f2", "-o", "m", "--no-search"]
 

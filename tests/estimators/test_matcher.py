@@ -11,7 +11,8 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.model_selection import GridSearchCV
 
 from metricfit import Matcher
-from metricfit.games import _matching, _matching_network
+from metricfit.games.matching import _game as _matching
+from metricfit.games.matching import _network as _matching_network
 
 X, Y = linked_points(40)
 

@@ -9,7 +9,7 @@ from sklearn.preprocessing import StandardScaler
 from support import matrix_game, multiclass_data, random_costs
 
 from metricfit import MetricClassifier, MetricClassifierCV
-from metricfit.games._cost import RowCostGame
+from metricfit.games.cost._game import RowCostGame
 from metricfit.metrics import Abstain, CostMatrix
 
 

@@ -16,7 +16,8 @@ from support import shared
 
 from metricfit import GraphTagger, SequenceTagger, solve_graph
 from metricfit.metrics import Abstain, CostMatrix, Ordinal
-from metricfit.solvers import _structured, _structured_ascent
+from metricfit.solvers.graph import _dual_ascent as _structured_ascent
+from metricfit.solvers.graph import _fit as _structured
 
 X, Y = sticky_sequences()
 

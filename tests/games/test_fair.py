@@ -7,7 +7,7 @@ from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_allclose
 from scipy.special import expit
 
-from metricfit.games._fair import RIGID, FairGame, FairLoss, fair_probabilities, strategies
+from metricfit.games.fair._game import RIGID, FairGame, FairLoss, fair_probabilities, strategies
 
 
 def make_loss(criterion, y, groups, tolerance=0.0, weights=None, softness=RIGID, anchor=0.0):

@@ -7,8 +7,8 @@ from sklearn.exceptions import ConvergenceWarning
 from support import GAINS, PAPER_MIXTURE, all_labellings, enumerated_value, gain_table
 
 from metricfit import solve
-from metricfit.games import _fixed_count
 from metricfit.games._payoffs import Payoffs
+from metricfit.games.fixed_count import _game as _fixed_count
 from metricfit.metrics import ConfusionMetric, get
 
 CONCAVE = ["f1", "f2", "precision", "gpr", "accuracy", "informedness", "markedness", "kappa", "mcc", PAPER_MIXTURE]

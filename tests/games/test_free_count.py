@@ -8,8 +8,8 @@ from scipy.optimize import linprog
 from support import GAINS, all_labellings, enumerated_value, gain_table, matrix_game
 
 from metricfit import solve
-from metricfit.games import _free_count
 from metricfit.games._jit import exp, run_interruptibly
+from metricfit.games.free_count import _game as _free_count
 
 # The paper's precision is 0 with no predicted positive, where the fixed-count game takes the limit of guessing.
 METRICS = [metric for metric in GAINS if metric != "precision"]

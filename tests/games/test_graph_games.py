@@ -11,10 +11,10 @@ from sklearn.exceptions import ConvergenceWarning
 from support import random_costs
 
 from metricfit import solve, solve_graph
-from metricfit.games import _graph_program
-from metricfit.games._decoding import Transitions, decode, scheme_of
-from metricfit.games._graph_schedule import Graphs
 from metricfit.games._runs import starts_of
+from metricfit.games.graph import _program as _graph_program
+from metricfit.games.graph._decoding import Transitions, decode, scheme_of
+from metricfit.games.graph._schedule import Graphs
 from metricfit.metrics import Abstain, CostMatrix
 
 DISTANCES = np.abs(np.arange(3.0)[:, None] - np.arange(3))

@@ -4,11 +4,11 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 from support import binary_data, multiclass_data, random_costs
 
-from metricfit.games._cost import CostGame
 from metricfit.games._losses import CostLoss, FixedCountLoss
 from metricfit.games._payoffs import Payoffs
+from metricfit.games.cost._game import CostGame
 from metricfit.metrics import Abstain, CostMatrix, get
-from metricfit.solvers._design import Design
+from metricfit.solvers.spaces._design import Design
 
 
 def problem(metric, k, smoothing):

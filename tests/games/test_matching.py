@@ -10,9 +10,9 @@ from scipy.special import entr, logsumexp
 from sklearn.exceptions import ConvergenceWarning
 
 from metricfit import solve, solve_matching
-from metricfit.games import _matching
-from metricfit.games._matching_decisions import decide
-from metricfit.games._matching_network import Network, Pairs
+from metricfit.games.matching import _game as _matching
+from metricfit.games.matching._decoding import decide
+from metricfit.games.matching._network import Network, Pairs
 
 
 def best_assignment(table):

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from support import all_labellings, matrix_game
 
 from metricfit import solve
-from metricfit.games._ranked import RankedLoss
+from metricfit.games.ranking._game import RankedLoss
 from metricfit.metrics import get
 
 NAMES = ["roc_auc", "precision@2", "recall@3", "precision@1"]

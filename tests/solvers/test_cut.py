@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy.stats import norm
 
+from metricfit.decisions._threshold import best_cut
 from metricfit.metrics import get
-from metricfit.solvers._cut import best_cut
 
 
 @pytest.mark.parametrize(

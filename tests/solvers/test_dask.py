@@ -10,7 +10,7 @@ from support import binary_data, multiclass_data
 
 from metricfit import FairClassifier, MetricClassifier, MetricClassifierCV
 from metricfit.boosting import BoostedMetricClassifier
-from metricfit.solvers._blocks import Blocks
+from metricfit.solvers.spaces._blocks import Blocks
 
 
 @pytest.mark.parametrize(

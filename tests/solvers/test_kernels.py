@@ -8,8 +8,9 @@ from support import binary_data, multiclass_data, random_costs
 
 from metricfit import MetricClassifier
 from metricfit.metrics import Abstain, CostMatrix
-from metricfit.solvers import _fits, _kernel_space
-from metricfit.solvers._gram import Gram, Kernel
+from metricfit.solvers import _fits
+from metricfit.solvers.spaces import _kernel as _kernel_space
+from metricfit.solvers.spaces._gram import Gram, Kernel
 
 CASES = [
     ("accuracy", 4, {}),

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from metricfit._checks import Array, Floats, require
-from metricfit.solvers._design import Matrix
+from metricfit.solvers.spaces._design import Matrix
 
 Derivatives = Callable[[Floats], tuple[Floats, Floats]]
 

@@ -14,7 +14,7 @@ from metricfit._checks import Array, Floats, Ints, check_choice, check_count, ch
 from metricfit.boosting._backends import BACKENDS
 from metricfit.boosting._features import check_features
 from metricfit.boosting._targets import Head, target_for
-from metricfit.estimators._classifier import MetricClassifier
+from metricfit.decisions._threshold import best_cut
 from metricfit.estimators._convergence import draw_seed
 from metricfit.estimators._folds import make_folds, validation_value
 from metricfit.estimators._outputs import fit_outputs, forget, outputs_of
@@ -22,11 +22,11 @@ from metricfit.estimators._predictor import Predictor
 from metricfit.estimators._progress import count_progress
 from metricfit.estimators._trainers import warn_about
 from metricfit.estimators._training import Training, check_target, refuse_dask
+from metricfit.estimators.classifier._classifier import MetricClassifier
 from metricfit.games._losses import check_smoothing
 from metricfit.metrics import ConfusionMetric
 from metricfit.metrics._confusion import ConstraintReport
 from metricfit.metrics._lookup import MetricLike
-from metricfit.solvers._cut import best_cut
 
 # The metric is measured after every so many rounds, and judged by the mean of that and its two neighbours.
 _STRIDE = 10

@@ -7,7 +7,7 @@ import pandas as pd
 from scipy import sparse
 from sklearn.utils.validation import check_array, validate_data
 
-from metricfit.solvers._design import Matrix
+from metricfit.solvers.spaces._design import Matrix
 
 
 def _texts(column: pd.Series) -> pd.Series:

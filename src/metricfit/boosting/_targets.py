@@ -9,19 +9,19 @@ from typing import NamedTuple
 import numpy as np
 
 from metricfit._checks import Array, Floats
-from metricfit.estimators._classifier import MetricClassifier
+from metricfit.decisions._offsets import best_offsets
+from metricfit.decisions._rules import GameRule, LargestRule, Rule
+from metricfit.decisions._threshold import best_cut
 from metricfit.estimators._compound import as_binary, kappa_table, ranking_threshold
-from metricfit.estimators._decisions import GameRule, LargestRule, Rule
 from metricfit.estimators._trainers import cost_loss, cut_rule, game_rule
 from metricfit.estimators._training import Training
+from metricfit.estimators.classifier._classifier import MetricClassifier
 from metricfit.games._batches import binary_batches
 from metricfit.games._losses import CostLoss, FixedCountLoss, temperature_of
 from metricfit.games._payoffs import Payoffs, lagrangian
 from metricfit.metrics import ConfusionMetric, Ordinal, get
 from metricfit.metrics._multiclass import Macro, QuadraticKappa
 from metricfit.metrics._ranking import RankingMetric
-from metricfit.solvers._cut import best_cut
-from metricfit.solvers._offsets import best_offsets
 
 # Past this many rows, a binary game is played on scores rounded to this many steps of their range.
 _BINNED_ROWS, _BINS = 50_000, 4096

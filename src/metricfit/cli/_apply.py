@@ -18,8 +18,7 @@ from metricfit.cli._columns import (
 )
 from metricfit.cli._messages import print_evaluation, print_table
 from metricfit.cli._output import check_output, write_table
-from metricfit.estimators.tables._encoder import TableEncoder
-from metricfit.estimators.tables._priced import row_costs
+from metricfit.estimators.classifier._priced import row_costs
 from metricfit.metrics import ConfusionMetric
 from metricfit.metrics._ranking import RankingMetric
 from metricfit.report._holdout import (
@@ -31,6 +30,7 @@ from metricfit.report._holdout import (
     metric_name,
     results_table,
 )
+from metricfit.tables._encoder import TableEncoder
 
 
 def _parts(saved: Any) -> tuple[TableEncoder, Any]:

@@ -10,10 +10,10 @@ import pandas as pd
 
 from metricfit._checks import Array, listing, place_of, plain, suggestion
 from metricfit.cli._messages import note
-from metricfit.estimators.tables._cells import as_target, match_name
-from metricfit.estimators.tables._encoder import NumberColumn, TableEncoder, TextColumn
-from metricfit.files._tables import ReadOptions, read_table
 from metricfit.metrics._labels import label_array
+from metricfit.tables._cells import as_target, match_name
+from metricfit.tables._encoder import NumberColumn, TableEncoder, TextColumn
+from metricfit.tables._read import ReadOptions, read_table
 
 
 def find_column(table: pd.DataFrame, name: str, path: str, role: str) -> str:

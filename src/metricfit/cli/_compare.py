@@ -8,9 +8,9 @@ import click
 from metricfit.cli._messages import note, print_table, verbosity
 from metricfit.cli._output import check_output
 from metricfit.cli._task import read_task
-from metricfit.files._tables import ReadOptions
 from metricfit.report._comparison import compare_encoded
 from metricfit.report._page import summary
+from metricfit.tables._read import ReadOptions
 
 
 def run_compare(

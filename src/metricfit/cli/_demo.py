@@ -7,10 +7,10 @@ import click
 import numpy as np
 from sklearn.datasets import load_diabetes
 
+from metricfit._model_files import load
 from metricfit.cli._apply import run_evaluate, run_predict
 from metricfit.cli._fit import run_fit
 from metricfit.cli._messages import note
-from metricfit.files._models import load
 
 
 def run_demo() -> None:

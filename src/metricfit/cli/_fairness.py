@@ -12,6 +12,7 @@ import pandas as pd
 from sklearn.base import clone
 
 from metricfit._checks import Array, plain
+from metricfit._model_files import save
 from metricfit.cli._columns import (
     check_seen,
     describe_columns,
@@ -31,15 +32,14 @@ from metricfit.cli._columns import (
 )
 from metricfit.cli._messages import note, note_none_held_out, print_evaluation, print_table, verbosity
 from metricfit.cli._output import check_output, write_output, write_table
-from metricfit.estimators._fair import FairClassifier
-from metricfit.estimators._fair_report import FairnessReport, Outcome
-from metricfit.estimators._groups import find_groups
-from metricfit.estimators.tables._encoder import TableEncoder
-from metricfit.estimators.tables._fair_table import FairTable, group_labels
-from metricfit.files._models import save
-from metricfit.files._tables import ReadOptions, read_table
+from metricfit.estimators.fair._classifier import FairClassifier
+from metricfit.estimators.fair._groups import find_groups
+from metricfit.estimators.fair._report import FairnessReport, Outcome
+from metricfit.estimators.fair._table import FairTable, group_labels
 from metricfit.report._fairness_plot import plot_fairness
 from metricfit.report._holdout import held_out_rows
+from metricfit.tables._encoder import TableEncoder
+from metricfit.tables._read import ReadOptions, read_table
 
 _MIN_HELD_OUT = 10
 _PICTURES = (".png", ".svg", ".pdf")

@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 from sklearn.pipeline import Pipeline
 
+from metricfit._model_files import save
 from metricfit.cli._messages import note, note_none_held_out, print_table, verbosity
 from metricfit.cli._output import check_output
 from metricfit.cli._task import read_task
-from metricfit.estimators._classifier import MetricClassifier
-from metricfit.estimators._search import MetricClassifierCV
-from metricfit.estimators.tables._priced import PricedPipeline
-from metricfit.files._models import save
-from metricfit.files._tables import ReadOptions
+from metricfit.estimators.classifier._classifier import MetricClassifier
+from metricfit.estimators.classifier._priced import PricedPipeline
+from metricfit.estimators.classifier._search import MetricClassifierCV
 from metricfit.report._holdout import held_out_results, held_out_rows, results_table
 from metricfit.report._models import is_small, new_model
+from metricfit.tables._read import ReadOptions
 
 _MIN_HELD_OUT = 5
 

@@ -41,7 +41,7 @@ def _job(name: str) -> Any:
 
 
 def _is_about_sentences(options: dict[str, Any]) -> bool:
-    from metricfit.files._conll import has_conll_name, looks_like_sentences
+    from metricfit.tables._conll import has_conll_name, looks_like_sentences
 
     format, model, data = options["format"], options["model"], options["data"]
     if format in ("conll", "conllu") or model in ("sequence", "tree"):
@@ -68,7 +68,7 @@ def compare(options: dict[str, Any]) -> None:
 
 
 def apply(command: str, options: dict[str, Any]) -> None:
-    from metricfit.files._models import is_model_file, load
+    from metricfit._model_files import is_model_file, load
 
     if not is_model_file(options["model"]) and is_model_file(options["data"]):
         raise ValueError(f"The model comes first: metricfit {command} {options['data']} {options['model']}")

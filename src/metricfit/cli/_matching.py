@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from metricfit._checks import Array
+from metricfit._model_files import save
 from metricfit.cli._columns import (
     check_seen,
     describe_columns,
@@ -23,12 +24,11 @@ from metricfit.cli._columns import (
 )
 from metricfit.cli._messages import note, note_none_held_out, print_evaluation, print_table, verbosity
 from metricfit.cli._output import check_output, write_table
-from metricfit.estimators._matcher import Matcher
-from metricfit.estimators.tables._cells import fold
-from metricfit.estimators.tables._pair_table import PairColumns, PairTable
-from metricfit.files._models import save
-from metricfit.files._tables import ReadOptions, read_table
+from metricfit.estimators.matcher._matcher import Matcher
+from metricfit.estimators.matcher._table import PairColumns, PairTable
 from metricfit.report._matching_holdout import compare_links, held_out_lines, judge_links
+from metricfit.tables._cells import fold
+from metricfit.tables._read import ReadOptions, read_table
 
 _MEANS_MATCH = ("1", "true", "yes", "y", "match")
 _MIN_HELD_OUT = 10

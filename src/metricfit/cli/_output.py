@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from metricfit.cli._messages import note
-from metricfit.files._atomic import replacing
+from metricfit.storage._atomic import replacing
 
 
 def check_output(output: str, *inputs: str | None) -> None:

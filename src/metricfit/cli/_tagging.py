@@ -11,18 +11,18 @@ import pandas as pd
 from sklearn.base import clone
 
 from metricfit._checks import Ints, listing
+from metricfit._model_files import save
 from metricfit.cli._messages import note, note_none_held_out, print_evaluation, print_table, verbosity
 from metricfit.cli._output import check_output, write_output, write_table
-from metricfit.estimators._taggers import GraphTagger, SequenceTagger
-from metricfit.estimators.tables._text_tagger import TextTagger
-from metricfit.files._conll import Corpus, has_conll_name, read_corpus
-from metricfit.files._costs import read_costs
-from metricfit.files._models import save
-from metricfit.games._decoding import scheme_of
+from metricfit.estimators.taggers._taggers import GraphTagger, SequenceTagger
+from metricfit.estimators.taggers._text import TextTagger
+from metricfit.games.graph._decoding import scheme_of
 from metricfit.metrics import Metric, Ordinal
 from metricfit.metrics._labels import label_array
 from metricfit.metrics._spans import SpanCounts, count_spans, marks_spans
 from metricfit.report._holdout import metric_heading, metric_name
+from metricfit.tables._conll import Corpus, has_conll_name, read_corpus
+from metricfit.tables._costs import read_costs
 
 Tags = list[list[Any]]
 _HELD_OUT, _MIN_HELD_OUT = 0.2, 5

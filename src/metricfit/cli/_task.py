@@ -18,14 +18,14 @@ from metricfit.cli._columns import (
     positive_class,
 )
 from metricfit.cli._messages import note
-from metricfit.estimators.tables._cells import as_target
-from metricfit.estimators.tables._encoder import TableEncoder
-from metricfit.estimators.tables._priced import CostColumns
-from metricfit.files._costs import read_costs
-from metricfit.files._tables import ReadOptions, read_table
 from metricfit.metrics import ConfusionMetric, Metric, Ordinal, get
 from metricfit.metrics._multiclass import QuadraticKappa
 from metricfit.metrics._ranking import RankingMetric
+from metricfit.tables._cells import as_target
+from metricfit.tables._cost_columns import CostColumns
+from metricfit.tables._costs import read_costs
+from metricfit.tables._encoder import TableEncoder
+from metricfit.tables._read import ReadOptions, read_table
 
 
 @dataclass(frozen=True)

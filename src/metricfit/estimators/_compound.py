@@ -6,19 +6,20 @@ from typing import Any
 import numpy as np
 
 from metricfit._checks import Floats
-from metricfit.estimators._decisions import LargestRule
-from metricfit.estimators._spaces import Spaces
+from metricfit.decisions._offsets import best_offsets
+from metricfit.decisions._rules import LargestRule
+from metricfit.decisions._threshold import best_cut
 from metricfit.estimators._trainers import Trained, fixed_count, game_rule, level_positions
 from metricfit.estimators._training import Training
+from metricfit.estimators.classifier._spaces import Spaces
 from metricfit.games._losses import CostLoss
-from metricfit.games._ranked import RankedLoss
+from metricfit.games.ranking._game import RankedLoss
 from metricfit.metrics import ConfusionMetric, get
 from metricfit.metrics._costs import CostTable
 from metricfit.metrics._multiclass import Macro, QuadraticKappa, kappa_costs
 from metricfit.metrics._ranking import AtTop, RankingMetric
-from metricfit.solvers._cut import best_cut
-from metricfit.solvers._fits import fit_confusion, fit_loss
-from metricfit.solvers._offsets import best_offsets
+from metricfit.problems._counts import fit_confusion
+from metricfit.solvers._fits import fit_loss
 from metricfit.solvers._result import LinearFit, Settings
 
 _KAPPA_ROUNDS = 8

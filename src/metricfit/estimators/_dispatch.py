@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 from metricfit.estimators import _compound, _trainers
-from metricfit.estimators._spaces import Spaces
 from metricfit.estimators._trainers import Trained
 from metricfit.estimators._training import Training
+from metricfit.estimators.classifier._spaces import Spaces
 from metricfit.metrics import ConfusionMetric, Ordinal
 from metricfit.metrics._costs import CostMetric
 from metricfit.metrics._multiclass import Macro, QuadraticKappa

@@ -8,12 +8,12 @@ from sklearn.model_selection import StratifiedGroupKFold, check_cv
 
 from metricfit._checks import Floats, Ints
 from metricfit._warnings import warn
+from metricfit.decisions._threshold import best_cut
 from metricfit.estimators._predictor import Predictor
 from metricfit.estimators._training import Training
 from metricfit.games._payoffs import spread
 from metricfit.metrics import ConfusionMetric
 from metricfit.metrics._counts import better_than_chance
-from metricfit.solvers._cut import best_cut
 
 
 def stratified_folds(codes: Ints, n_folds: int, seed: int) -> list[tuple[Ints, Ints]]:

@@ -9,7 +9,7 @@ from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
 from metricfit._checks import Array, Floats, check_count, check_weights
-from metricfit.estimators._decisions import GameRule, Rule
+from metricfit.decisions._rules import GameRule, Rule
 from metricfit.estimators._outputs import side_by_side
 from metricfit.metrics import ConfusionMetric, Metric, PerOutput, get
 from metricfit.metrics._costs import CostMetric

@@ -7,22 +7,23 @@ import numpy as np
 
 from metricfit._checks import Floats
 from metricfit._warnings import warn
-from metricfit.estimators._decisions import CutRule, GameRule, Rule, crossing
-from metricfit.estimators._spaces import Spaces
+from metricfit.decisions._rules import CutRule, GameRule, Rule, crossing
+from metricfit.decisions._threshold import Cut, best_cut
 from metricfit.estimators._training import Training
+from metricfit.estimators.classifier._spaces import Spaces
 from metricfit.games._batches import FreeCountBatches
-from metricfit.games._cost import CostGame, RowCostGame
-from metricfit.games._free_count import check_options
 from metricfit.games._losses import CostLoss, temperature_of
+from metricfit.games.cost._game import CostGame, RowCostGame
+from metricfit.games.free_count._game import check_options
 from metricfit.metrics import ConfusionMetric, Ordinal
 from metricfit.metrics._confusion import ConstraintReport
 from metricfit.metrics._costs import CostMetric, CostTable
 from metricfit.metrics._labels import label_array, locate
 from metricfit.metrics._multiclass import QuadraticKappa
 from metricfit.metrics._row_costs import arranged
-from metricfit.solvers._cut import Cut, best_cut
+from metricfit.problems._counts import fit_confusion
 from metricfit.solvers._cutting_planes import fit_batches
-from metricfit.solvers._fits import fit_confusion, fit_loss
+from metricfit.solvers._fits import fit_loss
 from metricfit.solvers._result import LinearFit, Settings
 
 

@@ -14,8 +14,8 @@ from metricfit.metrics._labels import as_labels, factorize, in_order, locate, po
 from metricfit.metrics._multiclass import QuadraticKappa
 from metricfit.metrics._ranking import RankingMetric
 from metricfit.metrics._row_costs import check_costs, mean_costs
-from metricfit.solvers._blocks import Blocks, is_dask
-from metricfit.solvers._design import Matrix
+from metricfit.solvers.spaces._blocks import Blocks, is_dask
+from metricfit.solvers.spaces._design import Matrix
 
 
 @dataclass(frozen=True)

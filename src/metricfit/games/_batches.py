@@ -10,14 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 from metricfit._checks import Floats, Ints
-from metricfit.games import _fixed_count_kernels as kernels
-from metricfit.games._cost import CostGame
-from metricfit.games._cost_kernels import subtract_truth
-from metricfit.games._fixed_count import FixedCountGame
-from metricfit.games._free_count import FreeCountGame
 from metricfit.games._losses import scaled_game, temperature_of
 from metricfit.games._payoffs import Payoffs, lagrangian
-from metricfit.games._ranked import RankedLoss
+from metricfit.games.cost._game import CostGame
+from metricfit.games.cost._kernels import subtract_truth
+from metricfit.games.fixed_count import _kernels as kernels
+from metricfit.games.fixed_count._game import FixedCountGame
+from metricfit.games.free_count._game import FreeCountGame
+from metricfit.games.ranking._game import RankedLoss
 from metricfit.metrics._confusion import ConfusionMetric
 from metricfit.metrics._ranking import RankingMetric
 

@@ -14,11 +14,11 @@ from scipy import sparse
 from scipy.special import entr
 
 from metricfit._checks import Array, Floats, Ints, check_number
-from metricfit.games._cost import CostGame, RowSolutions
-from metricfit.games._cost_kernels import subtract_truth
-from metricfit.games._fixed_count import FixedCountGame, RankedSolution
 from metricfit.games._payoffs import Payoffs
 from metricfit.games._runs import owners_of
+from metricfit.games.cost._game import CostGame, RowSolutions
+from metricfit.games.cost._kernels import subtract_truth
+from metricfit.games.fixed_count._game import FixedCountGame, RankedSolution
 
 # Rows that bend the loss by less than this share of the most that a row can are left out of its second derivative.
 _FLAT = 1e-10

@@ -16,19 +16,19 @@ from sklearn.utils.validation import check_array
 
 from metricfit._checks import Array, Floats, Ints, check_choice
 from metricfit._warnings import warn
-from metricfit.estimators._classifier import MetricClassifier
 from metricfit.estimators._convergence import draw_seed
 from metricfit.estimators._folds import make_folds
 from metricfit.estimators._progress import count_progress
 from metricfit.estimators._training import Training, check_target
-from metricfit.estimators.tables._encoder import TableEncoder
-from metricfit.files._atomic import PathLike, replacing
+from metricfit.estimators.classifier._classifier import MetricClassifier
 from metricfit.metrics import Metric, PerOutput
 from metricfit.metrics._confusion import ConstraintReport
 from metricfit.metrics._lookup import MetricLike
 from metricfit.metrics._ranking import RankingMetric
 from metricfit.report._holdout import judge
 from metricfit.report._models import KINDS, is_small, new_model
+from metricfit.storage._atomic import PathLike, replacing
+from metricfit.tables._encoder import TableEncoder
 
 USUAL, RIVAL, OURS = "log loss, usual decision", "log loss, best decision", "metricfit"
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from numpy.typing import ArrayLike
 
-from metricfit.estimators._fair import FairClassifier
+from metricfit.estimators.fair._classifier import FairClassifier
 from metricfit.report._plots import axes
 
 if TYPE_CHECKING:

@@ -11,16 +11,16 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import Pipeline
 
 from metricfit._checks import Array, Floats, Ints
-from metricfit.estimators._classifier import MetricClassifier
-from metricfit.estimators._search import MetricClassifierCV
-from metricfit.estimators.tables._priced import row_costs
+from metricfit.decisions._threshold import best_cut
+from metricfit.estimators.classifier._classifier import MetricClassifier
+from metricfit.estimators.classifier._priced import row_costs
+from metricfit.estimators.classifier._search import MetricClassifierCV
 from metricfit.metrics import ConfusionMetric, CostMatrix, Metric
 from metricfit.metrics._confusion import ConstraintReport
 from metricfit.metrics._costs import CostMetric
 from metricfit.metrics._labels import label_array, locate, positive_sign
 from metricfit.metrics._ranking import RankingMetric
 from metricfit.metrics._row_costs import arranged, paid
-from metricfit.solvers._cut import best_cut
 
 HELD_OUT = 0.25
 # A larger confusion matrix is not shown.

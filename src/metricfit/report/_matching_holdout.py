@@ -8,9 +8,9 @@ from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 
 from metricfit._checks import Array, Ints
-from metricfit.estimators.tables._pair_table import PairLines, PairTable
-from metricfit.games._matching_decisions import assign
-from metricfit.games._matching_network import Network, Pairs
+from metricfit.estimators.matcher._table import PairLines, PairTable
+from metricfit.games.matching._decoding import assign
+from metricfit.games.matching._network import Network, Pairs
 from metricfit.report._holdout import HELD_OUT
 
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from metricfit._checks import Ints
 from metricfit.boosting import BoostedMetricClassifier
-from metricfit.estimators._classifier import MetricClassifier
-from metricfit.estimators._search import MetricClassifierCV
+from metricfit.estimators.classifier._classifier import MetricClassifier
+from metricfit.estimators.classifier._search import MetricClassifierCV
 
 KINDS = ("linear", "rbf", "poly", "boosted")
 

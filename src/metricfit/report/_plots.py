@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from metricfit.games._batches import cost_losses
-from metricfit.games._cost import cost_game
 from metricfit.games._losses import check_smoothing
+from metricfit.games.cost._game import cost_game
 from metricfit.metrics import Abstain, get
 from metricfit.metrics._costs import CostMetric
 from metricfit.metrics._labels import as_labels

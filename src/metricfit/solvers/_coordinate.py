@@ -11,8 +11,8 @@ import numpy as np
 from metricfit._checks import Array, Floats, Ints
 from metricfit.games._jit import vector_kernel
 from metricfit.games._losses import CostLoss
-from metricfit.solvers._design import Design
 from metricfit.solvers._result import LinearFit, Settings, refusing_overflow
+from metricfit.solvers.spaces._design import Design
 
 # About this many operations run in one kernel call, so that Ctrl-C is heard.
 _WORK = 300_000_000

@@ -1,28 +1,21 @@
 """Which solver runs for which game and kind of model."""
 
-import math
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from sklearn.utils.extmath import safe_sparse_dot
 
-from metricfit._checks import Array, Floats
+from metricfit._checks import Floats
 from metricfit.games._losses import CostLoss, FixedCountLoss, Loss
-from metricfit.games._payoffs import Payoffs, lagrangian, spread
-from metricfit.games._ranked import RankedLoss
-from metricfit.metrics._confusion import ConfusionMetric
-from metricfit.metrics._counts import better_than_chance
+from metricfit.games.ranking._game import RankedLoss
 from metricfit.solvers._coordinate import fit_zero_one
-from metricfit.solvers._cut import Cut, best_cut
-from metricfit.solvers._design import Design
-from metricfit.solvers._gram import Gram, Kernel
-from metricfit.solvers._kernel_space import KernelSpace
 from metricfit.solvers._newton import Space, fit_newton
 from metricfit.solvers._result import LinearFit, Settings
 from metricfit.solvers._working_set import fit_working_sets
+from metricfit.solvers.spaces._design import Design
+from metricfit.solvers.spaces._gram import Gram, Kernel
+from metricfit.solvers.spaces._kernel import KernelSpace
 
-MULTIPLIERS = (1 / 8, 1 / 4, 1 / 2, 1.0, 2.0, 4.0, 8.0)
 _SAMPLING = 16
 _Sampled = CostLoss | FixedCountLoss | RankedLoss
 
@@ -88,57 +81,3 @@ def _fit_kernel(loss: _Sampled, space: KernelSpace, settings: Settings) -> Linea
         if pruned.gap <= max(settings.tol, fit.gap):
             return pruned
     return fit
-
-
-@dataclass(frozen=True)
-class BinaryFit:
-    """A fitted direction, the loss that it minimises, its training scores, and the best cut of those."""
-
-    fit: LinearFit
-    loss: FixedCountLoss
-    scores: Floats
-    cut: Cut
-
-
-def _games(metric: ConfusionMetric, ap: float, total: float, smoothing: float) -> Iterator[tuple[Payoffs, float]]:
-    """Yield the games worth fitting, each with its smoothing.
-
-    With constraints these are the metric plus a range of multiples of the constraints, and log loss. A search on
-    the multiplier would be cheaper, but the fit often collapses at the multiplier that such a search ends on.
-    """
-    if not metric._constraints:
-        yield Payoffs(metric._gain, ap, total).playable(), smoothing
-        return
-    stand_ins = set()
-    for multiplier in () if math.isinf(smoothing) else MULTIPLIERS:
-        gain = lagrangian(metric, ap, total, [multiplier] * len(metric._constraints))
-        payoffs = Payoffs(gain, ap, total).playable()
-        if payoffs.stand_in is None or payoffs.stand_in not in stand_ins:
-            stand_ins.add(payoffs.stand_in)
-            yield payoffs, smoothing
-    yield Payoffs(metric._gain, ap, total).playable(), math.inf
-
-
-def fit_confusion(
-    metric: ConfusionMetric,
-    design: Design | KernelSpace,
-    positive: Array,
-    weights: Floats | None,
-    smoothing: float,
-    confidence: float | None,
-    settings: Settings,
-) -> BinaryFit:
-    """Fit a direction for each candidate game, and keep the one whose best feasible cut scores highest."""
-    counted = np.ones(len(positive)) if weights is None else weights
-    ap, total = float(counted @ positive), float(counted.sum())
-    noise = 1e-11 * spread(metric._gain(better_than_chance(ap, total - ap)))
-    best = None
-    for payoffs, its_smoothing in _games(metric, ap, total, smoothing):
-        loss = FixedCountLoss(payoffs, positive, weights, its_smoothing)
-        fit = fit_loss(loss, design, settings)
-        scores = design.scores(fit.weights)[:, 0]
-        cut = best_cut(metric, scores, positive, weights, confidence)
-        if best is None or (-cut.shortfall, cut.gain - noise) > (-best.cut.shortfall, best.cut.gain):
-            best = BinaryFit(fit, loss, scores, cut)
-    assert best is not None
-    return best

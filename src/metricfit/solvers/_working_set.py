@@ -4,11 +4,11 @@ import numpy as np
 from scipy.special import entr
 
 from metricfit._checks import Floats
-from metricfit.games._cost import ZeroOneGame
 from metricfit.games._losses import CostLoss
+from metricfit.games.cost._game import ZeroOneGame
 from metricfit.solvers._coordinate import ascend_block
-from metricfit.solvers._kernel_space import KernelSpace
 from metricfit.solvers._result import LinearFit, Settings, refusing_overflow
+from metricfit.solvers.spaces._kernel import KernelSpace
 
 _NEW_ROWS = 192
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from metricfit._checks import Array, Floats, Ints, check_finite
-from metricfit.games._cost import CostGame
+from metricfit.games.cost._game import CostGame
 from metricfit.metrics._multiclass import Macro, disagreement, kappa_costs, moments
 from metricfit.torch import _distributed
 from metricfit.torch._engines import BinaryEngine, CostEngine, Engine, Options

@@ -10,8 +10,8 @@ import torch
 from metricfit._checks import Array, Floats, Ints, check_finite
 from metricfit._warnings import warn, warn_unsolved
 from metricfit.games._batches import BatchLoss, FreeCountBatches, binary_batches, cost_losses
-from metricfit.games._cost import CostGame, RowCostGame, cost_game
 from metricfit.games._losses import temperature_of
+from metricfit.games.cost._game import CostGame, RowCostGame, cost_game
 from metricfit.torch import _distributed
 from metricfit.torch._bridge import register
 from metricfit.torch._memory import Memory

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from metricfit._checks import Array, Floats, Ints
-from metricfit.games._graph import GraphGame, Play
-from metricfit.games._graph_solver import solve_batch
 from metricfit.games._runs import rows_of
+from metricfit.games.graph._game import GraphGame, Play
+from metricfit.games.graph._solver import solve_batch
 from metricfit.torch._tensors import to_floats
 
 

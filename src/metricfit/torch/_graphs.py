@@ -8,13 +8,13 @@ from torch import Tensor, nn
 
 from metricfit._checks import Array, check_choice, check_count, check_number
 from metricfit._warnings import warn_unconverged
-from metricfit.games._cost import CostGame
-from metricfit.games._decoding import Forbidden, Transitions, decode
-from metricfit.games._graph import GraphGame, Play, node_metric
-from metricfit.games._graph_schedule import INFERENCE, Graphs, check_edges
-from metricfit.games._graph_solver import preferences
 from metricfit.games._losses import check_smoothing, temperature_of
 from metricfit.games._runs import owners_of, starts_of
+from metricfit.games.cost._game import CostGame
+from metricfit.games.graph._decoding import Forbidden, Transitions, decode
+from metricfit.games.graph._game import GraphGame, Play, node_metric
+from metricfit.games.graph._schedule import INFERENCE, Graphs, check_edges
+from metricfit.games.graph._solver import preferences
 from metricfit.metrics._costs import CostTable
 from metricfit.metrics._labels import declared
 from metricfit.metrics._lookup import MetricLike

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from metricfit._checks import check_choice, check_finite
-from metricfit.games._free_count import check_options
 from metricfit.games._losses import DEFAULT_SMOOTHING, check_smoothing
+from metricfit.games.free_count._game import check_options
 from metricfit.metrics import ConfusionMetric, PerOutput, get
 from metricfit.metrics._confusion import ConstraintReport
 from metricfit.metrics._costs import Accuracy, CostMetric

@@ -9,9 +9,9 @@ from torch import Tensor, nn
 
 from metricfit._checks import Array, Floats, check_choice, check_number
 from metricfit.games._losses import check_smoothing, temperature_of
-from metricfit.games._matching import play as play_game
-from metricfit.games._matching_decisions import decide
-from metricfit.games._matching_network import Network, Pairs
+from metricfit.games.matching._decoding import decide
+from metricfit.games.matching._game import play as play_game
+from metricfit.games.matching._network import Network, Pairs
 from metricfit.torch._bridge import play, register
 from metricfit.torch._tensors import check_scores, to_floats
 

@@ -3,10 +3,10 @@
 import numpy as np
 
 from metricfit._checks import Floats
+from metricfit.decisions._threshold import best_cut
 from metricfit.games._payoffs import spread
 from metricfit.metrics._confusion import ConfusionMetric, ConstraintReport
 from metricfit.metrics._counts import Counts, better_than_chance, evaluate
-from metricfit.solvers._cut import best_cut
 
 # A game is widened with earlier rows until it holds this many of each class; a constraint needs more to be measured.
 ENOUGH, ENOUGH_FOR_CONSTRAINTS = 4, 32

@@ -18,7 +18,7 @@ from metricfit.compat.ap_perf.expression import (
     sqrt,
 )
 from metricfit.games._batches import FREE_COUNT_TOL
-from metricfit.games._free_count import FreeCountGame, Table, check_size, tabulate
+from metricfit.games.free_count._game import FreeCountGame, Table, check_size, tabulate
 from metricfit.metrics._counts import Counts, evaluate
 
 __all__ = [

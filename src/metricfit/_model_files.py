@@ -1,0 +1,177 @@
+"""``metricfit.save`` and ``metricfit.load``."""
+
+import os
+import tokenize
+import zipfile
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import check_is_fitted
+
+from metricfit.boosting import _records as _boosted_records
+from metricfit.estimators._outputs import keep_outputs
+from metricfit.estimators._records import Record, built, check_arrays, dump_encoder, restore_encoder
+from metricfit.estimators.classifier import _records as _classifier_records
+from metricfit.estimators.classifier._priced import PricedPipeline
+from metricfit.estimators.fair import _records as _fair_records
+from metricfit.estimators.matcher import _records as _matcher_records
+from metricfit.estimators.taggers import _records as _tagger_records
+from metricfit.metrics import ConfusionMetric, PerOutput, get
+from metricfit.metrics._lookup import MetricLike
+from metricfit.metrics._records import dump_metric, restore_metric
+from metricfit.metrics._unsaved import UnsavedFunction
+from metricfit.storage._archive import NewerFileError, read_archive, starts_archive, write_archive
+from metricfit.storage._atomic import PathLike
+from metricfit.tables._cost_columns import CostColumns
+from metricfit.tables._encoder import TableEncoder
+
+_KINDS = {
+    **_boosted_records.KINDS,
+    **_classifier_records.KINDS,
+    **_fair_records.KINDS,
+    **_matcher_records.KINDS,
+    **_tagger_records.KINDS,
+}
+# What the zip, JSON and npy readers raise on bytes that they cannot use, and what a wrong record raises here.
+_DAMAGE = (
+    ArithmeticError,
+    AttributeError,
+    EOFError,
+    LookupError,
+    RuntimeError,
+    SyntaxError,
+    TypeError,
+    ValueError,
+    tokenize.TokenError,
+    zipfile.BadZipFile,
+)
+
+
+def save(model: Any, path: PathLike) -> None:
+    """Write a fitted model to one file, which every later release will open.
+
+    The file holds arrays and JSON, never a pickle. A Python function, as metric or kernel, is stored by name only.
+    If writing fails, a file already at ``path`` is left whole.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted metricfit estimator, or a model that the command line saved.
+    path : str or path-like
+    """
+    write_archive(path, _dump(model))
+
+
+def load(path: PathLike, *, metric: MetricLike | None = None, kernel: Callable[..., Any] | None = None) -> Any:
+    """Read a model that :func:`save` or the command line wrote. No code in the file is ever run.
+
+    Parameters
+    ----------
+    path : str or path-like
+    metric : callable or Metric, optional
+        The Python function that the model was trained on. Without it such a model predicts, but cannot ``score``.
+    kernel : callable, optional
+        The kernel, which a model that was trained on a Python function needs.
+
+    Returns
+    -------
+    estimator
+        The estimator that was saved. A model from the command line brings its encoding with it, and its ``predict``
+        takes a DataFrame of raw columns, or lists of words.
+    """
+    data, name = Path(path).read_bytes(), os.fspath(path)
+    try:
+        model = _restore(read_archive(data))
+    except NewerFileError as error:
+        raise ValueError(f"{name} {error}; upgrade metricfit to open it.") from None
+    except _DAMAGE as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
+        raise ValueError(
+            f"{name} is damaged, or is not a metricfit model file ({cause}). Restore it from a copy, or fit again."
+        ) from None
+    _supply_functions(model[-1] if isinstance(model, Pipeline) else model, name, metric, kernel)
+    return model
+
+
+def is_model_file(path: PathLike) -> bool:
+    """Judge a file by its first bytes, without touching a pipe."""
+    if not os.path.isfile(path):
+        return False
+    with open(path, "rb") as stream:
+        return starts_archive(stream.read(64))
+
+
+def _supply_functions(last: Any, name: str, metric: MetricLike | None, kernel: Callable[..., Any] | None) -> None:
+    if isinstance(outputs := getattr(last, "_metric", None), PerOutput):
+        given = outputs if metric is None else get(metric)
+        if not isinstance(given, PerOutput) or len(given.metrics) != len(outputs.metrics):
+            raise ValueError(f"metric is {metric!r}; pass one for each of the {len(outputs.metrics)} outputs.")
+        for one, own, old in zip(last.estimators_, given.metrics, outputs.metrics, strict=True):
+            _supply_functions(one, name, None if own == old else own, kernel)
+        last.set_params(**{key: value for key, value in (("metric", metric), ("kernel", kernel)) if value is not None})
+        return
+    inner = getattr(last, "best_estimator_", last)
+    if metric is not None:
+        _supply(inner, metric)
+        last.metric = metric
+    saved = getattr(inner, "_kernel", None)
+    if saved is not None and isinstance(saved.kind, UnsavedFunction):
+        if not callable(kernel):
+            raise ValueError(
+                f"{name} was trained with the kernel function {saved.kind.name!r}, which a model file stores by "
+                "name only; open it with metricfit.load(path, kernel=...)."
+            )
+        last.kernel, inner.kernel, inner._kernel = kernel, kernel, replace(saved, kind=kernel)
+    elif kernel is not None:
+        raise ValueError(f"kernel= is for a model trained with a Python function as its kernel, and {name} was not.")
+
+
+def _supply(model: Any, metric: MetricLike) -> None:
+    saved, given = getattr(model, "_metric", "no metric"), get(metric)
+    if not (isinstance(saved, ConfusionMetric) and isinstance(saved._function, UnsavedFunction)):
+        raise ValueError(f"metric= is for a model trained on a Python function, but this file holds {str(saved)!r}.")
+    if not isinstance(given, ConfusionMetric):
+        raise ValueError(f"metric is {given!r}; pass the function {saved._name!r} that the model was trained on.")
+    model.metric, model._metric = metric, get(given, pos_label=saved.pos_label)
+
+
+def _dump(model: Any) -> Record:
+    if isinstance(model, Pipeline) and len(model) == 2 and isinstance(model[0], TableEncoder):
+        costs = asdict(model.columns) if isinstance(model, PricedPipeline) else None
+        return {"kind": "table", **dump_encoder(model[0]), "costs": costs, "classifier": _dump(model[1])}
+    for name, kind in _KINDS.items():
+        if type(model) is kind.cls:
+            check_is_fitted(model)
+            if kind.shell and hasattr(model, "estimators_"):
+                each = {"metric": dump_metric(model._metric), "outputs": list(map(_dump, model.estimators_))}
+                return {"kind": name, "parameters": kind.shell[0](model), **each}
+            return {"kind": name, **kind.dump(model)}
+    raise TypeError(
+        f"save takes a fitted metricfit estimator, then a path, but got a {type(model).__name__}. "
+        "For a pipeline or a search, save the metricfit estimator inside it, or use joblib."
+    )
+
+
+def _restore(record: Record) -> Any:
+    if record["kind"] == "table":
+        encoder, classifier = restore_encoder(record), _restore(record["classifier"])
+        if len(encoder.get_feature_names_out()) != classifier.n_features_in_:
+            raise ValueError("its columns and its weights disagree")
+        steps = [("encode", encoder), ("classify", classifier)]
+        if record["costs"] is None:
+            return Pipeline(steps)
+        columns, shape = built(CostColumns, record["costs"]), classifier._metric.costs.shape
+        check_arrays((columns.fixed, shape), (columns.factors, (len(columns.names), *shape)))
+        return PricedPipeline(steps, columns=columns)
+    if record["kind"] not in _KINDS:
+        raise NewerFileError(f"holds a model of the unknown kind {record['kind']!r}")
+    kind = _KINDS[record["kind"]]
+    if kind.shell and "outputs" in record:
+        metric, each = restore_metric(record["metric"]), list(map(_restore, record["outputs"]))
+        if not isinstance(metric, PerOutput) or len(metric.metrics) != len(each):
+            raise ValueError("its metrics and its outputs disagree")
+        return keep_outputs(kind.shell[1](record["parameters"]), metric, each)
+    return kind.restore(record)

@@ -1,0 +1,62 @@
+"""``BoostedMetricClassifier`` as it is stored in a model file. Each booster is in its library's own format."""
+
+from numbers import Integral
+
+from metricfit._checks import Array
+from metricfit.boosting import BoostedMetricClassifier
+from metricfit.boosting._targets import Head
+from metricfit.estimators._predictor_records import dump_predictor, restore_predictor
+from metricfit.estimators._records import (
+    Kind,
+    Record,
+    check_arrays,
+    dump_fitted,
+    dump_parameters,
+    field,
+    restore_fitted,
+    restore_parameters,
+)
+
+_FITTED = {"smoothing_": float, "n_estimators_": int, "best_score_": float, "constraints_": list[dict]}
+
+
+def _parameters(model: BoostedMetricClassifier) -> Record:
+    # A splitter is code, so only its number of folds is kept.
+    folds = (
+        model.cv if isinstance(model.cv, Integral) else max(2, len(getattr(model, "estimators_", [model])[0]._saved))
+    )
+    return dump_parameters(model) | {"cv": folds}
+
+
+def _dump(model: BoostedMetricClassifier) -> Record:
+    return {
+        "parameters": _parameters(model),
+        "fitted": dump_fitted(model, _FITTED),
+        **dump_predictor(model),
+        "categories": model._categories,
+        "sparse": model._sparse,
+        "backend": model._backend,
+        "boosters": model._saved,
+        "coef": model._head.coef,
+        "intercept": model._head.intercept,
+    }
+
+
+def _build(record: Record) -> BoostedMetricClassifier:
+    return BoostedMetricClassifier(**restore_parameters(record))
+
+
+def _restore(record: Record) -> BoostedMetricClassifier:
+    model, coef = _build(record["parameters"]), record["coef"]
+    restore_fitted(model, record["fitted"], _FITTED)
+    n_outputs, saved = restore_predictor(model, record), field(record, "boosters", list[Array])
+    model._categories = field(record, "categories", list[list[str] | None])
+    model._sparse, model._head = field(record, "sparse", bool), Head(coef, record["intercept"], model._rule)
+    sound = len(saved) > 0 and len(model._categories) in (0, model.n_features_in_)
+    check_arrays((coef, (n_outputs, coef.shape[1])), (record["intercept"], (n_outputs,)), sound=sound)
+    model._set_boosters(saved, record["backend"])
+    check_arrays(sound=all(booster.shape() == (model.n_features_in_, coef.shape[1]) for booster in model._boosters))
+    return model
+
+
+KINDS = {"BoostedMetricClassifier": Kind(BoostedMetricClassifier, _dump, _restore, (_parameters, _build))}

@@ -1,0 +1,1 @@
+"""From scores to actions: thresholds, cheapest actions and offsets. Internal."""

@@ -1,0 +1,1 @@
+"""Linear and kernel classifiers, and the search over their settings."""

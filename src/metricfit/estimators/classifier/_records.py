@@ -1,0 +1,126 @@
+"""``MetricClassifier`` and ``MetricClassifierCV`` as they are stored in a model file."""
+
+from collections.abc import Iterable
+from dataclasses import asdict
+from functools import partial
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from metricfit._checks import Array
+from metricfit.estimators._predictor_records import dump_predictor, restore_predictor
+from metricfit.estimators._records import (
+    CONVERGENCE,
+    Kind,
+    Record,
+    built,
+    check_arrays,
+    dump_fitted,
+    dump_parameters,
+    restore_fitted,
+    restore_parameters,
+)
+from metricfit.estimators.classifier._classifier import MetricClassifier
+from metricfit.estimators.classifier._search import MetricClassifierCV
+from metricfit.estimators.classifier._streaming import Stream
+from metricfit.metrics._unsaved import UnsavedFunction, function_name
+from metricfit.solvers.spaces._gram import Kernel
+
+_FITTED = {"intercept_": Array, "threshold_": float | Array, "exact_": bool, "constraints_": list[dict], **CONVERGENCE}
+_LINEAR = _FITTED | {"coef_": Array}
+_KERNEL = _FITTED | {"support_": Array, "dual_coef_": Array, "gamma_": float}
+_SEARCHED = {"best_index_": int, "best_params_": dict, "best_score_": float, "cv_results_": dict}
+
+
+def _dump_kernel(kernel: Any) -> Any:
+    return {"function": function_name(kernel)} if callable(kernel) else kernel
+
+
+def _restore_kernel(record: Any) -> Any:
+    return record if isinstance(record, str) else UnsavedFunction(str(record["function"]), "kernel")
+
+
+def _parameters(model: Any) -> Record:
+    parameters = dump_parameters(model) | {"kernel": _dump_kernel(model.kernel)}
+    if isinstance(model, MetricClassifierCV):
+        if not isinstance(model.cv, Integral):  # a splitter is code, so only its number of folds is kept
+            results = getattr(model, "estimators_", [model])[0].cv_results_
+            parameters["cv"] = max(2, sum(name.startswith("split") for name in results))
+        for name in ("Cs", "smoothings", "gammas", "ordinal_forms"):
+            parameters[name] = list(parameters[name]) if isinstance(parameters[name], Iterable) else None
+    return parameters
+
+
+def _build(cls: type, record: Record) -> Any:
+    return cls(**restore_parameters(record) | {"kernel": _restore_kernel(record["kernel"])})
+
+
+def _dump(model: MetricClassifier) -> Record:
+    linear = hasattr(model, "coef_")
+    record = {
+        "parameters": _parameters(model),
+        "fitted": dump_fitted(model, _LINEAR if linear else _KERNEL),
+        **dump_predictor(model),
+    }
+    if linear:
+        return record | ({"stream": asdict(model._stream)} if "_stream" in vars(model) else {"start": model._start})
+    rows = model.support_vectors_
+    if sparse.issparse(rows):
+        rows = {"data": rows.data, "indices": rows.indices, "indptr": rows.indptr}
+    return record | {"kernel": vars(model._kernel) | {"kind": _dump_kernel(model._kernel.kind)}, "rows": rows}
+
+
+def _restore(record: Record) -> MetricClassifier:
+    model, linear = _build(MetricClassifier, record["parameters"]), "kernel" not in record
+    restore_fitted(model, record["fitted"], _LINEAR if linear else _KERNEL)
+    n_outputs, n_features = restore_predictor(model, record), model.n_features_in_
+    check_arrays((model.intercept_, (n_outputs,)), (np.zeros(n_outputs) + model.threshold_, (n_outputs,)))
+    if linear:
+        check_arrays((model.coef_, (n_outputs, n_features)))
+        if "stream" in record:
+            model._stream = stream = built(Stream, record["stream"])
+            parts = [(part, stream.weights.shape) for part in (stream.weights, stream.average, stream.squares)]
+            check_arrays(*parts, (stream.recent, (4, stream.recent.shape[1])))
+        else:
+            model._start = record["start"][0], float(record["start"][1]), record["start"][2]
+        return model
+
+    model._kernel = kernel = Kernel(**record["kernel"] | {"kind": _restore_kernel(record["kernel"]["kind"])})
+    MetricClassifier(
+        kernel=kernel.kind, gamma=kernel.gamma, degree=kernel.degree, coef0=kernel.coef0
+    )._check_parameters()
+    rows, n_rows, support = record["rows"], len(model.support_), model.support_
+    check_arrays((model.dual_coef_, (n_outputs, n_rows)), sound=support.dtype.kind == "i" and support.ndim == 1)
+    if kernel.kind == "precomputed":
+        check_arrays(sound=((support >= 0) & (support < n_features)).all())
+    elif isinstance(rows, dict):
+        check_arrays((rows["data"], rows["indices"].shape))
+        check_arrays(sound=rows["indices"].dtype.kind == rows["indptr"].dtype.kind == "i")
+        rows = sparse.csr_array((rows["data"], rows["indices"], rows["indptr"]), (n_rows, n_features))
+        rows.check_format(full_check=True)
+    else:
+        check_arrays((rows, (n_rows, n_features)))
+    model.support_vectors_ = rows
+    return model
+
+
+def _dump_search(model: MetricClassifierCV) -> Record:
+    fitted = dump_fitted(model, _SEARCHED)
+    return {"parameters": _parameters(model), "fitted": fitted, "best": _dump(model.best_estimator_)}
+
+
+def _restore_search(record: Record) -> MetricClassifierCV:
+    model = _build(MetricClassifierCV, record["parameters"])
+    restore_fitted(model, record["fitted"], _SEARCHED)
+    model.best_estimator_ = _restore(record["best"])
+    return model
+
+
+KINDS = {
+    "MetricClassifier": Kind(MetricClassifier, _dump, _restore, (_parameters, partial(_build, MetricClassifier))),
+    "MetricClassifierCV": Kind(
+        MetricClassifierCV, _dump_search, _restore_search, (_parameters, partial(_build, MetricClassifierCV))
+    ),
+}

@@ -1,0 +1,255 @@
+"""``FairClassifier``."""
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.metrics import accuracy_score
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from metricfit._checks import Array, Floats, Ints, check_choice, check_flag, check_number, check_weights, listing, plain
+from metricfit.estimators._convergence import record_convergence, solver_settings, solving, warn_if_short
+from metricfit.estimators._training import check_not_continuous, code_labels, refuse_dask
+from metricfit.estimators.fair._groups import as_columns, check_categories, column_names, find_groups, locate_groups
+from metricfit.estimators.fair._report import FairnessReport, outcome
+from metricfit.games.fair._game import CRITERIA, FairGame, fair_probabilities
+from metricfit.metrics._labels import as_labels, factorize, locate, positive_sign
+from metricfit.solvers.fair._fit import fit_fair
+from metricfit.solvers.fair._flips import fewest_flips, flipped
+from metricfit.solvers.spaces._design import Design, Matrix
+
+_MAX_GROUPS = 1000
+
+
+class FairClassifier(ClassifierMixin, BaseEstimator):
+    """A linear two-class model whose probabilities treat groups alike, from one convex fit.
+
+    It minimises ``0.5 * ||w||^2 + C * sum of losses``, where the loss is log loss against an adversary, under the
+    criterion. The probabilities are a logistic curve, with a cap for some groups and a floor for others. Fitting and
+    predicting both need each row's group.
+
+    The criterion binds the probabilities, and so the decisions that ``sample_decisions`` draws from them. It does
+    not bind ``predict``, which rounds them. It holds exactly on the training rows, and up to sampling noise on new
+    ones. ``report`` measures all of this.
+
+    Parameters
+    ----------
+    criterion : {"demographic_parity", "equal_opportunity", "equalized_odds"}, default="demographic_parity"
+        What the groups share: their rate of positives, of true positives, or of both true and false positives.
+    C : float, default=1.0
+        The weight of the loss against the penalty.
+    tolerance : float, default=0.0
+        By how much two groups' rates may differ. From 1 on, the model is logistic regression.
+    repair : bool, default=True
+        The published rule for predicting meets equal opportunity and equalized odds only roughly, because they depend
+        on the unknown label. If True, the fewest flips of decisions that close the rest of the gap are added to it.
+    fit_intercept : bool, default=True
+        The intercept is a penalised constant feature.
+    pos_label : label, optional
+        The positive class; ``classes_[1]`` by default. Only equal opportunity depends on it.
+    tol : float, default=1e-6
+        The duality gap to reach, relative to the objective.
+    max_iter : int, default=1000
+        The most Newton steps.
+    verbose : int, default=0
+        If positive, show a progress bar on standard error.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (2,)
+    groups_ : list
+        The groups of training, sorted. With several sensitive columns, each is a tuple.
+    coef_ : ndarray of shape (1, n_features)
+    intercept_ : ndarray of shape (1,)
+        With ``coef_``, the log-odds of ``classes_[1]`` before any cap or floor.
+    multipliers_ : ndarray of shape (n_groups, 2)
+        For each group and each true class, c. Above 1 it caps the probability of ``classes_[1]`` at ``1 / c``, and
+        below -1 it floors it at ``1 + 1 / c``.
+    flips_ : ndarray of shape (n_groups, 2)
+        For each group, the share of each class's probability that ``repair`` moves to the other class.
+    objective_ : float
+        The value reached of what is minimised.
+    dual_gap_ : float
+        A proven bound on how far ``objective_`` is above its minimum, as a share of ``objective_``.
+    n_iter_ : int
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features,)
+        Set only if ``X`` has text column names.
+
+    Examples
+    --------
+    >>> X, y, sex = [[0.0], [1.0], [3.0], [2.0], [4.0], [5.0]], [0, 0, 1, 0, 1, 1], list("fffmmm")
+    >>> model = FairClassifier().fit(X, y, sensitive_features=sex)
+    >>> round(model.report(X, y, sensitive_features=sex).probabilities.violation, 6)
+    0.0
+
+    References
+    ----------
+    Rezaei, Fathony, Memarrast and Ziebart, "Fairness for Robust Log Loss Classification" (AAAI 2020).
+    """
+
+    # The model cannot work without groups, so routers pass them on unasked.
+    __metadata_request__fit: ClassVar = {"sensitive_features": True}
+    __metadata_request__predict: ClassVar = {"sensitive_features": True}
+    __metadata_request__predict_proba: ClassVar = {"sensitive_features": True}
+    __metadata_request__score: ClassVar = {"sensitive_features": True}
+
+    def __init__(
+        self,
+        criterion: str = "demographic_parity",
+        *,
+        C: float = 1.0,
+        tolerance: float = 0.0,
+        repair: bool = True,
+        fit_intercept: bool = True,
+        pos_label: Any = None,
+        tol: float = 1e-6,
+        max_iter: int = 1000,
+        verbose: int = 0,
+    ) -> None:
+        self.criterion = criterion
+        self.C = C
+        self.tolerance = tolerance
+        self.repair = repair
+        self.fit_intercept = fit_intercept
+        self.pos_label = pos_label
+        self.tol = tol
+        self.max_iter = max_iter
+        self.verbose = verbose
+
+    def _check_parameters(self) -> None:
+        check_choice(self.criterion, "criterion", tuple(CRITERIA))
+        check_number(self.tolerance, "tolerance", zero=True, infinite=True)
+        solver_settings(self)
+        check_flag(self.repair, "repair")
+        check_flag(self.fit_intercept, "fit_intercept")
+
+    def fit(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, *, sensitive_features: Any = None
+    ) -> Self:
+        """Fit to dense or sparse features ``X`` and labels ``y``. A weight counts as that many rows.
+
+        ``sensitive_features`` is one or more columns of any labels; each combination that occurs is a group. It is
+        not added to the features.
+        """
+        self._check_parameters()
+        refuse_dask(X, "FairClassifier")
+        features, y = validate_data(self, X, y, accept_sparse="csr", dtype=np.float64)
+        labels = as_labels(y, "y")
+        weights = np.ones(len(labels)) if sample_weight is None else check_weights(sample_weight, len(labels))
+        columns = as_columns(sensitive_features, len(labels))
+        check_categories(columns)
+        codes, groups = find_groups(columns)
+        if not weights.all():
+            used = np.flatnonzero(weights)
+            features, labels, weights, codes = features[used], labels[used], weights[used], codes[used]
+        check_not_continuous(labels)
+        classes, places = code_labels(labels, pos_label=self.pos_label)
+        if len(classes) > 2:
+            raise ValueError(f"Only binary classification is supported, but y holds {listing(classes)}; merge classes.")
+        sign = positive_sign(self.pos_label, classes)
+        positive = places == int(sign > 0)
+        self._check_groups(codes, groups, positive, classes[::sign])
+
+        game = FairGame(self.criterion, float(self.tolerance), positive, codes, len(groups), weights)
+        with solving(self) as settings:
+            fit, multipliers = fit_fair(game, Design(features, bool(self.fit_intercept)), settings)
+        self.coef_ = sign * fit.weights[:, : features.shape[1]]
+        self.intercept_ = sign * fit.weights[:, -1] if self.fit_intercept else np.zeros(1)
+        self.multipliers_ = sign * game.by_label(multipliers)[:, ::sign]
+        self.flips_ = np.zeros((len(groups), 2))
+        if self.repair:
+            chances = self._probabilities(features, codes)
+            self.flips_ = fewest_flips(game, chances if sign > 0 else 1 - chances, codes)[:, ::sign]
+        self.classes_, self.groups_ = classes, groups
+        self._criterion, self._positive, self._sensitive_names = self.criterion, int(sign > 0), column_names(columns)
+        record_convergence(self, fit)
+        warn_if_short(self)
+        return self
+
+    def _check_groups(self, codes: Ints, groups: list[Any], positive: Array, classes: Array) -> None:
+        if len(groups) > min(_MAX_GROUPS, max(20, len(codes) // 2)):
+            raise ValueError(
+                f"sensitive_features makes {len(groups)} groups of {len(codes)} rows; merge them into at most "
+                f"{_MAX_GROUPS} with several rows each. A continuous value needs cutting into ranges."
+            )
+        if len(groups) < 2:
+            raise ValueError(f"sensitive_features holds one group only, {groups[0]!r}; fairness compares two or more.")
+        counts = np.bincount(2 * codes + positive, minlength=2 * len(groups)).reshape(-1, 2)
+        for group, count in zip(groups, counts, strict=True):
+            if not count.any():
+                raise ValueError(f"The group {group!r} is empty: all its rows have weight 0. Leave those rows out.")
+            for label in (labels[0] for labels in CRITERIA[self.criterion] if not count[list(labels)].any()):
+                raise ValueError(
+                    f"The group {group!r} has no {'positive' if label else 'negative'} rows (of the class "
+                    f"{plain(classes[label])!r}), which {self.criterion} needs; merge it with another group, or use "
+                    "demographic_parity."
+                )
+
+    def _chances(self, X: ArrayLike, sensitive_features: Any) -> tuple[Floats, Ints]:
+        """Return each row's probability of ``classes_[1]``, and its group."""
+        check_is_fitted(self, "coef_")
+        features = validate_data(self, X, accept_sparse="csr", dtype=np.float64, reset=False)
+        codes = locate_groups(as_columns(sensitive_features, features.shape[0]), self.groups_, self._sensitive_names)
+        return self._probabilities(features, codes), codes
+
+    def _probabilities(self, features: Matrix, codes: Ints) -> Floats:
+        chances = fair_probabilities(features @ self.coef_[0] + self.intercept_, self.multipliers_[codes])
+        return flipped(chances, self.flips_[codes])
+
+    def predict_proba(self, X: ArrayLike, *, sensitive_features: Any = None) -> Floats:
+        """Return the fair probabilities, in the order of ``classes_``."""
+        chances = self._chances(X, sensitive_features)[0]
+        return np.column_stack([1 - chances, chances])
+
+    def predict(self, X: ArrayLike, *, sensitive_features: Any = None) -> Array:
+        """Return each row's likelier class. These rounded decisions need not meet the criterion."""
+        chances = self._chances(X, sensitive_features)[0]
+        return self.classes_[(chances > 0.5).astype(np.intp)]
+
+    def sample_decisions(
+        self, X: ArrayLike, *, sensitive_features: Any = None, random_state: int | np.random.RandomState | None = None
+    ) -> Array:
+        """Draw each row's class from its probabilities, which makes the decisions as fair as those, on average.
+
+        The same whole number as ``random_state`` gives the same decisions for the same rows in the same order.
+        """
+        chances = self._chances(X, sensitive_features)[0]
+        return self.classes_[(check_random_state(random_state).random_sample(len(chances)) < chances).astype(np.intp)]
+
+    def score(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, *, sensitive_features: Any = None
+    ) -> float:
+        """Return the accuracy of ``predict``."""
+        predicted = self.predict(X, sensitive_features=sensitive_features)
+        return float(accuracy_score(y, predicted, sample_weight=sample_weight))
+
+    def report(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, *, sensitive_features: Any = None
+    ) -> FairnessReport:
+        """Return the error, the violation and each group's rates, for the probabilities and for ``predict``.
+
+        The report prints as two tables. Its ``probabilities`` and ``decisions`` each have ``error``, ``violation``
+        and a DataFrame of ``rates``.
+        """
+        chances, codes = self._chances(X, sensitive_features)
+        places, labels = factorize(as_labels(y, "y"))
+        if len(places) != len(chances):
+            raise ValueError(f"X has {len(chances)} rows, but y has {len(places)}; pass one label for each row.")
+        positive = locate(labels, self.classes_.tolist(), "the model's classes")[places] == self._positive
+        weights = np.ones(len(codes)) if sample_weight is None else check_weights(sample_weight, len(codes))
+        probabilities, decisions = (
+            outcome(self._criterion, found if self._positive else 1 - found, positive, codes, self.groups_, weights)
+            for found in (chances, (chances > 0.5).astype(np.float64))
+        )
+        return FairnessReport(criterion=self._criterion, probabilities=probabilities, decisions=decisions)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "classes_")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse, tags.classifier_tags.multi_class = True, False
+        return tags

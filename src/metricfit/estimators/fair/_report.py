@@ -1,0 +1,71 @@
+"""How a classifier treats each group."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from metricfit._checks import Array, Floats, Ints
+from metricfit.games.fair._game import CRITERIA
+
+_RATES = {(0, 1): "positive_rate", (1,): "true_positive_rate", (0,): "false_positive_rate"}
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Outcome:
+    """What one way of deciding comes to.
+
+    Attributes
+    ----------
+    error : float
+        The expected share of wrong decisions.
+    violation : float
+        The largest difference between two groups in a rate that the criterion constrains.
+    rates : DataFrame
+        For each group, its ``rows`` (their weight), ``positive_rate``, ``true_positive_rate`` and
+        ``false_positive_rate``. A rate over no rows is NaN, and takes no part in the violation.
+    """
+
+    error: float
+    violation: float
+    rates: pd.DataFrame
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class FairnessReport:
+    """The outcome of drawing decisions from the ``probabilities``, and of the ``decisions`` that ``predict`` rounds."""
+
+    criterion: str
+    probabilities: Outcome
+    decisions: Outcome
+
+    def __str__(self) -> str:
+        outcomes = {"Probabilities": self.probabilities, "Rounded decisions": self.decisions}
+        return "\n\n".join(
+            f"{name}: error {outcome.error:.4f}, violation of {self.criterion} {outcome.violation:.4f}\n"
+            + outcome.rates.to_string(float_format="{:.4f}".format, formatters={"rows": "{:.10g}".format})
+            for name, outcome in outcomes.items()
+        )
+
+
+def outcome(
+    criterion: str, chances: Floats, positive: Array, codes: Ints, groups: Sequence[Any], weights: Floats
+) -> Outcome:
+    """Judge each row's chance of a positive decision."""
+
+    def totals(values: Floats) -> Array:
+        return np.bincount(codes, values, len(groups))
+
+    columns = {"rows": totals(weights)}
+    for labels, name in _RATES.items():
+        counted = weights * np.isin(positive, labels)
+        with np.errstate(invalid="ignore"):
+            columns[name] = totals(counted * chances) / totals(counted)
+    rates = pd.DataFrame(columns, index=pd.Index(groups, tupleize_cols=False, name="group"))
+    compared = [rates[_RATES[labels]].dropna() for labels in CRITERIA[criterion]]
+    violation = max((float(rate.max() - rate.min()) for rate in compared if len(rate) > 1), default=math.nan)
+    error = float(np.average(np.abs(chances - positive), weights=weights))
+    return Outcome(error=error, violation=violation, rates=rates)

@@ -1,0 +1,69 @@
+"""A fair classifier of a table's raw columns: what the command line saves."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, clone
+
+from metricfit._checks import Array, Floats
+from metricfit.estimators.fair._classifier import FairClassifier
+from metricfit.tables._cells import as_target, column_of
+from metricfit.tables._encoder import TableEncoder
+
+
+def group_labels(table: pd.DataFrame, names: Sequence[str], known: Sequence[Any] | None = None) -> pd.DataFrame:
+    """Return the sensitive columns as labels, spelt as in the ``known`` groups, with None where missing."""
+    columns = {}
+    for place, name in enumerate(names):
+        spellings = None if known is None else [group[place] if len(names) > 1 else group for group in known]
+        columns[name] = as_target(column_of(table, name, "The model needs the sensitive column"), spellings)
+    return pd.DataFrame(columns, index=table.index, dtype=object)
+
+
+class FairTable(BaseEstimator):
+    """Encode a DataFrame's columns, find each row's group in the ``sensitive`` ones, and classify.
+
+    Attributes
+    ----------
+    alternatives_ : list of FairClassifier
+        Fits of the same rows at a range of tolerances, up to logistic regression. They show what fairness costs.
+    """
+
+    def __init__(self, encoder: TableEncoder, classifier: FairClassifier, sensitive: Sequence[str]) -> None:
+        self.encoder = encoder
+        self.classifier = classifier
+        self.sensitive = sensitive
+
+    def fit(self, table: pd.DataFrame, y: Array) -> Self:
+        """Fit the classifier and its alternatives. The encoder is fitted already."""
+        X, groups = self.encoder.transform(table), group_labels(table, self.sensitive)
+        self.classifier.fit(X, y, sensitive_features=groups)
+
+        def at(tolerance: float) -> FairClassifier:
+            if tolerance == self.classifier.tolerance:
+                return self.classifier
+            twin = clone(self.classifier).set_params(tolerance=tolerance, verbose=0)
+            return twin.fit(X, y, sensitive_features=groups)
+
+        plain = at(math.inf)
+        widest = plain.report(X, y, sensitive_features=groups).probabilities.violation
+        tolerances = {float(f"{tolerance:.2g}") for tolerance in np.linspace(0, widest, 4, endpoint=False)}
+        self.alternatives_ = [*map(at, sorted(tolerances)), plain]
+        return self
+
+    def inputs(self, table: pd.DataFrame) -> tuple[Any, pd.DataFrame]:
+        """Return the classifier's features and sensitive features."""
+        X, groups = self.encoder.transform(table), group_labels(table, self.sensitive, self.classifier.groups_)
+        names = getattr(self.classifier, "feature_names_in_", None)
+        return X if names is None else pd.DataFrame(X, columns=names), groups
+
+    def predict(self, table: pd.DataFrame) -> Array:
+        X, groups = self.inputs(table)
+        return self.classifier.predict(X, sensitive_features=groups)
+
+    def predict_proba(self, table: pd.DataFrame) -> Floats:
+        X, groups = self.inputs(table)
+        return self.classifier.predict_proba(X, sensitive_features=groups)

@@ -1,0 +1,1 @@
+"""Taggers of sequences and graphs."""

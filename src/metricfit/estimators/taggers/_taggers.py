@@ -1,0 +1,176 @@
+"""``SequenceTagger`` and ``GraphTagger``."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from metricfit._checks import Floats
+from metricfit.estimators.taggers._base import Tagger
+from metricfit.games.graph._decoding import Forbidden
+from metricfit.metrics._lookup import MetricLike
+
+
+class SequenceTagger(Tagger):
+    """A linear-chain tagger trained on the cost that it will be judged by.
+
+    It minimises ``0.5 * ||w||^2 + C * sum of losses``, where a sequence's loss is the value of the game of
+    :func:`metricfit.solve_graph` less the score of its true labels.
+
+    ``X`` is a list of sequences. Each is an array, sparse matrix or DataFrame of shape (length, n_features), or a list
+    of feature dicts as sklearn-crfsuite takes. For transitions that depend on the input, each is a tuple
+    ``(features, edge_features)``, with a row of edge features for each of the ``length - 1`` steps.
+
+    Parameters
+    ----------
+    metric : str or Metric, default="accuracy"
+        A cost for each position, such as ``"absolute"``, a ``Taxonomy`` or a ``CostMatrix``.
+    C : float, default=0.5
+        The weight of the loss against the penalty. CRFsuite's ``c2`` is ``1 / (2 * C)``.
+    smoothing : float, default=1.0
+        0 is the published loss; ``inf`` is a conditional random field followed by the cheapest labels.
+    forbidden : {"bio", "bioes"} or list of pairs, optional
+        Pairs of labels that predictions never put next to each other, in that order. None in a pair stands for the
+        start or the end. A scheme's name forbids what would make its spans invalid.
+    fit_intercept : bool, default=True
+        Give each class a score of its own everywhere, at the start and at the end. They are penalised.
+    tol : float, default=1e-2
+        The duality gap to reach, relative to the objective.
+    max_iter : int, default=1000
+        The most passes over the examples.
+    random_state : int, RandomState or None, default=None
+        Orders the examples in a fit on many sparse features. None gives a fixed order.
+    verbose : int, default=0
+        If positive, show a progress bar on standard error.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+    coef_ : ndarray of shape (n_classes, n_features)
+    intercept_, start_transitions_, end_transitions_ : ndarray of shape (n_classes,)
+    transitions_ : ndarray of shape (n_classes, n_classes)
+        The score of going from the row's class to the column's.
+    edge_coef_ : ndarray of shape (n_classes, n_classes, n_edge_features)
+        What each edge feature adds to ``transitions_``.
+    objective_ : float
+        The value reached of what is minimised.
+    dual_gap_ : float
+        A proven bound on how far ``objective_`` is above its minimum, as a share of ``objective_``.
+    exact_ : bool
+        Always True for sequences.
+    n_iter_ : int
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features,)
+        Set by feature dicts and DataFrames. ``{"word": "cat"}`` gives the name ``"word:cat"``.
+
+    Examples
+    --------
+    >>> X = [[{"word": word} for word in text.split()] for text in ("to New York", "a new hat", "York is old")]
+    >>> y = [["O", "B-LOC", "I-LOC"], ["O", "O", "O"], ["B-LOC", "O", "O"]]
+    >>> SequenceTagger(C=10, forbidden="bio").fit(X, y).predict(X[:1])
+    [['O', 'B-LOC', 'I-LOC']]
+
+    References
+    ----------
+    Fathony, Rezaei, Bashiri, Zhang and Ziebart, "Distributionally Robust Graphical Models" (NeurIPS 2018).
+    """
+
+    _chains = True
+
+    def __init__(
+        self,
+        metric: MetricLike = "accuracy",
+        *,
+        C: float = 0.5,
+        smoothing: float = 1.0,
+        forbidden: Forbidden = None,
+        fit_intercept: bool = True,
+        tol: float = 1e-2,
+        max_iter: int = 1000,
+        random_state: int | np.random.RandomState | None = None,
+        verbose: int = 0,
+    ) -> None:
+        self.metric = metric
+        self.C = C
+        self.smoothing = smoothing
+        self.forbidden = forbidden
+        self.fit_intercept = fit_intercept
+        self.tol = tol
+        self.max_iter = max_iter
+        self.random_state = random_state
+        self.verbose = verbose
+
+    @property
+    def start_transitions_(self) -> Floats:
+        check_is_fitted(self)
+        return self._node_row(1)
+
+    @property
+    def end_transitions_(self) -> Floats:
+        check_is_fitted(self)
+        return self._node_row(2)
+
+    def predict_single(self, xseq: Any) -> list[Any]:
+        """Return the labels of one sequence."""
+        return self.predict([xseq])[0]
+
+    def predict_marginals_single(self, xseq: Any) -> list[dict[Any, float]]:
+        """Return a dict of marginals for each position of one sequence."""
+        return self.predict_marginals([xseq])[0]
+
+
+class GraphTagger(Tagger):
+    """Labels the nodes of graphs, trained on the cost that it will be judged by.
+
+    ``X`` is a list of ``(node_features, edges)`` or ``(node_features, edges, edge_features)``. Features take any form
+    that :class:`SequenceTagger` takes. ``edges`` has shape (n_edges, 2) and lists each edge once; its direction
+    matters, since ``transitions_[a, b]`` scores class a at the first node and b at the second.
+
+    The other parameters and attributes are those of :class:`SequenceTagger`, without the scores for a start and an end.
+
+    Parameters
+    ----------
+    forbidden : list of pairs, optional
+        Pairs of labels that predictions never put on an edge's first and second node.
+    inference : {"auto", "exact", "relaxed"}, default="auto"
+        How graphs with cycles are solved; see :func:`metricfit.solve_graph`.
+
+    Attributes
+    ----------
+    exact_ : bool
+        False if a training graph was relaxed, so that the loss minimised was an upper bound.
+
+    Examples
+    --------
+    >>> star = [[0, 1], [0, 2], [0, 3]]
+    >>> X = [([[0.0], [1.0], [1.0], [1.0]], star), ([[0.0], [-1.0], [-1.0], [-1.0]], star)]
+    >>> GraphTagger().fit(X, [["up"] * 4, ["down"] * 4]).predict(X[1:])
+    [['down', 'down', 'down', 'down']]
+    """
+
+    _chains = False
+
+    def __init__(
+        self,
+        metric: MetricLike = "accuracy",
+        *,
+        C: float = 0.5,
+        smoothing: float = 1.0,
+        forbidden: Forbidden = None,
+        inference: str = "auto",
+        fit_intercept: bool = True,
+        tol: float = 1e-2,
+        max_iter: int = 1000,
+        random_state: int | np.random.RandomState | None = None,
+        verbose: int = 0,
+    ) -> None:
+        self.metric = metric
+        self.C = C
+        self.smoothing = smoothing
+        self.forbidden = forbidden
+        self.inference = inference
+        self.fit_intercept = fit_intercept
+        self.tol = tol
+        self.max_iter = max_iter
+        self.random_state = random_state
+        self.verbose = verbose

@@ -1,1 +1,0 @@
-"""Tables and model files. Internal: ``save`` and ``load`` are exported by ``metricfit``."""

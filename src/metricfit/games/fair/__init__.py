@@ -1,0 +1,1 @@
+"""The fair log-loss game."""

@@ -1,0 +1,1 @@
+"""The game of a binary confusion metric in which the adversary must match the number of positives."""

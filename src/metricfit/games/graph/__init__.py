@@ -1,0 +1,1 @@
+"""The game of a cost on every node of a graph."""

@@ -1,0 +1,1 @@
+"""The game of matching rows to columns."""

@@ -1,0 +1,214 @@
+"""The matching game under Hamming loss, solved by following its central path.
+
+    value = max_Q min_P  stake * (rows - <P, Q>) + <scores, Q> + temperature * entropy(Q)
+
+P and Q are mixtures of matchings, given by the chance of each choice. The game is a monotone complementarity
+problem at any temperature, so one primal-dual method (Mehrotra's) serves for all of them.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from metricfit._checks import Floats, Ints
+from metricfit._warnings import warn_unsolved
+from metricfit.games._runs import starts_of
+from metricfit.games.matching import _kernels as kernels
+from metricfit.games.matching._coupling import Coupling
+from metricfit.games.matching._network import Network
+
+# Flows that miss a constraint by more than this prove nothing.
+_FEASIBLE = 1e-9
+# As shares of a value: the least gap worth trying for, and the largest that rounding excuses.
+_ROUNDING = 1e-12
+_HARMLESS = 1e-9
+_MAX_STEPS = 200
+# How much of the way to the nearest bound a step may go.
+_INSIDE = 0.99
+# About a quarter of a second, in table entries updated.
+_WORK = 5e8
+_LARGEST_SCORE = 1e50
+
+
+class Bounds(NamedTuple):
+    """For each block, a payoff, and how far above and below it the value may be: infinitely, if nothing is proven."""
+
+    payoff: Floats
+    above: Floats
+    below: Floats
+
+
+class CentralPath:
+    """Both players' flows in every block of a network, on their way to an equilibrium.
+
+    Call ``measure``, then ``step``, in turn. Both players begin with the positive ``flow``, which need not meet the
+    constraints. ``start`` is the first value of mu in each block, and should be generous.
+    """
+
+    def __init__(self, network: Network, stake: float, temperature: float, flow: Floats, start: Floats) -> None:
+        self.network, self.stake, self.temperature = network, float(stake), float(temperature)
+        n_blocks, n_edges, n_nodes = network.n_blocks, len(network.paid), len(network.supply)
+        self._widths = network.node_starts[1:] - network.middles
+        cells = 4 * np.diff(network.node_starts) * self._widths
+        self._work = cells * (self._widths + 100.0)
+        breaks = (np.diff(network.tails) != 0) | (np.diff(network.heads) != 1)
+        runs = np.concatenate([[0], np.flatnonzero(breaks) + 1, [n_edges]])
+        self._layout = kernels.Layout(
+            network.edge_starts.astype(np.uint64),
+            network.node_starts,
+            network.middles,
+            starts_of(cells),
+            np.searchsorted(runs, network.edge_starts),
+            runs.astype(np.uint64),
+            network.tails,
+            network.heads,
+            network.paid,
+            network.supply,
+        )
+        slack = np.repeat(start, network.sizes) / flow
+        self._state, self._moves = np.array([flow, flow, slack, slack]), np.zeros((4, n_edges))
+        self._implied, self._conductances = np.zeros((2, n_edges)), np.zeros((3, n_edges))
+        self._potentials, self._surplus, self._loads, self._shares = np.zeros((4, n_nodes, 2))
+        self._tables, self._pivots = np.empty(cells.sum()), np.zeros((n_nodes, 3))
+        self._measured = np.zeros((5, n_blocks))
+        self.select(np.arange(n_blocks))
+
+    @property
+    def adversary(self) -> Floats:
+        return self._state[0]
+
+    @property
+    def predictor(self) -> Floats:
+        return self._state[1]
+
+    @property
+    def barrier(self) -> Floats:
+        """For each block, the gap that is due to staying inside the polytope."""
+        return self._measured[3]
+
+    def select(self, active: Ints) -> None:
+        """Choose the blocks that move, and batch them so that kernels return often."""
+        self._batches = np.split(active, np.flatnonzero(np.diff(np.cumsum(self._work[active]) // _WORK)) + 1)
+
+    def _run(self, kernel: Callable[..., None], *arguments: Any) -> None:
+        for blocks in self._batches:
+            kernel(blocks, self._layout, *arguments)
+
+    def measure(self, scores: Floats) -> Bounds:
+        """Bound the value of each block at the given scores of the edges."""
+        with np.errstate(all="ignore"):
+            logs = np.log(self.adversary) if self.temperature else scores
+        point = self._state, self._potentials, self._implied, self._surplus
+        self._run(kernels.measure, scores, logs, self.stake, self.temperature, *point, self._measured)
+        payoff, above, below, _, surplus = self._measured
+        proven = (surplus <= _FEASIBLE) & np.isfinite(above + below)
+        above, below = (np.where(proven, np.maximum(side, 0), np.inf) for side in (above, below))
+        return Bounds(payoff + self.stake * self.network.heights, above, below)
+
+    def _factorise(self) -> tuple[Floats, Floats, Floats]:
+        system = self._conductances, self._tables, self._pivots
+        self._run(kernels.assemble, self.stake, self.temperature, self._state, *system)
+        for blocks in self._batches:
+            widest = int(self._widths[blocks].max())
+            stride = max(1, int(widest * 2 * _WORK / self._work[blocks].sum()))
+            for start in range(0, widest, stride):
+                kernels.eliminate(blocks, self._layout, start, start + stride, self._tables, self._pivots)
+        return system
+
+    def _direction(self, targets: Floats, corrections: Floats, coupling: Coupling | None) -> Floats:
+        system, found = (self._conductances, self._tables, self._pivots), np.zeros((2, self.network.n_blocks))
+        point = self._state, self._implied, self._surplus
+        self._run(kernels.pull, targets, corrections, *point, *system, self._moves, self._loads, self._shares)
+        if coupling is None:
+            changes = np.zeros(len(self.adversary))
+        else:
+            changes = coupling.respond(self._moves[0], self._loads.reshape(-1), self._shares.reshape(-1))
+        self._run(kernels.push, changes, self._state, *system, self._moves, self._shares, found)
+        return found
+
+    def step(self, coupling: Coupling | None = None) -> None:
+        """Take a predictor-corrector step. Blocks move on their own, unless a ``coupling`` moves their scores."""
+        system, zeros = self._factorise(), np.zeros(self.network.n_blocks)
+        if coupling is not None:
+            products = np.zeros((len(coupling.coef) + 2,) * 2)
+            sums = coupling.loads, coupling.shares, products
+            self._run(kernels.spread, coupling.features, *system, coupling.weights, *sums)
+            coupling.factorise(products[:-2, :-2])
+        # Coupled blocks share one barrier and one pace.
+        total, pace = (np.asarray, np.asarray) if coupling is None else (np.add.reduce, coupling.pace)
+        with np.errstate(all="ignore"):
+            barrier = total(self.barrier)
+            fall, bend = self._direction(zeros, zeros, coupling)
+            reach = 1 / np.maximum(pace(fall), 1)
+            left = np.minimum(np.abs(1 - reach + reach**2 * total(bend) / barrier), 1)
+            target = left**3 * barrier / total(2 * self.network.sizes)
+            fall, _ = self._direction(zeros + target, zeros + np.sqrt(reach), coupling)
+            common = _INSIDE / np.maximum(pace(fall), _INSIDE)
+            steps = np.minimum(common, _INSIDE / fall)
+        self._run(kernels.advance, steps, self._moves, self._shares, self._state, self._potentials)
+        if coupling is not None:
+            coupling.advance(float(common))
+
+
+def inner_flow(network: Network) -> Floats:
+    """Return a positive flow that meets every constraint."""
+    flow = network.even_flow()
+    if np.abs(network.spare(flow)).max() <= _FEASIBLE:
+        return flow
+    path = CentralPath(network, 0.0, 1.0, flow, np.ones(network.n_blocks))
+    for _ in range(_MAX_STEPS):
+        unmet = np.flatnonzero(np.isinf(path.measure(np.zeros(len(flow))).above))
+        if not len(unmet):
+            break
+        path.select(unmet)
+        path.step()
+    return path.adversary
+
+
+@dataclass(frozen=True)
+class Solution:
+    """A value and its gap for each block, and both strategies over the choices."""
+
+    value: Floats
+    gap: Floats
+    adversary: Floats
+    predictor: Floats
+
+    def warn_above(self, wanted: Floats | float) -> None:
+        """Warn of a gap that is larger than wanted, and than the rounding of the value itself."""
+        if not (self.gap <= np.maximum(wanted, _HARMLESS * np.abs(self.value))).all():
+            warn_unsolved(float(self.gap.max()))
+
+
+def play(network: Network, scores: Floats, stake: float, temperature: float, tol: float) -> Solution:
+    """Solve each block, at the given scores of the choices, to a gap of ``tol`` for each of its rows."""
+    largest = np.abs(scores).max(initial=0.0)
+    if not largest <= _LARGEST_SCORE:
+        raise ValueError(f"The scores are as large as {largest:g}, too large to compute with; scale them down.")
+    starts, sizes, heights = network.edge_starts[:-1], network.sizes, network.heights
+    # Each row makes one choice, so its best score can be set aside, which saves digits.
+    choosers, possible = network.pairs.choosers, network.on_choices(network.paid) > 0
+    tops = np.full(network.pairs.n_rows, -np.inf)
+    np.maximum.at(tops, choosers[possible], scores[possible])
+    lowered = network.on_edges(scores - tops[choosers])
+    offsets = np.bincount(network.row_blocks, tops, network.n_blocks)
+    spreads = stake + temperature - np.add.reduceat(lowered, starts) / sizes
+    path = CentralPath(network, stake, temperature, network.even_flow(), spreads * np.maximum(heights, 1) / sizes)
+
+    value, gap, flows = np.zeros(network.n_blocks), np.full(network.n_blocks, np.inf), np.zeros((2, len(lowered)))
+    for _ in range(_MAX_STEPS):
+        payoff, above, below = path.measure(lowered)
+        better = (above + below < gap) | (np.isinf(gap) & np.isfinite(payoff))
+        value[better], gap[better] = (payoff + offsets)[better], (above + below)[better]
+        np.copyto(flows, [path.adversary, path.predictor], where=np.repeat(better, sizes))
+        wanted = np.maximum(tol * np.maximum(heights, 1), _ROUNDING * np.abs(payoff))
+        # Once the barrier is far below the gap wanted, what remains is rounding, and further steps cannot help.
+        active = np.flatnonzero((gap > wanted) & (path.barrier > 1e-4 * wanted) & np.isfinite(payoff))
+        if not len(active):
+            break
+        path.select(active)
+        path.step()
+    adversary, predictor = (network.on_choices(np.minimum(flow, 1)) for flow in flows)
+    return Solution(value, gap, adversary, predictor)

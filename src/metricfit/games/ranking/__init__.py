@@ -1,0 +1,1 @@
+"""The fixed-count game of a ranking metric."""

@@ -1,0 +1,1 @@
+"""How each family of metrics trains and decides. Internal."""

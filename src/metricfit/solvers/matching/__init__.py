@@ -1,0 +1,1 @@
+"""Linear scores for matchings."""

@@ -1,0 +1,164 @@
+"""The features of a linear model, and the products that solvers need of them. The data is never copied whole."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from metricfit._checks import Floats
+from metricfit.games._losses import Curvature
+from metricfit.solvers.spaces._directions import Directions
+
+# Dense float64 features, or a CSR matrix.
+Matrix = Any
+# The constant feature of cut points. They grow as the square of the number of levels, so their penalty is light.
+CUT_POINT_SCALE = 10.0
+# Work arrays hold about this many numbers.
+_CHUNK = 1 << 16
+
+
+def _dense(matrix: Matrix) -> Floats:
+    return matrix.toarray() if sparse.issparse(matrix) else matrix
+
+
+class Design:
+    """Dense or sparse features, followed by a constant 1 if ``intercept``. Weights are (n_outputs, width)."""
+
+    def __init__(self, X: Matrix, intercept: bool) -> None:
+        self.is_sparse = sparse.issparse(X)
+        self.X = sparse.csr_array(X) if self.is_sparse else X
+        self.intercept = intercept
+        self.n_samples, self.n_features = X.shape
+        self.width = self.n_features + intercept
+
+    def zeros(self, n_outputs: int) -> Floats:
+        return np.zeros((n_outputs, self.width))
+
+    def inner(self, first: Floats, second: Floats) -> float:
+        return float(np.vdot(first, second))
+
+    def directions(self, C: float) -> "Directions":
+        return Directions(self, C)
+
+    def expand(self, weights: Floats) -> tuple[Floats, Floats]:
+        """Return the coefficients and the intercept of each output."""
+        return weights[:, : self.n_features], weights[:, -1] if self.intercept else np.zeros(len(weights))
+
+    def scores(self, weights: Floats) -> Floats:
+        scores = self.X @ weights[:, : self.n_features].T
+        if self.intercept:
+            scores += weights[:, -1]
+        return scores
+
+    def pull_back(self, gradient: Floats) -> Floats:
+        """Turn a derivative by the scores into one by the weights."""
+        pulled = gradient.T @ self.X
+        return np.column_stack([pulled, gradient.sum(axis=0)]) if self.intercept else pulled
+
+    def _combine(self, mixtures: sparse.sparray) -> Floats:
+        """Return the given linear combinations of rows."""
+        if self.is_sparse or self.X.flags.c_contiguous:
+            combined = _dense(mixtures @ self.X)
+        else:  # scipy would copy the whole of X into row order
+            combined = np.column_stack([mixtures @ column for column in self.X.T])
+        return np.column_stack([combined, mixtures.sum(axis=1)]) if self.intercept else combined
+
+    def _gram(self, weights: Floats) -> Floats:
+        """Return the weighted sum of the rows' outer products."""
+        d = self.n_features
+        gram = np.zeros((self.width, self.width))
+        used = np.flatnonzero(weights > 0)
+        size = len(used) + 1 if self.is_sparse else max(256, _CHUNK // d)
+        for start in range(0, len(used), size):
+            rows = used[start : start + size]
+            roots = np.sqrt(weights[rows])
+            if self.is_sparse:
+                scaled = sparse.diags_array(roots) @ self.X[rows]
+            else:
+                scaled = self.X.take(rows, axis=0) if self.X.flags.c_contiguous else self.X[rows]
+                scaled *= roots[:, None]
+            gram[:d, :d] += _dense(scaled.T @ scaled)
+            if self.intercept:
+                gram[d] += np.append(roots @ scaled, roots @ roots)
+        gram[:d, d:] = gram[d:, :d].T
+        return gram
+
+    def hessian(self, curvature: Curvature) -> Floats:
+        """Turn a second derivative by the scores into a matrix over the flattened weights."""
+        n_outputs, width = curvature.diagonal.shape[1], self.width
+        hessian = np.zeros((n_outputs * width, n_outputs * width))
+        for output in range(n_outputs):
+            block = slice(output * width, (output + 1) * width)
+            hessian[block, block] = self._gram(curvature.diagonal[:, output])
+        if curvature.factors is None or curvature.signs is None:
+            return hessian
+        size = max(64, 32 * _CHUNK // len(hessian))
+        for start in range(0, len(curvature.signs), size):
+            signs = curvature.signs[start : start + size]
+            factors = curvature.factors if size >= len(curvature.signs) else curvature.factors[start : start + size]
+            if n_outputs > 1:
+                entries = factors.tocoo()
+                places = entries.row * n_outputs + entries.col % n_outputs, entries.col // n_outputs
+                factors = sparse.csr_array((entries.data, places), (len(signs) * n_outputs, self.n_samples))
+            pulled = self._combine(factors).reshape(len(signs), -1)
+            raising, lowering = pulled[signs > 0], pulled[signs < 0]
+            hessian += raising.T @ raising - lowering.T @ lowering
+        return hessian
+
+    def hessian_scales(self, curvature: Curvature) -> Floats:
+        """Return roughly the diagonal of the Hessian, shaped like the weights: a preconditioner."""
+        bends = curvature.diagonal
+        if curvature.factors is not None:
+            own = curvature.factors.power(2).T @ curvature.signs
+            bends = np.maximum(bends + own.reshape(bends.shape), 0)
+        return self._squares(bends)
+
+    def _squares(self, bends: Floats) -> Floats:
+        """Return the weighted sums of the features' squares."""
+        scales = np.zeros((bends.shape[1], self.n_features))
+        size = self.n_samples + 1 if self.is_sparse else max(1, _CHUNK // self.n_features)
+        for start in range(0, self.n_samples, size):
+            scales += bends[start : start + size].T @ self.X[start : start + size] ** 2
+        return np.column_stack([scales, bends.sum(axis=0)]) if self.intercept else scales
+
+
+class CutPointDesign(Design):
+    """The ordinal form with one direction: class j scores ``positions[j] * (w . x) + b[j]``.
+
+    Weights are one row: w, then ``b / constant``. ``line`` holds the features, with no intercept.
+    """
+
+    def __init__(self, line: Design, intercept: bool, positions: Floats) -> None:
+        super().__init__(line.X, False)
+        self._line, self.positions, self.constant = line, positions, CUT_POINT_SCALE * intercept
+
+    def zeros(self, n_outputs: int) -> Floats:
+        return np.zeros((1, self.n_features + n_outputs))
+
+    def expand(self, weights: Floats) -> tuple[Floats, Floats]:
+        return np.outer(self.positions, weights[0, : self.n_features]), self.constant * weights[0, self.n_features :]
+
+    def scores(self, weights: Floats) -> Floats:
+        return self._line.scores(weights) * self.positions + self.constant * weights[0, self.n_features :]
+
+    def pull_back(self, gradient: Floats) -> Floats:
+        return np.append(
+            self._line.pull_back((gradient @ self.positions)[:, None]), self.constant * gradient.sum(axis=0)
+        )[None]
+
+    def _parts(self, curvature: Curvature) -> tuple[Floats, Curvature, Floats]:
+        """Return each row's second derivative by direction and class, by the direction twice, and the classes' own."""
+        assert curvature.vectors is not None
+        assert curvature.signs is not None
+        mixed = curvature.times(np.tile(self.positions, (self.n_samples, 1)))
+        own = np.diag(curvature.diagonal.sum(axis=0)) + (curvature.vectors.T * curvature.signs) @ curvature.vectors
+        return mixed, Curvature(np.maximum(mixed @ self.positions, 0)[:, None]), self.constant**2 * own
+
+    def hessian(self, curvature: Curvature) -> Floats:
+        mixed, along, own = self._parts(curvature)
+        cross = self.constant * self._line.pull_back(mixed)
+        return np.block([[self._line.hessian(along), cross.T], [cross, own]])
+
+    def hessian_scales(self, curvature: Curvature) -> Floats:
+        _, along, own = self._parts(curvature)
+        return np.append(self._line.hessian_scales(along), np.maximum(own.diagonal(), 0))[None]

@@ -1,0 +1,194 @@
+import gzip
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_equal
+
+from metricfit.metrics import CostMatrix
+from metricfit.tables._costs import read_costs
+from metricfit.tables._read import ReadOptions, read_table
+from metricfit.tables._units import as_quantities
+
+CLEAN = "size,town,y\n1200.5,Malmö,a\n-3.25,New York,b\n?,Malmö,a\n"
+CELLS = {"size": ["1200.5", "-3.25", "?"], "town": ["Malmö", "New York", "Malmö"], "y": ["a", "b", "a"]}
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(content):
+        (tmp_path / "t.csv").write_bytes(content.encode() if isinstance(content, str) else content)
+        return str(tmp_path / "t.csv")
+
+    return write
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN,
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r").rstrip(),
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", ", "),
+        CLEAN.replace(",", "   ").replace("New York", '"New York"'),
+        CLEAN.replace("\n", ",\n"),
+        CLEAN.replace(",", ";").replace(".", ","),
+        CLEAN.replace(",", ";").replace(".", ",").replace("1200", "1.200"),
+        CLEAN.replace("1200.5", '"1,200.5"'),
+        "sep=|\n" + CLEAN.replace(",", "|"),
+        "Towns of 2020\n\n# made up\n" + CLEAN + ",,\n\n",
+        "Towns,,\n,,\n" + CLEAN,
+        CLEAN.replace("?", "size,town,y\n?"),
+        CLEAN.replace("-3.25", "# a note, with, more, commas, than, any, row\n\n-3.25").replace("b\n", "b,,\n"),
+        "facts,facts,outcome\n" + CLEAN,
+        ",facts,y\n" + CLEAN.replace(",y", ","),
+        *(CLEAN.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "utf-16-be", "cp1252")),
+        gzip.compress(CLEAN.encode(), mtime=0),
+    ],
+)
+def test_common_forms_read_as_the_clean_file(write, content):
+    assert read_table(write(content), ReadOptions(), features=["size", "town"]).to_dict("list") == CELLS
+    typed = read_table(write(content), ReadOptions(), ["town", "y"])
+    assert_equal(as_quantities(typed["size"]).numbers, [1200.5, -3.25, np.nan])
+
+
+def test_a_row_of_units_is_part_of_the_header_but_a_faulty_first_row_is_data(write):
+    rows, notes = "1,2,a\n3,4,b\n5,6,a\n", []
+    table = read_table(write(f"w,h,y\nkg,cm,\n{rows}"), ReadOptions(), note=notes.append)
+    assert table.to_dict("list") == {"w": list("135"), "h": list("246"), "y": list("aba")}
+    assert "the header has 2 rows" in notes[0]
+    for first in ("lost,lost,a", "lost,?,c", "lost,8,c"):
+        assert len(read_table(write(f"w,h,y\n{first}\n{rows}"), ReadOptions())) == 4
+
+
+def test_a_first_row_of_missing_cells_is_no_header(write):
+    assert len(read_table(write("?,?\n1,2\n?,?\n"), ReadOptions())) == 3
+
+
+@pytest.mark.parametrize("delimiter", [",", " ", "§"])
+def test_numbers_are_parsed_once_and_labels_keep_their_text(write, delimiter):
+    text = "x,code\n" + "".join(f"{n}.5,00{n}\n" for n in range(300)) + '\nNA,"0\n7"\n8,9\n'
+    table = read_table(write(text.replace(",", delimiter)), ReadOptions(delimiter, missing=["8"]), ["CODE"])
+    assert_equal(table["x"].to_numpy(), [*np.arange(300) + 0.5, np.nan, np.nan])
+    assert table["code"].iloc[-3:].to_dict() == {301: "00299", 303: "0\n7", 305: "9"}
+
+
+@pytest.mark.parametrize(
+    ("last", "expected"), [("1.200;2,5", [1200, 2.5]), ("1.200;2", [1.2, 2]), ("# end", [299, 1]), ("7;x", [7, np.nan])]
+)
+def test_what_follows_the_sniffed_rows_still_counts(write, last, expected):
+    table = read_table(write("a;b\n" + "".join(f"{n};1\n" for n in range(300)) + last), ReadOptions(), [])
+    assert_equal([as_quantities(table[name]).numbers[-1] for name in "ab"], expected)
+
+
+@pytest.mark.parametrize("last", ["7,1", "7,1,2,3", "7"])
+def test_a_late_line_of_another_width_is_not_padded_or_cut(write, last):
+    with pytest.raises(ValueError, match=f"line 302, has {last.count(',') + 1} cell"):
+        read_table(write("a,b,c\n" + "1,2,3\n" * 300 + last), ReadOptions(), [])
+
+
+@pytest.mark.parametrize(
+    ("cells", "numbers", "unit"),
+    [
+        (["$1,200.50", "-$3", "($4.25)", "0"], [1200.5, -3, -4.25, 0], "$"),
+        (["1.200,50 €", "-3 €", "?"], [1200.5, -3, np.nan], "€"),
+        (["CHF 1'200", "CHF 7.5"], [1200, 7.5], "CHF"),
+        (["45%", "2.5 %", "0"], [0.45, 0.025, 0], "%"),
+        (["36 months", "60 months"], [36, 60], "months"),
+        ([f"{n}km/h" for n in range(11)], list(range(11)), "km/h"),
+    ],
+)
+def test_numbers_with_one_unit_are_numbers(write, cells, numbers, unit):
+    table = read_table(write("a\tb\n" + "".join(f"{cell}\tx\n" for cell in cells)), ReadOptions(), [])
+    assert_equal(tuple(as_quantities(table["a"])), (numbers, [False] * len(cells), unit))
+
+
+@pytest.mark.parametrize("cells", [["A11", "A12"], ["4G", "5G"], ["2 kg", "500 g"], ["45%", "45"], ["$5", "£5"]])
+def test_codes_and_mixed_units_are_not(cells):
+    assert as_quantities(pd.Series(cells, dtype=object)).wrong.any()
+
+
+def test_without_a_header_columns_are_numbered_and_no_row_is_lost(write):
+    notes = []
+    table = read_table(write(CLEAN.split("\n", 1)[1]), ReadOptions(), note=notes.append)
+    assert table.to_dict("list") == dict(zip("123", CELLS.values(), strict=True))
+    assert "no header" in notes[0]
+
+
+def test_rows_are_numbered_by_their_line_in_the_file(write):
+    assert read_table(write('a,b\n\n1,"x\ny"\n2,z\n'), ReadOptions()).index.tolist() == [3, 5]
+
+
+def test_an_ambiguous_number_asks_for_the_flag_that_settles_it(write):
+    path = write("a;y\n1,234;0\n5,678;1\n")
+    with pytest.raises(ValueError, match=r"line 2, column 'a'.*1234 or 1.234.*--decimal"):
+        read_table(path, ReadOptions())
+    assert read_table(path, ReadOptions(decimal=","))["a"].tolist() == ["1.234", "5.678"]
+    assert read_table(path, ReadOptions(decimal="."))["a"].tolist() == ["1234", "5678"]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "is empty"),
+        ("a,b\n", "no rows"),
+        (CLEAN + "1,x\n", "line 5, has 2 cell"),
+        (CLEAN + "1,x,y,z\n", "line 5, has 4 cell"),
+        (CLEAN + '1,x,"a\n2,x,b\n', "quotation mark"),
+        ('"\na,b\n1,"x"\n2,y\n3,z\n', "quotation mark"),
+        ('a,b\n1,"x\n2,"y"\n3,z\n', "quotation mark that is not closed, near line 2"),
+        ("1,2\n3,4,5\n6,7,8\n", "line 1, has 2 cell"),
+        ("a,a\n1,2\n", "two columns named 'a'"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "damaged gzip"),
+        (b"PK\x03\x04\x00\x00", "zip archive"),
+        (CLEAN.replace("a", "\0"), "not text"),
+        (np.arange(100.0).tobytes(), "not text"),
+    ],
+)
+def test_bad_files_are_named(write, content, message):
+    with pytest.raises(ValueError, match=f"t.csv.*{message}"):
+        read_table(write(content), ReadOptions())
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        ",0,1\n0,0,1.5\n1,5,0\n",
+        "truth;1;0\n0;1,5;0\n1;0;5\n",
+        "0,1.5\n5,0\n",
+        "truth,0.0,1.0\n0,0,1.5\n1,5,0\n",
+        ",0,1,\n0,0,$1.50,\n1,$5,0,\n",
+        ",,predicted,\n,,0,1\nactual,0,0,1.5\n,1,5,0\n",
+    ],
+)
+def test_cost_files_with_and_without_labels(write, content):
+    assert read_costs(write(content), [0, 1])[0] == CostMatrix([[0, 1.5], [5, 0]], [0, 1])
+
+
+def test_cost_files_take_extra_actions_and_the_datas_spelling(write):
+    found = read_costs(write(",refer,BAD,good\ngood,0.5,1,0\nbad,0.5,0,5\n"), ["Bad", "Good"])[0]
+    assert found == CostMatrix([[0, 1, 0.5], [5, 0, 0.5]], ["Good", "Bad", "refer"])
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (",0,1\n0,0,x\n1,5,0\n", "line 2, column 3: 'x'"),
+        (",0,2\n0,0,1\n2,5,0\n", "label 1 is missing"),
+        (",0,1\n0,0,$1\n1,£5,0\n", "mixes the currencies"),
+        ("1\n2\n", "no table of costs"),
+    ],
+)
+def test_bad_cost_files_are_named(write, content, message):
+    with pytest.raises(ValueError, match=f"t.csv.*{message}"):
+        read_costs(write(content), [0, 1])
+
+
+def test_accountants_negatives_are_numbers(write):
+    table = read_table(write("a,b\n(1.5),2-\n3,4.25-\n(20),7\n"), ReadOptions())
+    assert table.astype(float).to_numpy().tolist() == [[-1.5, -2], [3, -4.25], [-20, 7]]
+
+
+def test_a_last_row_of_missing_marks_is_a_row_but_bare_separators_are_padding(write):
+    assert read_table(write("a,b\n1,2\n,\n?,NA\n,\n"), ReadOptions(), []).index.tolist() == [2, 3, 4]
