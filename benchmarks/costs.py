@@ -42,7 +42,7 @@ TASKS = [
 
 def cheapest_action(metric):
     def negated_cost(model, X, y):
-        table = metric._table(model.classes_.tolist())
+        table = metric.cost_table(model.classes_.tolist())
         return -metric(y, np.array(table.actions, dtype=object)[(model.predict_proba(X) @ table.costs).argmin(axis=1)])
 
     return negated_cost

@@ -5,12 +5,15 @@ import inspect
 import re
 from pathlib import Path
 
+from metricfit.metrics import Metric
+
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "api.md"
 MODULES = ["metricfit", "metricfit.metrics", "metricfit.boosting", "metricfit.torch", "metricfit.report"]
 HEAD = """# API reference
 
 Every public name, with its arguments. `help(name)` describes each argument and fitted attribute. Estimators also have
 scikit-learn's usual methods, and losses those of `torch.nn.Module`. `metricfit.compat.ap_perf` mirrors that package.
+Of a metric, only calling it, `scorer`, `greater_is_better` and the arguments that built it are public.
 """
 
 
@@ -38,7 +41,7 @@ def reference():
                 summary = re.sub(r":\w+:|`", "", " ".join(inspect.getdoc(thing).split("\n\n")[0].split()))
                 own = (
                     [one for one in methods(thing) if not one.startswith("extra_repr")]
-                    if inspect.isclass(thing)
+                    if inspect.isclass(thing) and not issubclass(thing, Metric)
                     else []
                 )
                 lines.append(f"`{call(name, thing)}`\n\n- {summary}\n" + "".join(f"- `{one}`\n" for one in own))

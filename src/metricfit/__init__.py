@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from metricfit._version import __version__ as __version__
+from metricfit.pickled import answer_old_modules as _answer_old_modules
 
 if TYPE_CHECKING:
     from metricfit import metrics
@@ -49,6 +50,8 @@ _HOMES = {
     "solve_graph": "games.graph._solve",
     "solve_matching": "games.matching._solve",
 }
+
+_answer_old_modules()
 
 
 def __getattr__(name: str) -> Any:

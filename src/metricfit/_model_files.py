@@ -13,20 +13,20 @@ from sklearn.utils.validation import check_is_fitted
 
 from metricfit.boosting import _records as _boosted_records
 from metricfit.estimators._outputs import keep_outputs
-from metricfit.estimators._records import Record, built, check_arrays, dump_encoder, restore_encoder
 from metricfit.estimators.classifier import _records as _classifier_records
 from metricfit.estimators.classifier._priced import PricedPipeline
 from metricfit.estimators.fair import _records as _fair_records
 from metricfit.estimators.matcher import _records as _matcher_records
 from metricfit.estimators.taggers import _records as _tagger_records
 from metricfit.metrics import ConfusionMetric, PerOutput, get
-from metricfit.metrics._lookup import MetricLike
-from metricfit.metrics._records import dump_metric, restore_metric
+from metricfit.metrics._lookup import MetricLike, dump_metric, restore_metric
 from metricfit.metrics._unsaved import UnsavedFunction
 from metricfit.storage._archive import NewerFileError, read_archive, starts_archive, write_archive
 from metricfit.storage._atomic import PathLike
+from metricfit.storage._records import Record, built, check_arrays
 from metricfit.tables._cost_columns import CostColumns
 from metricfit.tables._encoder import TableEncoder
+from metricfit.tables._records import dump_encoder, restore_encoder
 
 _KINDS = {
     **_boosted_records.KINDS,
@@ -134,7 +134,9 @@ def _supply(model: Any, metric: MetricLike) -> None:
     if not (isinstance(saved, ConfusionMetric) and isinstance(saved._function, UnsavedFunction)):
         raise ValueError(f"metric= is for a model trained on a Python function, but this file holds {str(saved)!r}.")
     if not isinstance(given, ConfusionMetric):
-        raise ValueError(f"metric is {given!r}; pass the function {saved._name!r} that the model was trained on.")
+        raise ValueError(
+            f"metric is {given!r}; pass the function {saved.unsaved_function!r} that the model was trained on."
+        )
     model.metric, model._metric = metric, get(given, pos_label=saved.pos_label)
 
 

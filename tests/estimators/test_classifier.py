@@ -60,7 +60,7 @@ def population(probabilities, size=2000):
 @pytest.mark.parametrize("metric", [*COSTS, Abstain(0.62, label=-1)], ids=str)
 def test_fisher_consistency_with_no_majority_class(metric, smoothing):
     cells = np.random.default_rng(0).dirichlet([4] * 4, 200)
-    table = get(metric)._table(range(4))
+    table = get(metric).cost_table(range(4))
     risks = np.sort(cells @ table.costs, axis=1)
     cells = cells[(cells.max(axis=1) < 0.5) & (risks[:, 1] - risks[:, 0] > 0.02)][:12]
     assert len(cells) == 12

@@ -127,7 +127,7 @@ def test_huge_scores_lose_nothing(smoothing):
 
 
 def test_the_shape_of_a_shifted_formula_survives_ten_million_rows():
-    payoffs = Payoffs(get("2*tp/(2*tp+fp+fn) - 1")._gain, 1e5, 1e7)
+    payoffs = Payoffs(get("2*tp/(2*tp+fp+fn) - 1").gain, 1e5, 1e7)
     assert payoffs.is_concave
     assert payoffs.margin == pytest.approx(1e-5, rel=1e-12)
 

@@ -15,8 +15,8 @@ def problem(metric, k, smoothing):
     X, y = multiclass_data(60, k) if k else binary_data(60)
     weights = np.random.default_rng(0).uniform(0.5, 2, 60)
     if k:
-        return X, CostLoss(CostGame(get(metric)._table(range(k))), y, weights, smoothing)
-    return X, FixedCountLoss(Payoffs(get(metric)._gain, weights @ y, weights.sum()), y == 1, weights, smoothing)
+        return X, CostLoss(CostGame(get(metric).cost_table(range(k))), y, weights, smoothing)
+    return X, FixedCountLoss(Payoffs(get(metric).gain, weights @ y, weights.sum()), y == 1, weights, smoothing)
 
 
 @pytest.mark.parametrize("smoothing", [0.3, np.inf])
@@ -53,7 +53,7 @@ def test_derivatives_equal_finite_differences(metric, k, layout, smoothing):
 @pytest.mark.parametrize("metric", ["f1", "mcc"])
 def test_the_fixed_count_margin_is_about_one_at_any_size(metric, n):
     positive = np.arange(n) < n // 5
-    loss = FixedCountLoss(Payoffs(get(metric)._gain, n // 5, n), positive, None, smoothing=0)
+    loss = FixedCountLoss(Payoffs(get(metric).gain, n // 5, n), positive, None, smoothing=0)
     assert loss.evaluate(1.001 * positive[:, None], 0).loss == pytest.approx(0, abs=1e-9)
     assert loss.evaluate(0.9 * positive[:, None], 0).loss > 1e-3 * n
     assert loss.evaluate(np.zeros((n, 1)), 0).loss == pytest.approx(loss.constant_loss)

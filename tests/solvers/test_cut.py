@@ -16,7 +16,7 @@ def test_the_cut_is_the_best_feasible_threshold(spec, seed):
     scores, weights = np.round(y + rng.normal(size=60), 1), rng.random(60)
 
     def feasible(threshold):
-        return all(report["met"] for report in metric._report(metric._count(y, scores > threshold, weights)))
+        return all(report["met"] for report in metric.report_constraints(metric.counts(y, scores > threshold, weights)))
 
     best = max(metric(y, scores > t, weights) for t in np.append(scores, -np.inf) if feasible(t))
     cut = best_cut(metric, scores, y, weights)

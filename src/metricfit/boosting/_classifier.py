@@ -25,7 +25,7 @@ from metricfit.estimators._training import Training, check_target, refuse_dask
 from metricfit.estimators.classifier._classifier import MetricClassifier
 from metricfit.games._losses import check_smoothing
 from metricfit.metrics import ConfusionMetric
-from metricfit.metrics._confusion import ConstraintReport
+from metricfit.metrics._base import ConstraintReport
 from metricfit.metrics._lookup import MetricLike
 
 # The metric is measured after every so many rounds, and judged by the mean of that and its two neighbours.
@@ -165,7 +165,7 @@ class BoostedMetricClassifier(Predictor):
         if isinstance(data.metric, ConfusionMetric):
             cut = best_cut(data.metric, best.scores[:, 0], held_out.positive, held_out.weights, self.confidence)
             warn_about(data.metric, cut, float(np.ptp(best.scores)) == 0, self.confidence)
-            self.constraints_ = data.metric._report(cut.counts)
+            self.constraints_ = data.metric.report_constraints(cut.counts)
         return self
 
     def _grow(

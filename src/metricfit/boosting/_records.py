@@ -6,16 +6,8 @@ from metricfit._checks import Array
 from metricfit.boosting import BoostedMetricClassifier
 from metricfit.boosting._targets import Head
 from metricfit.estimators._predictor_records import dump_predictor, restore_predictor
-from metricfit.estimators._records import (
-    Kind,
-    Record,
-    check_arrays,
-    dump_fitted,
-    dump_parameters,
-    field,
-    restore_fitted,
-    restore_parameters,
-)
+from metricfit.estimators._records import Kind, dump_fitted, dump_parameters, restore_fitted, restore_parameters
+from metricfit.storage._records import Record, check_arrays, field
 
 _FITTED = {"smoothing_": float, "n_estimators_": int, "best_score_": float, "constraints_": list[dict]}
 

@@ -71,7 +71,7 @@ class _Column:
 
     def __init__(self, metric: ConfusionMetric | RankingMetric, positive: Array, target: Target) -> None:
         self.metric, self.positive, self.target = metric, positive, target
-        self.game, self.multipliers = binary_batches(metric, target.smoothing), (1.0,) * len(metric._constraints)
+        self.game, self.multipliers = binary_batches(metric, target.smoothing), (1.0,) * len(metric.constraints)
 
     def derivatives(self, scores: Floats) -> tuple[Floats, Floats]:
         positive, weights, given, cells = self.positive, self.target.weights, self.target.data.weights, None
@@ -87,7 +87,7 @@ class _Column:
         if played is None:  # a class with no rows here is never the answer
             return weights * (scores > -5 if cells is None else 0.0), weights
         error, cut = played.gradient / (1.0 if given is None else given), played.cut
-        if isinstance(self.metric, ConfusionMetric) and (self.metric._constraints or self.target.temperature == 1):
+        if isinstance(self.metric, ConfusionMetric) and (self.metric.constraints or self.target.temperature == 1):
             cut = best_cut(self.metric, scores, positive, given).threshold
         bends = _bends((error + positive) * (1 - error - positive), error, self.target.temperature)
         error += np.clip(cut, -3, 3) * bends
@@ -149,7 +149,7 @@ class _Levels(Target):
     def __init__(self, data: Training, smoothing: float) -> None:
         super().__init__(data, smoothing)
         assert isinstance(data.metric, Ordinal | QuadraticKappa)
-        places = data.metric._positions(data.classes.tolist())
+        places = data.metric.positions(data.classes.tolist())
         mean = np.average(places[data.codes], weights=data.weights)
         self.places = (places - mean) * (len(places) - 1) / np.ptp(places)
         self.plain = self._head(0.5)

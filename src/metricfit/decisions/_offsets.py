@@ -34,7 +34,7 @@ def best_offsets(metric: Macro, scores: Floats, codes: Ints, weights: Floats | N
 
             pp, tp = moved(rival, weights), moved(rival, weights * (rival == codes))
             pp[:, j], tp[:, j] = weights.sum() - pp.sum(axis=1), ap[j] - moved(codes, weights)[:, j]
-            values = metric._of(tp, pp, ap, float(weights.sum()))
+            values = metric.of_margins(tp, pp, ap, float(weights.sum()))
             best = np.flatnonzero(values >= values.max() - 1e-9)
             offsets[j] -= cuts[best[np.argmin(np.abs(cuts[best]))]]
         if (offsets == before).all():

@@ -8,7 +8,7 @@ from scipy.special import expit
 from metricfit._checks import Array, Floats
 from metricfit.games._losses import class_scores
 from metricfit.games.cost._game import CostGame, RowCostGame
-from metricfit.metrics._costs import CostTable
+from metricfit.metrics._base import CostTable
 
 
 @dataclass(frozen=True)

@@ -64,14 +64,14 @@ def best_cut(
 
     grid = better_than_chance(tp[-1], fp[-1])
     shortfalls = np.zeros(len(sizes))
-    for constraint in metric._constraints:
+    for constraint in metric.constraints:
         shortfalls += np.maximum(-_slack(constraint, counts, confidence), 0) / spread(
             evaluate(constraint.formula, grid)
         )
-    gains = metric._sign * evaluate(metric._function, counts)
+    gains = metric.sign * metric.value(counts)
     gains = np.where((shortfalls <= shortfalls.min()) & ~np.isnan(gains), gains, -np.inf)
     # Of cuts that tie, up to the rounding of a shifted formula, take the one that finds the most positives soonest.
-    tied = np.flatnonzero(gains >= gains.max() - 1e-11 * spread(metric._gain(grid)))
+    tied = np.flatnonzero(gains >= gains.max() - 1e-11 * spread(metric.gain(grid)))
     best = tied[np.argmax(tp[tied])]
 
     size = sizes[best]

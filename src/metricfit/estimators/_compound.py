@@ -15,7 +15,7 @@ from metricfit.estimators.classifier._spaces import Spaces
 from metricfit.games._losses import CostLoss
 from metricfit.games.ranking._game import RankedLoss
 from metricfit.metrics import ConfusionMetric, get
-from metricfit.metrics._costs import CostTable
+from metricfit.metrics._base import CostTable
 from metricfit.metrics._multiclass import Macro, QuadraticKappa, kappa_costs
 from metricfit.metrics._ranking import AtTop, RankingMetric
 from metricfit.problems._counts import fit_confusion
@@ -31,7 +31,7 @@ def ranking_threshold(metric: RankingMetric, scores: Floats, positive: Any, weig
         return best_cut(ConfusionMetric("informedness"), scores, positive, weights).threshold
     order = np.argsort(-scores)
     passed = np.cumsum(np.ones(len(scores)) if weights is None else weights[order])
-    last = scores[order[min(len(order) - 1, int(np.searchsorted(passed, metric._size(passed[-1]))))]]
+    last = scores[order[min(len(order) - 1, int(np.searchsorted(passed, metric.n_top(passed[-1]))))]]
     return float(last + np.max(scores[scores < last], initial=scores.min() - 2)) / 2
 
 
@@ -48,7 +48,7 @@ def as_binary(data: Training) -> Training:
     """Return two-class data with its macro average or weighted kappa as the confusion metric that it then is."""
     if len(data.classes) > 2 or not isinstance(data.metric, Macro | QuadraticKappa):
         return data
-    return replace(data, metric=ConfusionMetric(data.metric._both_ways if isinstance(data.metric, Macro) else "kappa"))
+    return replace(data, metric=data.metric.as_confusion())
 
 
 def macro(model: Any, data: Training, spaces: Spaces, settings: Settings) -> Trained:
@@ -87,7 +87,7 @@ def macro(model: Any, data: Training, spaces: Spaces, settings: Settings) -> Tra
 
 def kappa_table(data: Training, ratio: float) -> CostTable:
     assert isinstance(data.metric, QuadraticKappa)
-    truths = data.metric._positions(data.classes.tolist())
+    truths = data.metric.positions(data.classes.tolist())
     mean = float(np.average(truths[data.codes], weights=data.weights))
     return kappa_costs(truths, data.metric.levels or data.classes.tolist(), ratio, mean)
 

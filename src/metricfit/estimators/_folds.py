@@ -53,8 +53,8 @@ def validation_value(model: Predictor, scores: Floats, rows: Training) -> float:
     that miss it. So under constraints the scores are judged at the best cut that does meet them here.
     """
     metric = model._metric
-    if not (isinstance(metric, ConfusionMetric) and metric._constraints) or np.ptp(rows.codes) == 0:
+    if not (isinstance(metric, ConfusionMetric) and metric.constraints) or np.ptp(rows.codes) == 0:
         return model._value(scores, rows.labels, rows.weights, rows.costs)
     cut = best_cut(metric, rows.sign * scores[:, 0], rows.positive, rows.weights)
-    unit = spread(metric._gain(better_than_chance(float(cut.counts.ap[0]), float(cut.counts.an[0]))))
+    unit = spread(metric.gain(better_than_chance(float(cut.counts.ap[0]), float(cut.counts.an[0]))))
     return cut.gain - unit * (1 + cut.shortfall) * (cut.shortfall > 0)

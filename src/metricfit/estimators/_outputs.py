@@ -22,7 +22,7 @@ def fit_outputs(model: Any, metric: PerOutput, X: Any, y: Any, **arguments: Any)
     if arguments.pop("costs") is not None:
         raise ValueError("costs are for a target of one column; fit each output on its own.")
     found = []
-    for number, (own, column) in enumerate(zip(metric.metrics, metric._columns(y, "y"), strict=True)):
+    for number, (own, column) in enumerate(zip(metric.metrics, metric.columns(y, "y"), strict=True)):
         twin = clone(model).set_params(metric=own)
         if "C" in twin.get_params():
             twin.C *= metric.weights[number] / np.mean(metric.weights)

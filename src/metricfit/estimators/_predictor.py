@@ -102,7 +102,7 @@ class Predictor(ClassifierMixin, BaseEstimator):
         """
         scores, metric = self._for_positive(self._scores(X)), self._metric
         assert isinstance(metric, AtTop)
-        size = int(metric._size(len(scores))) if k is None else check_count(k, "k")
+        size = int(metric.n_top(len(scores))) if k is None else check_count(k, "k")
         chosen = np.zeros(len(scores), np.intp)
         chosen[np.argsort(-scores, kind="stable")[:size]] = 1
         return self.classes_[:: positive_sign(metric.pos_label, self.classes_)][chosen]
@@ -136,7 +136,7 @@ class Predictor(ClassifierMixin, BaseEstimator):
     ) -> float:
         """Return the model's own metric on the given rows, or their mean ``costs``, negated if lower is better."""
         if isinstance(metric := getattr(self, "_metric", None), PerOutput):
-            pairs = zip(self.estimators_, metric._columns(y, "y"), strict=True)
+            pairs = zip(self.estimators_, metric.columns(y, "y"), strict=True)
             return float(
                 np.average([one.score(X, own, sample_weight, costs) for one, own in pairs], weights=metric.weights)
             )

@@ -5,9 +5,11 @@ from typing import Any
 import numpy as np
 
 from metricfit.decisions._rules import CutRule, GameRule, LargestRule, Rule
-from metricfit.estimators._records import Record, check_arrays, field, restore_feature_names, tagged, untagged
+from metricfit.estimators._records import restore_feature_names
 from metricfit.metrics import get
-from metricfit.metrics._records import dump_metric, restore_metric
+from metricfit.metrics._lookup import dump_metric, restore_metric
+from metricfit.storage._records import Record, check_arrays, field
+from metricfit.tables._records import tagged, untagged
 
 _RULES = {"cut": CutRule, "game": GameRule, "largest": LargestRule}
 

@@ -16,8 +16,8 @@ from metricfit.games._losses import CostLoss, temperature_of
 from metricfit.games.cost._game import CostGame, RowCostGame
 from metricfit.games.free_count._game import check_options
 from metricfit.metrics import ConfusionMetric, Ordinal
-from metricfit.metrics._confusion import ConstraintReport
-from metricfit.metrics._costs import CostMetric, CostTable
+from metricfit.metrics._base import ConstraintReport, CostTable
+from metricfit.metrics._costs import CostMetric
 from metricfit.metrics._labels import label_array, locate
 from metricfit.metrics._multiclass import QuadraticKappa
 from metricfit.metrics._row_costs import arranged
@@ -45,7 +45,7 @@ def game_rule(data: Training, smoothing: float, table: CostTable | None = None) 
     classes, temperature = data.classes.tolist(), temperature_of(smoothing)
     if table is None:
         assert isinstance(data.metric, CostMetric)
-        table = data.metric._table(classes)
+        table = data.metric.cost_table(classes)
     shift = 0.0
     if len(classes) == 2:
         first, second = locate(classes, table.actions, "the actions")
@@ -71,7 +71,7 @@ def level_positions(model: Any, data: Training) -> Floats | None:
         or not isinstance(data.metric, Ordinal | QuadraticKappa)
     ):
         return None
-    positions = data.metric._positions(data.classes.tolist())
+    positions = data.metric.positions(data.classes.tolist())
     return (positions - positions.mean()) * (len(positions) - 1) / np.ptp(positions)
 
 
@@ -101,7 +101,7 @@ def fixed_count(model: Any, data: Training, spaces: Spaces, settings: Settings) 
     rule = cut_rule(data, loss.temperature, loss.link(found.scores - cut.threshold) if loss.temperature else None)
     no_better = loss.temperature == 0 and settings.C * loss.constant_loss <= found.fit.objective * (1 + settings.tol)
     warn_about(metric, cut, no_better or float(np.ptp(found.scores)) <= 1e-9, model.confidence)
-    exact, reports = loss.payoffs.stand_in is None, metric._report(cut.counts)
+    exact, reports = loss.payoffs.stand_in is None, metric.report_constraints(cut.counts)
     return Trained(found.fit, *space.expand(sign * found.fit.weights), sign * cut.threshold, rule, exact, reports)
 
 
@@ -118,14 +118,14 @@ def free_count(model: Any, data: Training, spaces: Spaces, settings: Settings) -
     warn_about(metric, cut, float(np.ptp(scores)) <= 1e-9, model.confidence)
     rule, exact = cut_rule(data, 0.0), game.game(min(model.batch_size, len(scores))).exact
     return Trained(
-        fit, *space.expand(sign * fit.weights), sign * cut.threshold, rule, exact, metric._report(cut.counts)
+        fit, *space.expand(sign * fit.weights), sign * cut.threshold, rule, exact, metric.report_constraints(cut.counts)
     )
 
 
 def warn_about(metric: ConfusionMetric, cut: Cut, flat: bool, confidence: float | None) -> None:
     """Warn if there was nothing to learn, nothing was learnt, or a constraint is not met."""
     messages = []
-    if constant := metric._best_constant(float(cut.counts.ap[0]), float(cut.counts.an[0])):
+    if constant := metric.best_constant(float(cut.counts.ap[0]), float(cut.counts.an[0])):
         example = "recall given precision" if constant == "positive" else "specificity given recall"
         messages.append(
             f"Predicting every row {constant} maximises {str(metric)!r}, so there is nothing to learn; "
@@ -136,7 +136,7 @@ def warn_about(metric: ConfusionMetric, cut: Cut, flat: bool, confidence: float 
             "The fitted scores are constant, or no better than that; raise smoothing, or check the features."
         )
     if cut.shortfall > 0:
-        reports = metric._report(cut.counts)
+        reports = metric.report_constraints(cut.counts)
         reached = "; ".join(f"{c['constraint']} (best value reached: {c['value']:.4g})" for c in reports)
         margin = "" if confidence is None else f" with confidence {confidence:g}"
         messages.append(f"The constraints cannot all be met{margin} on the training rows: {reached}. Loosen a bound.")

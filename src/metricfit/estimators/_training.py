@@ -8,11 +8,10 @@ import pandas as pd
 from sklearn.utils.validation import validate_data
 
 from metricfit._checks import Array, Floats, Ints, check_weights, listing, plain
-from metricfit.metrics import ConfusionMetric, CostMatrix, Metric, Ordinal
-from metricfit.metrics._costs import MAX_CLASSES, CostMetric, for_target
+from metricfit.metrics import CostMatrix, Metric, Ordinal
+from metricfit.metrics._costs import MAX_CLASSES
 from metricfit.metrics._labels import as_labels, factorize, in_order, locate, positive_sign
 from metricfit.metrics._multiclass import QuadraticKappa
-from metricfit.metrics._ranking import RankingMetric
 from metricfit.metrics._row_costs import check_costs, mean_costs
 from metricfit.solvers.spaces._blocks import Blocks, is_dask
 from metricfit.solvers.spaces._design import Matrix
@@ -111,13 +110,7 @@ def check_target(
     classes, unordered = list(map(plain, array)), isinstance(metric, Ordinal | QuadraticKappa) and metric.levels is None
     if unordered and listed is None and len(classes) > max(100, len(labels) // 2):
         raise ValueError(f"y has {len(classes)} different values, so it looks continuous; group them into levels.")
-    if isinstance(metric, CostMetric):
-        metric = for_target(metric, target, classes)
-    elif isinstance(metric, QuadraticKappa) and metric.levels is None:
-        ordered = for_target(Ordinal(None), target, classes)
-        metric = QuadraticKappa(getattr(ordered, "levels", None))
-    elif isinstance(metric, ConfusionMetric | RankingMetric):
-        metric = metric._with_pos_label(metric._positive(classes))
+    metric = metric.for_target(target, classes)
     return Training(X, array, codes, weights, costs, rows, metric)
 
 

@@ -57,15 +57,15 @@ def spread(values: Floats) -> float:
 
 def lagrangian(metric: ConfusionMetric, ap: float, total: float, multipliers: Sequence[float]) -> CountFunction:
     """Return the metric's gain plus a multiple of each constraint, brought to the metric's scale."""
-    if not metric._constraints:
-        return metric._gain
+    if not metric.constraints:
+        return metric.gain
     grid = better_than_chance(ap, total - ap)
-    unit = spread(metric._gain(grid))
+    unit = spread(metric.gain(grid))
     terms = [
         (c.formula, multiplier * c.sign * unit / spread(apply(c.formula, grid)))
-        for c, multiplier in zip(metric._constraints, multipliers, strict=True)
+        for c, multiplier in zip(metric.constraints, multipliers, strict=True)
     ]
-    return lambda counts: metric._gain(counts) + sum(factor * formula(counts) for formula, factor in terms)
+    return lambda counts: metric.gain(counts) + sum(factor * formula(counts) for formula, factor in terms)
 
 
 class Payoffs:

@@ -1,17 +1,45 @@
-"""What every metric can do."""
+"""What every metric can do, and what it says about itself, so that no other layer has to ask its type."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable
-from typing import Any
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypedDict
 
 from numpy.typing import ArrayLike
 
 from metricfit._checks import Array, Floats, check_weights
+from metricfit.metrics._formula import Constraint
 from metricfit.metrics._labels import as_labels
+from metricfit.storage._records import Record
+
+
+class ConstraintReport(TypedDict):
+    """How one constraint fared."""
+
+    constraint: str
+    value: float
+    bound: float
+    met: bool
+
+
+@dataclass(frozen=True)
+class CostTable:
+    """A cost metric written out for given classes.
+
+    ``costs[truth, action]`` has a column for each of ``actions``. If ``positions`` is given, it places the actions
+    on a line, in rising order, along which every row of costs is convex.
+    """
+
+    costs: Floats
+    actions: Sequence[Any]
+    positions: Floats | None = None
 
 
 class Metric(ABC):
     """The type of every metric, for annotations and ``isinstance``. It is not meant to be subclassed.
+
+    The public interface of a metric is calling it, ``scorer``, ``greater_is_better`` and the arguments that built it.
+    Its other members serve the rest of the package, and may change.
 
     Attributes
     ----------
@@ -21,13 +49,24 @@ class Metric(ABC):
 
     greater_is_better: bool
 
+    # It judges two classes only, of which `pos_label` is the positive one.
+    is_binary = False
+    pos_label: Any = None
+    # It is the mean of a cost for each row, which `cost_table` writes out.
+    is_cost = False
+    # Its classes lie on a line: see `positions`. `levels` is their order, if that was given.
+    is_ordered = False
+    levels: tuple[Any, ...] | None = None
+    # It judges scores, where other metrics judge decisions.
+    takes_scores = False
+    # It takes a matrix of 0 and 1, with a column for each label.
+    takes_label_matrix = False
+    # A class may be a number such as 2.5, which elsewhere is taken for a continuous target.
+    takes_fractional_labels = False
+
     def __call__(self, y_true: ArrayLike, y_pred: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """Return the metric of the predicted labels ``y_pred``; a weight counts as that many rows."""
-        truth, predicted = as_labels(y_true, "y_true"), as_labels(y_pred, "y_pred")
-        if len(truth) != len(predicted):
-            raise ValueError(f"y_true has {len(truth)} rows and y_pred has {len(predicted)}; they must agree.")
-        weights = None if sample_weight is None else check_weights(sample_weight, len(truth))
-        return float(self._evaluate(truth, predicted, weights))
+        return float(self._evaluate(*check_rows(y_true, y_pred, sample_weight)))
 
     @property
     def scorer(self) -> Any:
@@ -53,3 +92,81 @@ class Metric(ABC):
 
     def __hash__(self) -> int:
         return hash(self._key())
+
+    @classmethod
+    def parse(cls, spec: Any) -> "Metric | None":
+        """Return the metric of this class that ``spec`` stands for, if any. Text comes stripped, in lower case."""
+        return None
+
+    def to_record(self) -> Record:
+        """Return the metric as a model file stores it. This default suits a metric that its name describes."""
+        return {"kind": "named", "text": str(self), "pos_label": self.pos_label}
+
+    @classmethod
+    def from_record(cls, record: Record) -> "Metric | None":
+        """Return the metric that ``to_record`` wrote, or None if the record is another class's."""
+        return None
+
+    @property
+    def sign(self) -> int:
+        """The factor that makes greater values better."""
+        return 1 if self.greater_is_better else -1
+
+    @property
+    def constraints(self) -> tuple[Constraint, ...]:
+        return ()
+
+    def check_constraints(self, truth: Array, predicted: Array) -> list[ConstraintReport]:
+        """Say how each constraint fares on these decisions."""
+        return []
+
+    @property
+    def unsaved_function(self) -> str | None:
+        """The name of the Python function that this metric lost in a model file, if it did."""
+        return None
+
+    def with_pos_label(self, pos_label: Any) -> "Metric":
+        """Return the metric with this positive class. One that has no positive class returns itself."""
+        return self
+
+    def with_levels(self, levels: Sequence[Any]) -> "Metric":
+        """Return an ordered metric with its classes in this order."""
+        raise ValueError(f"The metric {str(self)!r} has no order of classes.")
+
+    def for_target(self, y: Any, classes: Sequence[Any]) -> "Metric":
+        """Fill in what the metric leaves to the training target, so that it means the same on any later data."""
+        dtype = getattr(y, "dtype", None)
+        if self.is_ordered and self.levels is None and getattr(dtype, "ordered", False):
+            return self.with_levels(y.dtype.categories)
+        return self
+
+    def per_output(self, y: Any = None) -> Any:
+        """Return a ``PerOutput`` with the metric of each column if the target has several, and otherwise None."""
+        return None
+
+    def default_classes(self, n_classes: int) -> Sequence[Any]:
+        """Return the classes that columns of scores stand for when no data names them."""
+        return self.levels or range(n_classes)
+
+    def positions(self, labels: Sequence[Any]) -> Floats:
+        """Return where labels lie on the line of an ordered metric."""
+        raise ValueError(f"The metric {str(self)!r} has no order of classes.")
+
+    def cost_table(self, classes: Sequence[Any]) -> CostTable:
+        """Return the costs of every action that is open to a model of these classes."""
+        raise ValueError(f"The metric {str(self)!r} judges a whole set of rows, so it has no table of costs.")
+
+    def n_top(self, total: float) -> float | None:
+        """Return how many of ``total`` ranked rows the metric looks at, if it looks only at the top."""
+        return None
+
+    def as_confusion(self) -> Any:
+        """Return the ``ConfusionMetric`` that this metric equals when there are two classes, or None."""
+        return None
+
+
+def check_rows(y_true: Any, y_pred: Any, sample_weight: Any) -> tuple[Array, Array, Floats | None]:
+    truth, predicted = as_labels(y_true, "y_true"), as_labels(y_pred, "y_pred")
+    if len(truth) != len(predicted):
+        raise ValueError(f"y_true has {len(truth)} rows and y_pred has {len(predicted)}; they must agree.")
+    return truth, predicted, None if sample_weight is None else check_weights(sample_weight, len(truth))

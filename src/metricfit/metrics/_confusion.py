@@ -1,26 +1,18 @@
 """Metrics of the binary confusion matrix."""
 
 import copy
-from collections.abc import Hashable, Iterable
-from typing import Any, TypedDict
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
 from metricfit._checks import Array, Floats, check_flag, plain
-from metricfit.metrics._base import Metric
+from metricfit.metrics._base import ConstraintReport, Metric
 from metricfit.metrics._counts import CountFunction, Counts, apply, better_than_chance, evaluate
 from metricfit.metrics._formula import Constraint, Formula, parse_constraints, parse_metric
 from metricfit.metrics._labels import factorize, in_order, positive_label
 from metricfit.metrics._unsaved import UnsavedFunction, function_name
-
-
-class ConstraintReport(TypedDict):
-    """How one constraint fared."""
-
-    constraint: str
-    value: float
-    bound: float
-    met: bool
+from metricfit.storage._records import Record
 
 
 class ConfusionMetric(Metric):
@@ -45,6 +37,8 @@ class ConfusionMetric(Metric):
     >>> print(ConfusionMetric("precision", subject_to=["recall >= 0.8"]))
     precision given recall >= 0.8
     """
+
+    is_binary = True
 
     def __init__(
         self,
@@ -75,13 +69,40 @@ class ConfusionMetric(Metric):
         if not isinstance(self._function, UnsavedFunction):
             self._check_direction()
 
-    @property
-    def _sign(self) -> float:
-        return 1.0 if self.greater_is_better else -1.0
+    def to_record(self) -> Record:
+        shared = {"greater_is_better": self.greater_is_better, "pos_label": self.pos_label}
+        if isinstance(self._function, Formula):
+            return {"kind": "formula", "text": self._text, **shared}
+        return {"kind": "function", "name": self._name, "subject_to": [c.text for c in self._constraints], **shared}
 
-    def _gain(self, counts: Counts) -> Floats:
-        """Return the formula with the sign that makes greater better."""
-        return self._sign * apply(self._function, counts)
+    @classmethod
+    def from_record(cls, record: Record) -> Metric | None:
+        match record:
+            case {"kind": "formula", "text": str(text), "greater_is_better": direction, "pos_label": pos_label}:
+                return cls(text, direction, pos_label=pos_label)
+            case {"kind": "function", "name": str(name), "greater_is_better": direction, "pos_label": pos_label}:
+                function = UnsavedFunction(name, "metric")
+                return cls(function, direction, subject_to=record["subject_to"], pos_label=pos_label)
+        return None
+
+    @property
+    def constraints(self) -> tuple[Constraint, ...]:
+        return self._constraints
+
+    @property
+    def unsaved_function(self) -> str | None:
+        return self._name if isinstance(self._function, UnsavedFunction) else None
+
+    def as_confusion(self) -> "ConfusionMetric":
+        return self
+
+    def value(self, counts: Counts) -> Floats:
+        """Return the formula's value on each confusion matrix, with a 0/0 at its limit."""
+        return evaluate(self._function, counts)
+
+    def gain(self, counts: Counts) -> Floats:
+        """Return the formula with the sign that makes greater better; NaN where it is 0/0."""
+        return self.sign * apply(self._function, counts)
 
     def _check_direction(self) -> None:
         """Refuse a formula that does not reward swapping a false positive and a false negative for two hits."""
@@ -90,8 +111,8 @@ class ConfusionMetric(Metric):
             c = better_than_chance(ap, 1000.0 - ap)
             swapped = np.minimum(c.fp, c.fn)
             try:
-                before = self._gain(c)
-                after = self._gain(
+                before = self.gain(c)
+                after = self.gain(
                     Counts(c.tp + swapped / 2, c.fp - swapped / 2, c.fn - swapped / 2, c.tn + swapped / 2)
                 )
             except (AttributeError, TypeError, ValueError) as error:
@@ -116,16 +137,16 @@ class ConfusionMetric(Metric):
                 f"or pass greater_is_better={flag} to ConfusionMetric."
             )
 
-    def _best_constant(self, ap: float, an: float) -> str | None:
+    def best_constant(self, ap: float, an: float) -> str | None:
         """Return "positive" or "negative" if giving every row that answer is allowed and as good as being right."""
         answers = Counts([ap, 0, ap], [an, 0, 0], [0, ap, 0], [0, an, an])
-        gains = self._sign * evaluate(self._function, answers)
-        best = gains[:2] >= gains[2] - 1e-12 * np.ptp(self._gain(better_than_chance(ap, an)))
+        gains = self.sign * self.value(answers)
+        best = gains[:2] >= gains[2] - 1e-12 * np.ptp(self.gain(better_than_chance(ap, an)))
         for constraint in self._constraints:
             best &= constraint.slack(evaluate(constraint.formula, answers))[:2] >= 0
         return "positive" if best[0] else "negative" if best[1] else None
 
-    def _with_pos_label(self, pos_label: Any) -> "ConfusionMetric":
+    def with_pos_label(self, pos_label: Any) -> "ConfusionMetric":
         if self.pos_label is not None and self.pos_label != pos_label:
             raise ValueError(
                 f"pos_label is {pos_label!r}, but the metric has pos_label={self.pos_label!r}; set only one."
@@ -134,28 +155,30 @@ class ConfusionMetric(Metric):
         twin.pos_label = plain(pos_label)
         return twin
 
-    def _positive(self, labels: list[Any]) -> Any:
-        """Return the positive class, given the sorted labels in use."""
-        return positive_label(labels, self.pos_label, self._text)
+    def for_target(self, y: Any, classes: Sequence[Any]) -> Metric:
+        return self.with_pos_label(positive_label(list(classes), self.pos_label, self._text))
 
-    def _count(self, truth: Array, predicted: Array, weights: Floats | None = None) -> Counts:
+    def counts(self, truth: Array, predicted: Array, weights: Floats | None = None) -> Counts:
         (true_codes, true_labels), (codes, labels) = factorize(truth), factorize(predicted)
-        positive = self._positive(in_order(true_labels + labels))
+        positive = positive_label(in_order(true_labels + labels), self.pos_label, self._text)
         actual = np.array([2 * (label == positive) for label in true_labels])[true_codes]
         called = np.array([label == positive for label in labels])[codes]
         tn, fp, fn, tp = np.bincount(actual + called, weights, minlength=4)
         return Counts(tp, fp, fn, tn)
 
     def _evaluate(self, truth: Array, predicted: Array, weights: Floats | None) -> float:
-        return evaluate(self._function, self._count(truth, predicted, weights))[0]
+        return self.value(self.counts(truth, predicted, weights))[0]
 
-    def _report(self, counts: Counts) -> list[ConstraintReport]:
+    def report_constraints(self, counts: Counts) -> list[ConstraintReport]:
         """Say how each constraint fares on one confusion matrix."""
         values = [float(evaluate(constraint.formula, counts)[0]) for constraint in self._constraints]
         return [
             {"constraint": c.text, "value": value, "bound": c.bound, "met": bool(c.slack(value) >= 0)}
             for c, value in zip(self._constraints, values, strict=True)
         ]
+
+    def check_constraints(self, truth: Array, predicted: Array) -> list[ConstraintReport]:
+        return self.report_constraints(self.counts(truth, predicted))
 
     def _key(self) -> Hashable:
         return self._function, self.greater_is_better, self._constraints, self.pos_label

@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
@@ -11,43 +10,31 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from metricfit._checks import Array, Floats, check_finite, check_number, listing, plain
-from metricfit.metrics._base import Metric
+from metricfit.metrics._base import CostTable, Metric
+from metricfit.metrics._confusion import ConfusionMetric
 from metricfit.metrics._labels import declared, factorize, in_order, locate
+from metricfit.metrics._lookup import register
+from metricfit.storage._records import Record
 
 # A table of costs has the square of this many entries.
 MAX_CLASSES = 5000
 MAX_HEIGHT = 100
 
 
-@dataclass(frozen=True)
-class CostTable:
-    """A cost metric written out for given classes.
-
-    ``costs[truth, action]`` has a column for each of ``actions``. If ``positions`` is given, it places the actions
-    on a line, in rising order, along which every row of costs is convex.
-    """
-
-    costs: Floats
-    actions: Sequence[Any]
-    positions: Floats | None = None
-
-
 class CostMetric(Metric):
     """The mean of a cost that depends on each row's class and the action taken."""
 
     greater_is_better = False
+    is_cost = True
+    # Every mistake costs 1, so a game needs no table, however many classes there are.
+    is_zero_one = False
 
     @abstractmethod
     def _costs(self, classes: Sequence[Any], actions: Sequence[Any]) -> Floats:
         """Return the cost of each action (columns) for each class (rows)."""
 
-    def _table(self, classes: Sequence[Any]) -> CostTable:
-        """Return the costs of every action that is open to a model of these classes."""
+    def cost_table(self, classes: Sequence[Any]) -> CostTable:
         return CostTable(self._costs(classes, classes), classes)
-
-    def _classes(self, n_classes: int) -> Sequence[Any]:
-        """Return the classes that columns of scores stand for when no data names them."""
-        return range(n_classes)
 
     def _evaluate(self, truth: Array, predicted: Array, weights: Floats | None) -> float:
         return float(np.average(self._row_costs(truth, predicted), weights=weights))
@@ -75,10 +62,19 @@ def _is_number(label: Any) -> bool:
     return isinstance(label, Real)
 
 
+@register
 class Accuracy(CostMetric):
     """The share of rows predicted right. It trains as the zero-one cost."""
 
     greater_is_better = True
+    is_zero_one = True
+
+    @classmethod
+    def parse(cls, spec: Any) -> Metric | None:
+        return cls() if isinstance(spec, str) and spec == "accuracy" else None
+
+    def as_confusion(self) -> ConfusionMetric:
+        return ConfusionMetric("accuracy")
 
     def _costs(self, classes: Sequence[Any], actions: Sequence[Any]) -> Floats:
         return _mismatch(classes, actions)
@@ -92,6 +88,16 @@ class Accuracy(CostMetric):
         right = locate(classes, known, "labels")[rows] == locate(actions, known, "labels")[columns]
         return float(np.average(right, weights=weights))
 
+    def to_record(self) -> Record:
+        return {"kind": "accuracy"}
+
+    @classmethod
+    def from_record(cls, record: Record) -> Metric | None:
+        match record:
+            case {"kind": "accuracy"}:
+                return cls()
+        return None
+
     def _key(self) -> Hashable:
         return ()
 
@@ -99,6 +105,7 @@ class Accuracy(CostMetric):
         return "accuracy"
 
 
+@register
 class Abstain(CostMetric):
     """Zero-one cost, with the choice to give no answer at a fixed price.
 
@@ -130,12 +137,22 @@ class Abstain(CostMetric):
         costs[:, answers] = _mismatch(classes, [actions[index] for index in answers])
         return costs
 
-    def _table(self, classes: Sequence[Any]) -> CostTable:
+    def cost_table(self, classes: Sequence[Any]) -> CostTable:
         actions = [*classes, self.label]
         return CostTable(self._costs(classes, actions), actions)
 
-    def _classes(self, n_classes: int) -> Sequence[Any]:
+    def default_classes(self, n_classes: int) -> Sequence[Any]:
         return [number for number in range(n_classes + 1) if number != self.label][:n_classes]
+
+    def to_record(self) -> Record:
+        return {"kind": "abstain", "cost": self.cost, "label": self.label}
+
+    @classmethod
+    def from_record(cls, record: Record) -> Metric | None:
+        match record:
+            case {"kind": "abstain", "cost": cost, "label": label}:
+                return cls(cost, label)
+        return None
 
     def _key(self) -> Hashable:
         return self.cost, self.label
@@ -145,6 +162,7 @@ class Abstain(CostMetric):
         return f"Abstain({self.cost!r}{label})"
 
 
+@register
 class Ordinal(CostMetric):
     """The distance between the true and the predicted level, raised to a power.
 
@@ -162,20 +180,23 @@ class Ordinal(CostMetric):
     2.0
     """
 
+    is_ordered = True
+    takes_fractional_labels = True
+
     def __init__(self, levels: Iterable[Any] | None, power: float = 1) -> None:
         self.levels = None if levels is None else declared(levels, "levels")
         self.power = check_number(power, "power")
         if self.levels is not None:
             if len(self.levels) < 2:
                 raise ValueError(f"levels is {list(self.levels)}; list at least two.")
-            steps = np.diff(check_finite(self._positions(self.levels), "levels"))
+            steps = np.diff(check_finite(self.positions(self.levels), "levels"))
             if not ((steps > 0).all() or (steps < 0).all()):
                 raise ValueError(
                     f"The levels {listing(self.levels)} are numbers out of order. Numbers are as far apart as their "
                     "values, so sort them, or use text labels for another order."
                 )
 
-    def _positions(self, labels: Sequence[Any]) -> Floats:
+    def positions(self, labels: Sequence[Any]) -> Floats:
         if self.levels is not None:
             steps = locate(labels, self.levels, "the levels")
             if not all(map(_is_number, self.levels)):
@@ -189,21 +210,36 @@ class Ordinal(CostMetric):
 
     def _costs(self, classes: Sequence[Any], actions: Sequence[Any]) -> Floats:
         _check_size(classes, actions)
-        return np.abs(self._positions(classes)[:, None] - self._positions(actions)) ** self.power
+        return np.abs(self.positions(classes)[:, None] - self.positions(actions)) ** self.power
 
     def _row_costs(self, truth: Array, predicted: Array) -> Floats:
         # No table here: predictions may be real numbers, all distinct.
         (rows, classes), (columns, actions) = factorize(truth), factorize(predicted)
-        return np.abs(self._positions(classes)[rows] - self._positions(actions)[columns]) ** self.power
+        return np.abs(self.positions(classes)[rows] - self.positions(actions)[columns]) ** self.power
 
-    def _table(self, classes: Sequence[Any]) -> CostTable:
+    def cost_table(self, classes: Sequence[Any]) -> CostTable:
         actions = self.levels or classes
-        positions = self._positions(actions)
+        positions = self.positions(actions)
         positions = positions * np.sign(positions[-1] - positions[0])
         return CostTable(self._costs(classes, actions), actions, positions if self.power >= 1 else None)
 
-    def _classes(self, n_classes: int) -> Sequence[Any]:
-        return self.levels or range(n_classes)
+    @classmethod
+    def parse(cls, spec: Any) -> Metric | None:
+        powers = {"absolute": 1, "squared": 2}
+        return cls(None, powers[spec]) if isinstance(spec, str) and spec in powers else None
+
+    def with_levels(self, levels: Sequence[Any]) -> Metric:
+        return Ordinal(levels, self.power)
+
+    def to_record(self) -> Record:
+        return {"kind": "ordinal", "levels": self.levels, "power": self.power}
+
+    @classmethod
+    def from_record(cls, record: Record) -> Metric | None:
+        match record:
+            case {"kind": "ordinal", "levels": levels, "power": power}:
+                return cls(levels, power)
+        return None
 
     def _key(self) -> Hashable:
         return self.levels, self.power
@@ -215,6 +251,7 @@ class Ordinal(CostMetric):
         return f"Ordinal({self.levels and list(self.levels)!r}{power})"
 
 
+@register
 class Taxonomy(CostMetric):
     """A mistake costs the height of the lowest group that holds both labels.
 
@@ -267,8 +304,18 @@ class Taxonomy(CostMetric):
                     costs[row, column] = self._heights[next(node for node in above if node in path)]
         return costs
 
-    def _classes(self, n_classes: int) -> Sequence[Any]:
+    def default_classes(self, n_classes: int) -> Sequence[Any]:
         return in_order(node for node, height in self._heights.items() if height == 0)
+
+    def to_record(self) -> Record:
+        return {"kind": "taxonomy", "parents": list(self.parents.items())}
+
+    @classmethod
+    def from_record(cls, record: Record) -> Metric | None:
+        match record:
+            case {"kind": "taxonomy", "parents": parents}:
+                return cls(dict(parents))
+        return None
 
     def _key(self) -> Hashable:
         return frozenset(item for item in self.parents.items() if item[1] is not None), frozenset(self._heights)
@@ -277,6 +324,7 @@ class Taxonomy(CostMetric):
         return f"Taxonomy({self.parents!r})"
 
 
+@register
 class CostMatrix(CostMetric):
     """A table of costs, ``costs[truth, action]``, laid out like scikit-learn's confusion matrix.
 
@@ -296,6 +344,8 @@ class CostMatrix(CostMetric):
     >>> loans(["good", "bad", "bad", "good"], ["good", "good", "refer", "refer"])
     1.5
     """
+
+    takes_fractional_labels = True
 
     def __init__(self, costs: ArrayLike, labels: Iterable[Any] | None = None) -> None:
         if isinstance(costs, pd.DataFrame) and labels is None:
@@ -320,7 +370,7 @@ class CostMatrix(CostMetric):
         if (square <= square.diagonal()[:, None]).all() and (square != square[:, :1]).any():
             raise ValueError("In costs, the right answer costs the most in every row; if these are gains, negate them.")
 
-    def _named(self, classes: Sequence[Any]) -> "CostMatrix":
+    def labelled(self, classes: Sequence[Any]) -> "CostMatrix":
         """Return this matrix with labels, which an unlabelled one takes from the sorted classes of the data."""
         if self.labels is not None:
             return self
@@ -331,7 +381,7 @@ class CostMatrix(CostMetric):
             )
         return CostMatrix(self.costs, classes)
 
-    def _actions(self) -> list[Any]:
+    def actions(self) -> list[Any]:
         labels = list(self.labels or range(len(self.costs)))
         extra = range(len(labels), self.costs.shape[1])
         if all(_is_number(label) and label % 1 == 0 for label in labels):
@@ -344,19 +394,32 @@ class CostMatrix(CostMetric):
             set(classes) <= set(range(n_classes)) and set(actions) <= set(range(n_actions))
         ):
             seen = classes if len(classes) == n_classes else [*classes, *actions]
-            return self._named(in_order(seen))._costs(classes, actions)
-        known = self._actions()
+            return self.labelled(in_order(seen))._costs(classes, actions)
+        known = self.actions()
         rows = locate(classes, known[:n_classes], "the cost matrix's rows")
         return self.costs[np.ix_(rows, locate(actions, known, "the cost matrix's columns"))]
 
-    def _table(self, classes: Sequence[Any]) -> CostTable:
-        named = self._named(classes)
+    def cost_table(self, classes: Sequence[Any]) -> CostTable:
+        named = self.labelled(classes)
         present = set(classes)
-        actions = [*classes, *(action for action in named._actions() if action not in present)]
+        actions = [*classes, *(action for action in named.actions() if action not in present)]
         return CostTable(named._costs(classes, actions), actions)
 
-    def _classes(self, n_classes: int) -> Sequence[Any]:
-        return self._actions()[: len(self.costs)]
+    def default_classes(self, n_classes: int) -> Sequence[Any]:
+        return self.actions()[: len(self.costs)]
+
+    def for_target(self, y: Any, classes: Sequence[Any]) -> Metric:
+        return self.labelled(classes)
+
+    def to_record(self) -> Record:
+        return {"kind": "costs", "costs": self.costs, "labels": self.labels}
+
+    @classmethod
+    def from_record(cls, record: Record) -> Metric | None:
+        match record:
+            case {"kind": "costs", "costs": costs, "labels": labels}:
+                return cls(costs, labels)
+        return None
 
     def _key(self) -> Hashable:
         return self.costs.shape, self.costs.tobytes(), self.labels
@@ -374,18 +437,3 @@ def _unpack(frame: pd.DataFrame) -> tuple[pd.DataFrame, list[Any] | None]:
     first = locate(classes, actions, "the cost matrix's columns").tolist()
     order = first + sorted(set(range(len(actions))) - set(first))
     return frame.iloc[:, order], [actions[column] for column in order]
-
-
-def for_target(metric: CostMetric, y: Any, classes: Sequence[Any]) -> CostMetric:
-    """Fill in what a metric leaves to the training target, so that it means the same on any later data."""
-    if isinstance(metric, CostMatrix):
-        return metric._named(classes)
-    dtype = getattr(y, "dtype", None)
-    if (
-        isinstance(metric, Ordinal)
-        and metric.levels is None
-        and isinstance(dtype, pd.CategoricalDtype)
-        and dtype.ordered
-    ):
-        return Ordinal(dtype.categories, metric.power)
-    return metric

@@ -1,19 +1,22 @@
-"""From a string to a metric."""
+"""From a name, or a record of a model file, to a metric."""
 
-import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 from metricfit.metrics._base import Metric
 from metricfit.metrics._confusion import ConfusionMetric
-from metricfit.metrics._costs import Accuracy, Ordinal
-from metricfit.metrics._counts import COUNT_NAMES, CountFunction
-from metricfit.metrics._multiclass import Macro, QuadraticKappa
-from metricfit.metrics._names import canonical
-from metricfit.metrics._outputs import PerOutput
-from metricfit.metrics._ranking import AtTop, RankingMetric, RocAuc
+from metricfit.metrics._counts import CountFunction
 
 MetricLike = str | Metric | CountFunction | list[Any] | tuple[Any, ...] | Mapping[str, Any]
+MetricClass = TypeVar("MetricClass", bound=type[Metric])
+
+_CLASSES: list[type[Metric]] = [ConfusionMetric]
+
+
+def register(cls: MetricClass) -> MetricClass:
+    """Let ``get`` and ``load`` find the metrics of a class, through its ``parse`` and ``from_record``."""
+    _CLASSES.append(cls)
+    return cls
 
 
 def get(spec: MetricLike, *, pos_label: Any = None) -> Metric:
@@ -34,24 +37,30 @@ def get(spec: MetricLike, *, pos_label: Any = None) -> Metric:
     >>> get("absolute").greater_is_better
     False
     """
-    if isinstance(spec, ConfusionMetric | RankingMetric) and pos_label is not None:
-        return spec._with_pos_label(pos_label)
-    if isinstance(spec, Metric):
-        return spec
-    if isinstance(spec, list | tuple | Mapping):
-        return PerOutput(spec)
-    if isinstance(spec, str):
-        name = spec.strip().lower()
-        if name == "accuracy":
-            return Accuracy()
-        if name in ("absolute", "squared"):
-            return Ordinal(None, power=1 if name == "absolute" else 2)
-        if name == "qwk":
-            return QuadraticKappa()
-        if name == "roc_auc":
-            return RocAuc()._with_pos_label(pos_label)
-        if top := re.fullmatch(r"(precision|recall)\s*@\s*([0-9]+(?:\.[0-9]+)?)\s*(%?)", name):
-            return AtTop(top[1], float(top[2]), bool(top[3]))._with_pos_label(pos_label)
-        if name.startswith("macro_") and canonical(name[6:]) not in (None, *COUNT_NAMES):
-            return Macro(name[6:])
-    return ConfusionMetric(spec, pos_label=pos_label)
+    metric = spec if isinstance(spec, Metric) else _parse(spec)
+    return metric if pos_label is None else metric.with_pos_label(pos_label)
+
+
+def _parse(spec: Any) -> Metric:
+    folded = spec.strip().lower() if isinstance(spec, str) else spec
+    for cls in _CLASSES:
+        if (metric := cls.parse(folded)) is not None:
+            return metric
+    return ConfusionMetric(spec)
+
+
+def dump_metric(metric: MetricLike) -> Any:
+    """Return a string as it is, and a record for anything else."""
+    return metric if isinstance(metric, str) else get(metric).to_record()
+
+
+def restore_metric(record: Any) -> str | Metric:
+    match record:
+        case str():
+            return record
+        case {"kind": "named", "text": str(text), "pos_label": pos_label}:
+            return get(text, pos_label=pos_label)
+    for cls in _CLASSES:
+        if (metric := cls.from_record(record)) is not None:
+            return metric
+    raise ValueError("its metric is of an unknown kind")

@@ -10,8 +10,11 @@ from scipy import sparse
 
 from metricfit._checks import Array, Floats, check_weights, listing
 from metricfit.metrics._base import Metric
+from metricfit.metrics._lookup import dump_metric, get, register, restore_metric
+from metricfit.storage._records import Record
 
 
+@register
 class PerOutput(Metric):
     """The weighted mean of one metric for each column of the target. Costs and errors enter it negated.
 
@@ -31,8 +34,6 @@ class PerOutput(Metric):
     greater_is_better = True
 
     def __init__(self, metrics: Sequence[Any] | Mapping[str, Any], weights: Any = None) -> None:
-        from metricfit.metrics._lookup import get
-
         if isinstance(metrics, str) or not isinstance(metrics, Sequence | Mapping) or len(metrics) < 2:
             raise ValueError(
                 f"metrics is {metrics!r}; pass a list or a dict with a metric for each of two or more outputs."
@@ -49,7 +50,36 @@ class PerOutput(Metric):
         if not all(self.weights):
             raise ValueError("An output has the weight 0; leave it out, or give it a weight above 0.")
 
-    def _columns(self, values: Any, name: str) -> list[Any]:
+    @classmethod
+    def parse(cls, spec: Any) -> Metric | None:
+        return cls(spec) if isinstance(spec, list | tuple | Mapping) else None
+
+    @classmethod
+    def _of(cls, metrics: Sequence[Any], names: Sequence[str] | None, weights: Any) -> "PerOutput":
+        return cls(metrics if names is None else dict(zip(names, metrics, strict=True)), weights)
+
+    def to_record(self) -> Record:
+        return {
+            "kind": "outputs",
+            "metrics": list(map(dump_metric, self.metrics)),
+            "names": self.names,
+            "weights": self.weights,
+        }
+
+    @classmethod
+    def from_record(cls, record: Record) -> Metric | None:
+        match record:
+            case {"kind": "outputs", "metrics": metrics, "names": names, "weights": weights}:
+                return cls._of(list(map(restore_metric, metrics)), names, weights)
+        return None
+
+    def with_pos_label(self, pos_label: Any) -> Metric:
+        return self._of([metric.with_pos_label(pos_label) for metric in self.metrics], self.names, self.weights)
+
+    def per_output(self, y: Any = None) -> "PerOutput":
+        return self
+
+    def columns(self, values: Any, name: str) -> list[Any]:
         if isinstance(values, pd.DataFrame) and self.names is not None:
             if absent := [column for column in self.names if column not in values]:
                 raise ValueError(f"{name} lacks the column(s) {listing(absent)}; it has {listing(values.columns)}.")
@@ -62,10 +92,8 @@ class PerOutput(Metric):
         return [column for _, column in table.items()]
 
     def __call__(self, y_true: ArrayLike, y_pred: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        pairs = zip(self.metrics, self._columns(y_true, "y_true"), self._columns(y_pred, "y_pred"), strict=True)
-        values = [
-            (1 if m.greater_is_better else -1) * m(truth, predicted, sample_weight) for m, truth, predicted in pairs
-        ]
+        pairs = zip(self.metrics, self.columns(y_true, "y_true"), self.columns(y_pred, "y_pred"), strict=True)
+        values = [m.sign * m(truth, predicted, sample_weight) for m, truth, predicted in pairs]
         return float(np.average(values, weights=self.weights))
 
     def _evaluate(self, truth: Array, predicted: Array, weights: Floats | None) -> float:

@@ -2,15 +2,16 @@
 
 import copy
 import math
-from collections.abc import Hashable
+import re
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
 from metricfit._checks import Array, Floats, check_finite, plain
 from metricfit.metrics._base import Metric
-from metricfit.metrics._formula import Constraint
 from metricfit.metrics._labels import factorize, in_order, positive_label
+from metricfit.metrics._lookup import register
 
 
 class RankingMetric(Metric):
@@ -21,34 +22,33 @@ class RankingMetric(Metric):
     """
 
     greater_is_better = True
-    pos_label: Any = None
-    _constraints: tuple[Constraint, ...] = ()
+    is_binary = True
+    takes_scores = True
 
-    def _credit(self, passed: Floats, total: float) -> Floats:
+    def credit(self, passed: Floats, total: float) -> Floats:
         raise NotImplementedError
 
-    def _line(self, ap: float, total: float) -> tuple[float, float]:
-        """Return the scale and the shift."""
+    def scale_and_shift(self, ap: float, total: float) -> tuple[float, float]:
         raise NotImplementedError
 
-    def _with_pos_label(self, pos_label: Any) -> "RankingMetric":
+    def with_pos_label(self, pos_label: Any) -> "RankingMetric":
         twin = copy.copy(self)
         twin.pos_label = plain(pos_label)
         return twin
 
-    def _positive(self, labels: list[Any]) -> Any:
-        return positive_label(labels, self.pos_label, str(self))
+    def for_target(self, y: Any, classes: Sequence[Any]) -> Metric:
+        return self.with_pos_label(positive_label(list(classes), self.pos_label, str(self)))
 
     def _evaluate(self, truth: Array, predicted: Array, weights: Floats | None) -> float:
         codes, labels = factorize(truth)
-        positive = self._positive(in_order(labels))
+        positive = positive_label(in_order(labels), self.pos_label, str(self))
         weights = np.ones(len(truth)) if weights is None else weights
         ranks = np.unique(-check_finite(predicted, "The scores"), return_inverse=True)[1]
         masses = np.bincount(ranks, weights)
         hits = np.bincount(ranks, weights * np.array([label == positive for label in labels])[codes])
         passed = np.append(0.0, np.cumsum(masses))
-        earned = float(np.diff(self._credit(passed, passed[-1])) @ (hits / np.where(masses > 0, masses, 1)))
-        scale, shift = self._line(float(hits.sum()), float(masses.sum()))
+        earned = float(np.diff(self.credit(passed, passed[-1])) @ (hits / np.where(masses > 0, masses, 1)))
+        scale, shift = self.scale_and_shift(float(hits.sum()), float(masses.sum()))
         return scale * earned + shift
 
     @property
@@ -71,13 +71,18 @@ class _Scorer:
         return self.metric(y_true, scores, sample_weight)
 
 
+@register
 class RocAuc(RankingMetric):
     """The chance that a positive row outscores a negative one; NaN if either class is absent."""
 
-    def _credit(self, passed: Floats, total: float) -> Floats:
+    @classmethod
+    def parse(cls, spec: Any) -> Metric | None:
+        return cls() if isinstance(spec, str) and spec == "roc_auc" else None
+
+    def credit(self, passed: Floats, total: float) -> Floats:
         return passed - passed**2 / (2 * total)
 
-    def _line(self, ap: float, total: float) -> tuple[float, float]:
+    def scale_and_shift(self, ap: float, total: float) -> tuple[float, float]:
         pairs = ap * (total - ap)
         return (total / pairs, -(ap**2) / (2 * pairs)) if pairs > 0 else (math.nan, math.nan)
 
@@ -85,6 +90,7 @@ class RocAuc(RankingMetric):
         return "roc_auc"
 
 
+@register
 class AtTop(RankingMetric):
     """Precision or recall among the top rows: a number of them, or a percentage, rounded up to a whole row."""
 
@@ -93,14 +99,19 @@ class AtTop(RankingMetric):
         if not (0 < amount <= 100 if percent else amount >= 1 and amount % 1 == 0):
             raise ValueError(f"In {self!r}, put a whole number of rows after @, or a percentage above 0 and up to 100.")
 
-    def _size(self, total: float) -> float:
+    @classmethod
+    def parse(cls, spec: Any) -> Metric | None:
+        match = isinstance(spec, str) and re.fullmatch(r"(precision|recall)\s*@\s*([0-9]+(?:\.[0-9]+)?)\s*(%?)", spec)
+        return cls(match[1], float(match[2]), bool(match[3])) if match else None
+
+    def n_top(self, total: float) -> float:
         return min(total, max(1, math.ceil(self.amount * total / 100 - 1e-9)) if self.percent else self.amount)
 
-    def _credit(self, passed: Floats, total: float) -> Floats:
-        return np.minimum(passed, self._size(total))
+    def credit(self, passed: Floats, total: float) -> Floats:
+        return np.minimum(passed, self.n_top(total))
 
-    def _line(self, ap: float, total: float) -> tuple[float, float]:
-        return 1 / self._size(total) if self.name == "precision" else 1 / ap if ap else 0.0, 0.0
+    def scale_and_shift(self, ap: float, total: float) -> tuple[float, float]:
+        return 1 / self.n_top(total) if self.name == "precision" else 1 / ap if ap else 0.0, 0.0
 
     def __repr__(self) -> str:
         return f"{self.name}@{self.amount:.15g}{'%' * self.percent}"

@@ -29,7 +29,7 @@ def mean_costs(metric: Metric, costs: Floats, weights: Floats | None, classes: S
     if isinstance(metric, CostMatrix):
         if costs.shape[1:] != metric.costs.shape:
             raise ValueError(f"costs has shape {costs.shape}, but the metric's table has shape {metric.costs.shape}.")
-        labels = metric._named(classes)._actions()
+        labels = metric.labelled(classes).actions()
     elif costs.shape[1] != len(classes):
         raise ValueError(
             f"costs has {costs.shape[1]} classes, but y has {len(classes)}: {listing(classes)}. "
@@ -44,7 +44,7 @@ def arranged(metric: CostMetric, costs: Floats, classes: Sequence[Any], actions:
     """Return the costs of the given classes and actions, in their order."""
     rows, columns = list(classes), list(actions)
     if isinstance(metric, CostMatrix):
-        columns = metric._actions()
+        columns = metric.actions()
         rows = columns[: len(metric.costs)]
     if costs.shape[1:] != (len(rows), len(columns)):
         raise ValueError(
@@ -56,7 +56,7 @@ def arranged(metric: CostMetric, costs: Floats, classes: Sequence[Any], actions:
 
 def paid(metric: CostMetric, costs: Floats, classes: Array, actions: Array, truth: Array, predicted: Array) -> Floats:
     """Return what each row's action costs, for a model of the given classes and actions."""
-    known = metric._classes(0) if isinstance(metric, CostMatrix) else classes.tolist()
+    known = metric.default_classes(0) if isinstance(metric, CostMatrix) else classes.tolist()
     (rows, true_labels), (columns, labels) = factorize(truth), factorize(predicted)
     table = arranged(metric, costs, known, actions.tolist())
     rows, columns = locate(true_labels, known, "costs")[rows], locate(labels, actions.tolist(), "costs")[columns]

@@ -36,17 +36,17 @@ def _games(metric: ConfusionMetric, ap: float, total: float, smoothing: float) -
     With constraints these are the metric plus a range of multiples of the constraints, and log loss. A search on
     the multiplier would be cheaper, but the fit often collapses at the multiplier that such a search ends on.
     """
-    if not metric._constraints:
-        yield Payoffs(metric._gain, ap, total).playable(), smoothing
+    if not metric.constraints:
+        yield Payoffs(metric.gain, ap, total).playable(), smoothing
         return
     stand_ins = set()
     for multiplier in () if math.isinf(smoothing) else MULTIPLIERS:
-        gain = lagrangian(metric, ap, total, [multiplier] * len(metric._constraints))
+        gain = lagrangian(metric, ap, total, [multiplier] * len(metric.constraints))
         payoffs = Payoffs(gain, ap, total).playable()
         if payoffs.stand_in is None or payoffs.stand_in not in stand_ins:
             stand_ins.add(payoffs.stand_in)
             yield payoffs, smoothing
-    yield Payoffs(metric._gain, ap, total).playable(), math.inf
+    yield Payoffs(metric.gain, ap, total).playable(), math.inf
 
 
 def fit_confusion(
@@ -61,7 +61,7 @@ def fit_confusion(
     """Fit a direction for each candidate game, and keep the one whose best feasible cut scores highest."""
     counted = np.ones(len(positive)) if weights is None else weights
     ap, total = float(counted @ positive), float(counted.sum())
-    noise = 1e-11 * spread(metric._gain(better_than_chance(ap, total - ap)))
+    noise = 1e-11 * spread(metric.gain(better_than_chance(ap, total - ap)))
     best = None
     for payoffs, its_smoothing in _games(metric, ap, total, smoothing):
         loss = FixedCountLoss(payoffs, positive, weights, its_smoothing)

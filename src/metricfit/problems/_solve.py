@@ -89,7 +89,7 @@ def solve(
         return _solve_ranking(metric, scores, weights, n_positive, smoothing)
     if n_positive is None:
         return _solve_free_count(metric, scores, weights, smoothing, y_true)
-    if metric._constraints:
+    if metric.constraints:
         raise ValueError(
             f"The metric {str(metric)!r} has constraints, which the fixed-count game does not take; "
             "pass the formula alone, or leave out n_positive and pass y_true."
@@ -99,11 +99,11 @@ def solve(
     if ap > total * (1 + 1e-12) or (weights is None and ap % 1):
         raise ValueError(f"n_positive is {ap:g}; pass the number of positive rows, from 0 to {total:g}.")
     if weights is None or weights.all():
-        return _solve_fixed_count(metric._gain, scores, weights, ap, smoothing)
+        return _solve_fixed_count(metric.gain, scores, weights, ap, smoothing)
     # A row of no weight takes no part, and is given the strategies of the scores on either side of it.
     used = np.flatnonzero(weights)
     used = used[np.argsort(scores[used])]
-    found = _solve_fixed_count(metric._gain, scores[used], weights[used], ap, smoothing)
+    found = _solve_fixed_count(metric.gain, scores[used], weights[used], ap, smoothing)
     adversary, predictor = (np.interp(scores, scores[used], part) for part in (found.adversary, found.predictor))
     return replace(found, adversary=adversary, predictor=predictor)
 
@@ -124,7 +124,7 @@ def _solve_ranking(
     weights = np.ones(len(scores)) if weights is None else weights
     if ap is None or not check_number(ap, "n_positive") < weights.sum() or not weights.all():
         raise ValueError(f"{metric} needs n_positive, above 0 and below the number of rows, and no weight of 0.")
-    scale, shift = metric._line(ap, float(weights.sum()))
+    scale, shift = metric.scale_and_shift(ap, float(weights.sum()))
     found = play_ranked(metric, scores, weights, ap, scale, smoothing)
     return Equilibrium(
         value=found.value - shift, adversary=found.adversary, predictor=found.credits, gap=found.gap, exact=True
@@ -148,7 +148,7 @@ def _solve_free_count(
             "The free-count game takes no smoothing and no weights; pass n_positive for the fixed-count game."
         )
     truth = None
-    if metric._constraints:
+    if metric.constraints:
         if y_true is None:
             raise ValueError(f"The constraints of {str(metric)!r} are measured against the true labels; pass y_true.")
         truth = check_finite(y_true, "y_true")

@@ -22,7 +22,7 @@ from metricfit.estimators._progress import count_progress
 from metricfit.estimators._training import Training, check_target
 from metricfit.estimators.classifier._classifier import MetricClassifier
 from metricfit.metrics import Metric, PerOutput
-from metricfit.metrics._confusion import ConstraintReport
+from metricfit.metrics._base import ConstraintReport
 from metricfit.metrics._lookup import MetricLike
 from metricfit.metrics._ranking import RankingMetric
 from metricfit.report._holdout import judge

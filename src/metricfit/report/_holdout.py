@@ -16,7 +16,7 @@ from metricfit.estimators.classifier._classifier import MetricClassifier
 from metricfit.estimators.classifier._priced import row_costs
 from metricfit.estimators.classifier._search import MetricClassifierCV
 from metricfit.metrics import ConfusionMetric, CostMatrix, Metric
-from metricfit.metrics._confusion import ConstraintReport
+from metricfit.metrics._base import ConstraintReport
 from metricfit.metrics._costs import CostMetric
 from metricfit.metrics._labels import label_array, locate, positive_sign
 from metricfit.metrics._ranking import RankingMetric
@@ -37,9 +37,9 @@ class Result:
 
 def judge(metric: Metric, y: Array, predicted: Array, costs: Floats | None = None) -> Result:
     if costs is not None and isinstance(metric, CostMatrix):
-        actions = label_array(metric._actions())
+        actions = label_array(metric.actions())
         return Result(float(paid(metric, costs, actions, actions, y, predicted).mean()), [])
-    constraints = metric._report(metric._count(y, predicted)) if isinstance(metric, ConfusionMetric) else []
+    constraints = metric.report_constraints(metric.counts(y, predicted)) if isinstance(metric, ConfusionMetric) else []
     return Result(metric(y, predicted), constraints)
 
 
@@ -118,7 +118,7 @@ def held_out_results(model: Pipeline, table: pd.DataFrame, y: Array, test: Ints)
         f"logistic regression, {usual}": classes[plain.predict(X_test)],
     }
     if isinstance(metric, CostMetric):
-        listed = metric._table(classes.tolist())
+        listed = metric.cost_table(classes.tolist())
         each = listed.costs if test_costs is None else arranged(metric, test_costs, classes.tolist(), listed.actions)
         cheapest = (rival.predict_proba(X_test)[:, None] @ each)[:, 0].argmin(axis=1)
         predictions["logistic regression, cheapest action"] = label_array(listed.actions)[cheapest]

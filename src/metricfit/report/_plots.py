@@ -53,7 +53,7 @@ def plot_loss(
     metric, smoothing = get(metric), check_smoothing(smoothing)
     if not isinstance(metric, CostMetric):
         raise ValueError(f"{str(metric)!r} judges a whole batch, so one row has no loss to draw; pass a cost metric.")
-    classes = list(metric._classes(n_classes or 3))
+    classes = list(metric.default_classes(n_classes or 3))
     if len(classes) not in (2, 3):
         raise ValueError(f"A loss can be drawn for two or three classes, but there are {len(classes)}.")
     if label is not None and label not in classes:

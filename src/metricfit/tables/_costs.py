@@ -80,7 +80,7 @@ def read_costs(
     grid = grid if priced is None else priced.of(table).mean(axis=0)
     try:
         if not labelled:
-            return CostMatrix(grid)._named(classes), priced
+            return CostMatrix(grid).labelled(classes), priced
         n_classes = len(grid)
         labels = as_target(pd.concat([cells.iloc[1:, 0], cells.iloc[0, 1:]]), classes)
         if any(label is None for label in labels):
@@ -88,8 +88,8 @@ def read_costs(
         metric = CostMatrix(
             pd.DataFrame(grid, index=pd.Index(labels[:n_classes]), columns=pd.Index(labels[n_classes:]))
         )
-        metric._table(classes)
+        metric.cost_table(classes)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
-    order = locate(metric._actions(), labels[n_classes:].tolist(), "the header")
+    order = locate(metric.actions(), labels[n_classes:].tolist(), "the header")
     return metric, priced and CostColumns(priced.fixed[:, order], names, priced.factors[:, :, order])

@@ -211,6 +211,6 @@ class BinaryEngine(Engine):
                 "nothing. Shuffle the data, use larger batches or a longer queue, or sample the rare class more often."
             )
         self.memory.count(state, *batch)
-        if played is not None and self.metric._constraints and math.isfinite(played.cut):
+        if played is not None and self.metric.constraints and math.isfinite(played.cut):
             played = played._replace(cut=self.memory.steer(state, played.cut, len(batch[0]), *window))
         return played

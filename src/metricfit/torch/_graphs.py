@@ -15,7 +15,7 @@ from metricfit.games.graph._decoding import Forbidden, Transitions, decode
 from metricfit.games.graph._game import GraphGame, Play, node_metric
 from metricfit.games.graph._schedule import INFERENCE, Graphs, check_edges
 from metricfit.games.graph._solver import preferences
-from metricfit.metrics._costs import CostTable
+from metricfit.metrics._base import CostTable
 from metricfit.metrics._labels import declared
 from metricfit.metrics._lookup import MetricLike
 from metricfit.torch._graph_engine import Batch
@@ -41,13 +41,13 @@ class _StructuredLoss(nn.Module):
             raise ValueError("num_tags is 1; a tagger needs two or more.")
         self.smoothing = check_smoothing(smoothing)
         self.tol, self.max_iter = check_number(tol, "tol"), check_count(max_iter, "max_iter")
-        classes = self.metric._classes(self.num_tags) if labels is None else declared(labels, "labels")
+        classes = self.metric.default_classes(self.num_tags) if labels is None else declared(labels, "labels")
         if len(classes) != self.num_tags:
             owner = repr(self.metric) if labels is None else "labels"
             raise ValueError(f"num_tags is {num_tags}, but {owner} has {len(classes)} classes.")
         if isinstance(forbidden, str) and not all(isinstance(label, str) for label in classes):
             raise ValueError(f"forbidden={forbidden!r} reads the names of the tags; pass them as labels=[...].")
-        table = self.metric._table(classes)
+        table = self.metric.cost_table(classes)
         # Actions are numbered with the classes first, whatever order the metric gives them.
         order = [table.actions.index(label) for label in classes]
         order += sorted(set(range(len(table.actions))) - set(order))

@@ -10,7 +10,7 @@ from metricfit._checks import check_choice, check_finite
 from metricfit.games._losses import DEFAULT_SMOOTHING, check_smoothing
 from metricfit.games.free_count._game import check_options
 from metricfit.metrics import ConfusionMetric, PerOutput, get
-from metricfit.metrics._confusion import ConstraintReport
+from metricfit.metrics._base import ConstraintReport
 from metricfit.metrics._costs import Accuracy, CostMetric
 from metricfit.metrics._lookup import MetricLike
 from metricfit.metrics._multiclass import Macro, QuadraticKappa
@@ -238,7 +238,7 @@ class MetricLoss(nn.Module):
         """Return the views of the state that a checkpoint holds: none except for constraints and weighted kappa."""
         if isinstance(self._costs, KappaEngine):
             return {f"{prefix}moments": self._state}
-        if self._binary is None or not self._binary.metric._constraints:
+        if self._binary is None or not self._binary.metric.constraints:
             return {}
         memory = self._binary.memory
         return {f"{prefix}log2_multipliers": self._state[memory.logs], f"{prefix}counts": self._state[memory.cells]}

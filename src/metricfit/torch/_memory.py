@@ -5,7 +5,8 @@ import numpy as np
 from metricfit._checks import Floats
 from metricfit.decisions._threshold import best_cut
 from metricfit.games._payoffs import spread
-from metricfit.metrics._confusion import ConfusionMetric, ConstraintReport
+from metricfit.metrics._base import ConstraintReport
+from metricfit.metrics._confusion import ConfusionMetric
 from metricfit.metrics._counts import Counts, better_than_chance, evaluate
 
 # A game is widened with earlier rows until it holds this many of each class; a constraint needs more to be measured.
@@ -27,9 +28,9 @@ class Memory:
     def __init__(self, metric: ConfusionMetric, queue: int) -> None:
         self.metric, self.queue = metric, queue
         self.cells = slice(_HEAD + 1, _HEAD + 5)
-        self.logs = slice(self.cells.stop, self.cells.stop + len(metric._constraints))
+        self.logs = slice(self.cells.stop, self.cells.stop + len(metric.constraints))
         self.size = self.logs.stop + 3 * queue
-        self._enough = ENOUGH_FOR_CONSTRAINTS if metric._constraints else ENOUGH
+        self._enough = ENOUGH_FOR_CONSTRAINTS if metric.constraints else ENOUGH
 
     def multipliers(self, state: Floats) -> tuple[float, ...]:
         """Return the constraints' multipliers, to the nearest half octave so that games can be reused."""
@@ -80,19 +81,18 @@ class Memory:
 
     def count(self, state: Floats, scores: Floats, truth: Floats, weights: Floats | None) -> None:
         """Add a batch, decided at 0, to the running confusion matrix that constraints are reported on."""
-        if self.metric._constraints:
+        if self.metric.constraints:
             positives = np.count_nonzero(truth)
             state[self.cells] *= np.exp(-min(positives, len(truth) - positives) / _HORIZON)
             state[self.cells] += _cells(scores > 0, truth, weights)
 
     def report(self, state: Floats) -> list[ConstraintReport]:
         cells = state[self.cells]
-        if not (cells.any() and self.metric._constraints):
+        if not (cells.any() and self.metric.constraints):
             return [
-                {"constraint": c.text, "value": np.nan, "bound": c.bound, "met": False}
-                for c in self.metric._constraints
+                {"constraint": c.text, "value": np.nan, "bound": c.bound, "met": False} for c in self.metric.constraints
             ]
-        return self.metric._report(Counts(*cells))
+        return self.metric.report_constraints(Counts(*cells))
 
     def steer(self, state: Floats, cut: float, n: int, scores: Floats, truth: Floats, weights: Floats | None) -> float:
         """Raise the multiplier of each constraint that the game's own cut breaks, and lower the others.
@@ -102,8 +102,7 @@ class Memory:
         counts = Counts(*_cells(scores > cut, truth, weights))
         grid = better_than_chance(counts.ap[0], counts.an[0])
         slacks = [
-            c.slack(evaluate(c.formula, counts)[0]) / spread(evaluate(c.formula, grid))
-            for c in self.metric._constraints
+            c.slack(evaluate(c.formula, counts)[0]) / spread(evaluate(c.formula, grid)) for c in self.metric.constraints
         ]
         steps = np.clip(np.nan_to_num(slacks), -0.2, 0.2) * n / len(scores)
         state[self.logs] = np.clip(state[self.logs] - steps, *_LOG_MULTIPLIERS)

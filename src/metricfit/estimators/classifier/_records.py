@@ -14,9 +14,6 @@ from metricfit.estimators._predictor_records import dump_predictor, restore_pred
 from metricfit.estimators._records import (
     CONVERGENCE,
     Kind,
-    Record,
-    built,
-    check_arrays,
     dump_fitted,
     dump_parameters,
     restore_fitted,
@@ -27,6 +24,7 @@ from metricfit.estimators.classifier._search import MetricClassifierCV
 from metricfit.estimators.classifier._streaming import Stream
 from metricfit.metrics._unsaved import UnsavedFunction, function_name
 from metricfit.solvers.spaces._gram import Kernel
+from metricfit.storage._records import Record, built, check_arrays
 
 _FITTED = {"intercept_": Array, "threshold_": float | Array, "exact_": bool, "constraints_": list[dict], **CONVERGENCE}
 _LINEAR = _FITTED | {"coef_": Array}

@@ -108,7 +108,7 @@ def _advance_binary(
 ) -> Trained:
     sign, free = data.sign, model.game == "free_count"
     check_options(weighted=free and bool((weights != 1).any()))
-    truth, multipliers = data.positive.astype(np.float64), (1.0,) * len(metric._constraints)
+    truth, multipliers = data.positive.astype(np.float64), (1.0,) * len(metric.constraints)
     fixed_game, free_game = FixedCountBatches(metric, model.smoothing), FreeCountBatches(metric)
     for rows in np.array_split(order, math.ceil(len(order) / (model.batch_size if free else _BINARY_BATCH))):
         design = stream_design(model, data, rows)
@@ -135,7 +135,7 @@ def _advance_binary(
         cut = best_cut(metric, scores, labels > 0, counted, model.confidence)
         ap, total = float(counted @ labels), float(counted.sum())
         payoffs = Payoffs(lagrangian(metric, ap, total, multipliers), ap, total).playable()
-        threshold, exact, reports = cut.threshold, payoffs.stand_in is None, metric._report(cut.counts)
+        threshold, exact, reports = cut.threshold, payoffs.stand_in is None, metric.report_constraints(cut.counts)
     else:  # Recent rows hold one class, so that is the answer.
         threshold = float(scores.min()) - 1 if share else float(scores.max()) + 1
     earlier = min(stream.fitted, max(0, _RECENT - len(scores)))

@@ -4,19 +4,16 @@ from metricfit._checks import Array
 from metricfit.estimators._records import (
     CONVERGENCE,
     Kind,
-    Record,
-    check_arrays,
-    dump_encoder,
     dump_fitted,
     dump_parameters,
-    field,
-    restore_encoder,
     restore_feature_names,
     restore_fitted,
 )
 from metricfit.estimators.fair._classifier import FairClassifier
 from metricfit.estimators.fair._table import FairTable
 from metricfit.games.fair._game import CRITERIA
+from metricfit.storage._records import Record, check_arrays, field
+from metricfit.tables._records import dump_encoder, restore_encoder
 
 _FITTED = {
     **dict.fromkeys(("classes_", "coef_", "intercept_", "multipliers_", "flips_"), Array),

@@ -4,21 +4,11 @@ import math
 from dataclasses import asdict
 
 from metricfit._checks import Array
-from metricfit.estimators._records import (
-    CONVERGENCE,
-    Kind,
-    Record,
-    built,
-    check_arrays,
-    dump_encoder,
-    dump_fitted,
-    dump_parameters,
-    field,
-    restore_encoder,
-    restore_fitted,
-)
+from metricfit.estimators._records import CONVERGENCE, Kind, dump_fitted, dump_parameters, restore_fitted
 from metricfit.estimators.matcher._matcher import Matcher
 from metricfit.estimators.matcher._table import PairColumns, PairTable
+from metricfit.storage._records import Record, built, check_arrays, field
+from metricfit.tables._records import dump_encoder, restore_encoder
 
 _FITTED = {"coef_": Array, "unmatched_score_": float, **CONVERGENCE, "n_features_in_": int}
 

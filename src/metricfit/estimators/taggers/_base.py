@@ -22,7 +22,8 @@ from metricfit.games.graph._decoding import Forbidden, Transitions, decode
 from metricfit.games.graph._game import GraphGame, node_metric
 from metricfit.games.graph._schedule import INFERENCE, Graphs
 from metricfit.games.graph._solver import preferences, solve_batch
-from metricfit.metrics._costs import Accuracy, CostMetric, for_target
+from metricfit.metrics import Metric
+from metricfit.metrics._costs import Accuracy, CostMetric
 from metricfit.metrics._labels import label_array, locate
 from metricfit.metrics._lookup import MetricLike
 from metricfit.solvers.graph._fit import fit_graphs
@@ -71,7 +72,7 @@ class Tagger(BaseEstimator):
         A ``sample_weight`` counts as that many examples. ``node_weights``, shaped like ``y``, multiply each position's
         costs, and only their ratios matter.
         """
-        metric = self._check_parameters()
+        metric: Metric = self._check_parameters()
         examples = Examples.read(X, self._chains)
         y = list(y) if isinstance(y, Iterator) else y
         labels = read_labels(y, examples.n_nodes)
@@ -81,8 +82,8 @@ class Tagger(BaseEstimator):
             check_not_continuous(labels)
         found, codes = code_labels(labels, limit=MAX_CLASSES)
         classes = found.tolist()
-        metric = for_target(metric, next(iter(y)), classes)
-        table, graphs = metric._table(classes), examples.graphs(len(classes), self._inference)
+        metric = metric.for_target(next(iter(y)), classes)
+        table, graphs = metric.cost_table(classes), examples.graphs(len(classes), self._inference)
         transitions = Transitions.of(self.forbidden, table.actions, self._chains)
         if transitions is not None:
             _check_labels_are_allowed(transitions, graphs, locate(classes, table.actions, "the actions")[codes])
@@ -169,7 +170,7 @@ class Tagger(BaseEstimator):
         """Return every node's action or marginals, and how many nodes each example has."""
         check_is_fitted(self)
         examples = Examples.read(X, self._chains, self._spaces)
-        n_nodes, table = examples.n_nodes, self._metric._table(self.classes_.tolist())
+        n_nodes, table = examples.n_nodes, self._metric.cost_table(self.classes_.tolist())
         weights = np.ones(n_nodes.sum()) if node_weights is None else read_weights(node_weights, n_nodes) / self._unit
         graphs = examples.graphs(len(self.classes_), self._inference)
         game = GraphGame(CostGame(table), graphs, (1 - self._temperature) * weights, self._spaces[1] is None)

@@ -8,12 +8,8 @@ from metricfit._checks import Array
 from metricfit.estimators._records import (
     CONVERGENCE,
     Kind,
-    Record,
-    built,
-    check_arrays,
     dump_fitted,
     dump_parameters,
-    field,
     restore_fitted,
     restore_parameters,
 )
@@ -23,7 +19,8 @@ from metricfit.estimators.taggers._taggers import GraphTagger, SequenceTagger
 from metricfit.estimators.taggers._text import TextTagger
 from metricfit.games.graph._decoding import Transitions
 from metricfit.games.graph._game import node_metric
-from metricfit.metrics._records import dump_metric, restore_metric
+from metricfit.metrics._lookup import dump_metric, restore_metric
+from metricfit.storage._records import Record, built, check_arrays, field
 
 _FITTED = {"classes_": Array, "exact_": bool, **CONVERGENCE}
 # The attribute behind each other name in the file, and its type.
@@ -61,7 +58,7 @@ def _restore(cls: type, record: Record) -> Any:
     model._spaces, banned = (nodes, edges), record["banned"]
     model._transitions = None if banned is None else Transitions(banned)
 
-    k, n_actions = len(model.classes_), len(model._metric._table(model.classes_.tolist()).actions)
+    k, n_actions = len(model.classes_), len(model._metric.cost_table(model.classes_.tolist()).actions)
     size = k * model._n_node_rows + k * k * (1 + (edges.width if edges else 0))
     check_arrays(
         (model._weights, (size,)),

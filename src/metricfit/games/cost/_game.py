@@ -9,7 +9,8 @@ from scipy.special import entr, logsumexp
 
 from metricfit._checks import Floats, Ints
 from metricfit.games.cost import _kernels as kernels
-from metricfit.metrics._costs import Accuracy, CostMetric, CostTable
+from metricfit.metrics._base import CostTable
+from metricfit.metrics._costs import Accuracy, CostMetric
 
 # Below this temperature, relative to the costs, softmax loses more to rounding than the entropy is worth.
 COLD = 1e-8
@@ -190,10 +191,10 @@ def cost_game(metric: CostMetric, n_classes: int) -> CostGame:
     """Return a metric's game for columns of scores that no data names."""
     if isinstance(metric, Accuracy) and n_classes > 1:
         return ZeroOneGame(n_classes)
-    classes = metric._classes(n_classes)
+    classes = metric.default_classes(n_classes)
     if len(classes) != n_classes:
         raise ValueError(f"scores has {n_classes} columns, but {metric!r} has {len(classes)} classes.")
-    return CostGame(metric._table(classes))
+    return CostGame(metric.cost_table(classes))
 
 
 def _close(found: Floats, wanted: Floats) -> bool:

@@ -127,12 +127,12 @@ class FreeCountGame:
     @classmethod
     def of(cls, metric: ConfusionMetric, n: int) -> "FreeCountGame":
         check_size(n)
-        table, exact = tabulate(metric._gain, n), True
+        table, exact = tabulate(metric.gain, n), True
         if table is None:
-            table, exact = tabulate(Payoffs(metric._gain, n / 4, n).nearest().gain, n), False
+            table, exact = tabulate(Payoffs(metric.gain, n / 4, n).nearest().gain, n), False
         assert table is not None
         slacks = []
-        for constraint in metric._constraints:
+        for constraint in metric.constraints:
             found = tabulate(constraint.formula, n)
             if found is None:
                 raise ValueError(

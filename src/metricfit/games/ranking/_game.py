@@ -41,7 +41,7 @@ def play_ranked(
     pivot = min(len(order) - 1, int(np.searchsorted(passed[1:], ap)))
     centre, total = float(ranked[pivot]), float(passed[-1])
     ranked -= centre
-    credits = np.clip(np.diff(metric._credit(passed, total)) / masses, 0, 1)
+    credits = np.clip(np.diff(metric.credit(passed, total)) / masses, 0, 1)
     pooled = isotonic_regression(ranked - stake * credits, weights=masses, increasing=False)
     levels, sizes, starts = pooled.x[pooled.blocks[:-1]], np.diff(pooled.blocks), passed[pooled.blocks[:-1]]
     level, heavy = float(pooled.x[pivot]), pooled.weights
@@ -67,7 +67,7 @@ def play_ranked(
     blocks = owners_of(sizes)[rows]
     used = np.clip((ranked - pooled.x) / stake, 0, 1) if stake else credits
     last = (
-        min(len(order) - 1, int(np.searchsorted(passed[1:], metric._size(total))))
+        min(len(order) - 1, int(np.searchsorted(passed[1:], metric.n_top(total))))
         if isinstance(metric, AtTop)
         else pivot
     )
@@ -93,7 +93,7 @@ class RankedLoss:
         scores = np.clip(scores, -1e150, 1e150)
         centre = float(self._truth @ scores) / ap
         found = play_ranked(self.metric, scores - centre, self.weights, ap, stake, temperature)
-        best = float(self.metric._credit(np.array([ap]), float(self.weights.sum()))[0])
+        best = float(self.metric.credit(np.array([ap]), float(self.weights.sum()))[0])
         return max(0.0, found.value + stake * best), found._replace(cut=found.cut + centre)
 
     def evaluate(self, scores: Floats, temperature: float) -> Evaluation:
