@@ -169,6 +169,24 @@ def test_a_sequence_of_100_000_tokens_neither_underflows_nor_recurses(smoothing)
     assert found.value - found.gap - 1e-3 <= expected <= found.value + 1e-3
 
 
+@pytest.mark.parametrize("extra", [[], [[1, 2]]], ids=["tree", "junction tree"])
+def test_a_star_of_3000_leaves_converges_in_as_few_sweeps_as_a_chain(extra):
+    scores = np.random.default_rng(0).normal(size=(3001, 3))
+    for edges in (chain(3001), [[0, leaf] for leaf in range(1, 3001)] + extra):
+        assert solve_graph("accuracy", scores, edges, np.eye(3), smoothing=0.3, max_iter=100).gap <= 1e-4 * 3001
+
+
+def test_shuffled_sweeps_over_a_forest_with_hubs_reach_its_linear_program(monkeypatch):
+    rng = np.random.default_rng(0)
+    edges = rng.permuted([[rng.integers(min(node, 3)), node] for node in range(1, 70)] + [[71, 72]], axis=1)
+    assert Graphs(starts_of([74]), starts_of([len(edges)]), edges, 3).schedule.has_hub[0]
+    data = problem(edges, n=74, scale=0.3)
+    program = solve_graph("accuracy", *data)
+    monkeypatch.setattr(_graph_program, "MAX_ENTRIES", 0)
+    shuffled = solve_graph("accuracy", *data, tol=1e-3)
+    assert shuffled.value - shuffled.gap - 1e-8 <= program.value <= shuffled.value + 1e-8
+
+
 def test_stopping_early_warns_and_the_gap_still_holds():
     data = problem(SHAPES["cycle"], scale=0.3)
     with pytest.warns(ConvergenceWarning, match="gap .* exceeds tol"):

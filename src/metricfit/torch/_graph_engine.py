@@ -9,7 +9,8 @@ from torch import Tensor
 
 from metricfit._checks import Array, Floats, Ints
 from metricfit.games._runs import rows_of
-from metricfit.games.graph._game import GraphGame, Play
+from metricfit.games.graph._game import GraphGame
+from metricfit.games.graph._kernels import Play
 from metricfit.games.graph._solver import solve_batch
 from metricfit.torch._tensors import to_floats
 

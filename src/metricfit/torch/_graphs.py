@@ -12,7 +12,8 @@ from metricfit.games._losses import check_smoothing, temperature_of
 from metricfit.games._runs import owners_of, starts_of
 from metricfit.games.cost._game import CostGame
 from metricfit.games.graph._decoding import Forbidden, Transitions, decode
-from metricfit.games.graph._game import GraphGame, Play, node_metric
+from metricfit.games.graph._game import GraphGame, node_metric
+from metricfit.games.graph._kernels import Play
 from metricfit.games.graph._schedule import INFERENCE, Graphs, check_edges
 from metricfit.games.graph._solver import preferences
 from metricfit.metrics._base import CostTable

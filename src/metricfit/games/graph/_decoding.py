@@ -12,7 +12,7 @@ from scipy.optimize import Bounds, LinearConstraint, milp
 
 from metricfit._checks import Array, Floats, Ints, check_choice, listing, plain
 from metricfit.games._jit import kernel
-from metricfit.games._runs import owners_of, rows_of
+from metricfit.games._runs import owners_of, rows_of, starts_of
 from metricfit.games.graph._schedule import Graphs
 from metricfit.metrics._labels import locate
 from metricfit.metrics._spans import marks_spans, split_tag
@@ -52,27 +52,24 @@ class Transitions:
 
     def broken(self, graphs: Graphs, batch: Ints, actions: Ints) -> Array:
         """Return whether each graph of a batch makes a forbidden transition."""
-        sizes, owners = graphs.n_nodes[batch], owners_of(graphs.n_edges[batch])
-        firsts = np.cumsum(sizes) - sizes
-        pairs = actions[graphs.edges[rows_of(graphs.edge_starts, batch)] + firsts[owners, None]]
-        inside = np.bincount(owners, self.banned[pairs[:, 0], pairs[:, 1]], len(batch)) > 0
-        return inside | self.banned[-1, actions[firsts]] | self.banned[actions[firsts + sizes - 1], -1]
+        node_starts = starts_of(graphs.n_nodes[batch])
+        edge_owners = owners_of(graphs.n_edges[batch])
+        pairs = actions[graphs.edges[rows_of(graphs.edge_starts, batch)] + node_starts[edge_owners, None]]
+        inside = np.bincount(edge_owners, self.banned[pairs[:, 0], pairs[:, 1]], len(batch)) > 0
+        return inside | self.banned[-1, actions[node_starts[:-1]]] | self.banned[actions[node_starts[1:] - 1], -1]
 
 
 def _scheme(name: str, labels: Sequence[Any]) -> Array:
-    inner, unfinished = (set(prefixes) for prefixes in _SCHEMES[name])
+    """Return which pairs of labels a scheme bans."""
+    continuing, unfinished = (set(prefixes) for prefixes in _SCHEMES[name])
     tags = [split_tag(label) for label in labels]
     if all(prefix == "O" for prefix, _ in tags):
         raise ValueError(f"forbidden is {name!r}, but no label has a prefix such as 'B-': {listing(labels[:-1])}.")
-    return np.array(
-        [
-            [
-                (before in unfinished or after in inner) and not (before in "BI" and after in inner and kind == other)
-                for after, other in tags
-            ]
-            for before, kind in tags
-        ]
-    )
+    banned = np.zeros((len(tags), len(tags)), dtype=bool)
+    for (row, (before, kind)), (column, (after, next_kind)) in itertools.product(enumerate(tags), repeat=2):
+        same_span = before in "BI" and after in continuing and kind == next_kind
+        banned[row, column] = (before in unfinished or after in continuing) and not same_span
+    return banned
 
 
 def scheme_of(y: Sequence[Sequence[Any]]) -> str | None:
@@ -82,46 +79,77 @@ def scheme_of(y: Sequence[Sequence[Any]]) -> str | None:
     if not marks_spans(labels[:-1]):
         return None
     name = "bioes" if any(split_tag(label)[0] in "EL" for label in labels) else "bio"
-    banned, place = _scheme(name, labels), {label: number for number, label in enumerate(labels)}
+    banned = _scheme(name, labels)
+    place = {label: number for number, label in enumerate(labels)}
     return None if any(banned[place[before], place[after]] for before, after in pairs) else name
 
 
 @kernel
-def _best_on_forest(inward: Ints, ends: Ints, banned: Array, gains: Floats, actions: Ints) -> None:
-    """Max-product. A root's row of ``gains`` ends as what each of its actions can earn its whole tree."""
+def _best_on_forest(inward: Ints, ends: Ints, tables: Floats, gains: Floats, actions: Ints) -> None:
+    """Set the actions with the largest sum of node gains and edge scores, by max-product (Viterbi's, on a chain).
+
+    There is a table for each edge, or one for them all. ``gains`` is overwritten.
+    """
     n_nodes, n_actions = gains.shape
-    choices = np.empty((n_nodes, n_actions), np.intp)
+    best_given_parent = np.zeros((n_nodes, n_actions), np.intp)
     for step in inward:
         child, parent = ends[step], ends[step ^ 1]
-        for above in range(n_actions):
-            best, choices[child, above] = -math.inf, 0
-            for own in range(n_actions):
-                if gains[child, own] > best and not (banned[above, own] if step & 1 else banned[own, above]):
-                    best, choices[child, above] = gains[child, own], own
-            gains[parent, above] += best
-    for node in range(n_nodes):
+        table = tables[step >> 1 if len(tables) > 1 else 0]
+        for parent_action in range(n_actions):
+            best = -math.inf
+            for action in range(n_actions):
+                edge_score = table[parent_action, action] if step & 1 else table[action, parent_action]
+                if gains[child, action] + edge_score > best:
+                    best = gains[child, action] + edge_score
+                    best_given_parent[child, parent_action] = action
+            gains[parent, parent_action] += best
+    for node in range(n_nodes):  # this settles the roots
         actions[node] = 0
         for action in range(n_actions):
             if gains[node, action] > gains[node, actions[node]]:
                 actions[node] = action
     for place in range(len(inward) - 1, -1, -1):
         child, parent = ends[inward[place]], ends[inward[place] ^ 1]
-        actions[child] = choices[child, actions[parent]]
+        actions[child] = best_given_parent[child, actions[parent]]
 
 
 def _best_on_cycles(edges: Ints, banned: Array, gains: Floats, actions: Ints) -> None:
     """An integer program: on each edge, an action of the first node excludes all that it bans from the second."""
     n_nodes, n_actions = gains.shape
-    nodes, own = sparse.eye_array(n_nodes, format="csr"), np.flatnonzero(banned.any(axis=1))
-    clashes = sparse.kron(nodes[edges[:, 0]], np.eye(n_actions)[own]) + sparse.kron(
-        nodes[edges[:, 1]], 1.0 * banned[own]
-    )
-    constraints = [LinearConstraint(sparse.kron(nodes, np.ones((1, n_actions))), 1, 1), LinearConstraint(clashes, ub=1)]
+    nodes = sparse.eye_array(n_nodes, format="csr")
+    banning = np.flatnonzero(banned.any(axis=1))
+    firsts = sparse.kron(nodes[edges[:, 0]], np.eye(n_actions)[banning])
+    seconds = sparse.kron(nodes[edges[:, 1]], 1.0 * banned[banning])
+    one_action_each = LinearConstraint(sparse.kron(nodes, np.ones((1, n_actions))), 1, 1)
+    constraints = [one_action_each, LinearConstraint(firsts + seconds, ub=1)]
     result = milp(
         -gains.ravel(), integrality=1, bounds=Bounds(0, 1), constraints=constraints, options={"mip_rel_gap": 0}
     )
     if result.success:
         actions[:] = result.x.reshape(gains.shape).argmax(axis=1)
+
+
+def _best_allowed(graphs: Graphs, graph: int, gains: Floats, tables: Floats, banned: Array, actions: Ints) -> None:
+    """Set one graph's actions. Only a forest may have edge scores in ``tables``."""
+    gains = gains.copy()
+    gains[0, banned[-1, :-1]] = -np.inf
+    gains[-1, banned[:-1, -1]] = -np.inf
+    schedule = graphs.schedule
+    if schedule.cyclic[graph]:
+        _best_on_cycles(graphs.edges_of(graph), banned[:-1, :-1], gains, actions)
+    else:
+        start, end = graphs.edge_starts[graph : graph + 2]
+        allowed = np.where(banned[:-1, :-1], -np.inf, tables)
+        _best_on_forest(schedule.inward[start:end], schedule.ends[2 * start : 2 * end], allowed, gains, actions)
+
+
+def check_allowed(graphs: Graphs, batch: Ints, actions: Ints, transitions: Transitions) -> Ints:
+    """Return a decoder's actions, which break a ban only if every labelling does."""
+    broken = transitions.broken(graphs, batch, actions)
+    if broken.any():
+        name = graphs.name(batch[np.argmax(broken)])
+        raise ValueError(f"{name} has no labelling without a forbidden transition; forbid fewer.")
+    return actions
 
 
 def decode(graphs: Graphs, batch: Ints, gains: Floats, transitions: Transitions | None) -> Ints:
@@ -130,21 +158,21 @@ def decode(graphs: Graphs, batch: Ints, gains: Floats, transitions: Transitions 
     actions = np.argmax(gains >= gains.max(axis=1, keepdims=True) - 1e-12, axis=1)
     if transitions is None:
         return actions
-    schedule, lasts, banned = graphs.schedule, np.cumsum(graphs.n_nodes[batch]), transitions.banned
+    node_starts = starts_of(graphs.n_nodes[batch])
+    no_edge_scores = np.zeros((1, 1, 1))
     for slot in np.flatnonzero(transitions.broken(graphs, batch, actions)):
-        graph = batch[slot]
-        nodes, (base, top) = (
-            slice(lasts[slot] - graphs.n_nodes[graph], lasts[slot]),
-            graphs.edge_starts[graph : graph + 2],
-        )
-        own = gains[nodes].copy()
-        own[0, banned[-1, :-1]] = own[-1, banned[:-1, -1]] = -np.inf
-        if schedule.cyclic[graph]:
-            _best_on_cycles(graphs.edges_of(graph), banned[:-1, :-1], own, actions[nodes])
-        else:
-            _best_on_forest(schedule.inward[base:top], schedule.ends[2 * base : 2 * top], banned, own, actions[nodes])
-    if (broken := transitions.broken(graphs, batch, actions)).any():
-        raise ValueError(
-            f"Example {batch[np.argmax(broken)]} has no labelling without a forbidden transition; forbid fewer."
-        )
-    return actions
+        nodes = slice(*node_starts[slot : slot + 2])
+        _best_allowed(graphs, batch[slot], gains[nodes], no_edge_scores, transitions.banned, actions[nodes])
+    return check_allowed(graphs, batch, actions, transitions)
+
+
+def best_paths(chains: Graphs, batch: Ints, scores: Floats, tables: Floats, transitions: Transitions | None) -> Ints:
+    """Return each chain's allowed labelling of highest score. ``tables`` has one for each edge, or one in all."""
+    transitions = transitions or Transitions(np.zeros((scores.shape[1] + 1,) * 2, dtype=bool))
+    node_starts, edge_starts = starts_of(chains.n_nodes[batch]), starts_of(chains.n_edges[batch])
+    labels = np.empty(len(scores), np.intp)
+    for slot, chain in enumerate(batch):
+        nodes = slice(*node_starts[slot : slot + 2])
+        own_tables = tables if len(tables) == 1 else tables[slice(*edge_starts[slot : slot + 2])]
+        _best_allowed(chains, chain, scores[nodes], own_tables, transitions.banned, labels[nodes])
+    return check_allowed(chains, batch, labels, transitions)

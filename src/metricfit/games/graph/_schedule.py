@@ -3,7 +3,7 @@
 A *step* is an edge with a direction: step ``2 e`` runs from ``edges[e, 0]`` to ``edges[e, 1]``, and ``2 e + 1`` back.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +18,9 @@ INFERENCE = ("auto", "exact", "relaxed")
 AUTO_WIDTH, AUTO_TABLE = 4, 2**17
 # The most entries in all the tables of one graph.
 MAX_ENTRIES = 2**25
+# A node with this many neighbours is a hub.
+_HUB_DEGREE = 16
+_NONE, _UNREACHED = -1, -2
 
 
 def check_edges(edges: Any, n_nodes: int, name: str) -> Ints:
@@ -49,83 +52,119 @@ def check_edges(edges: Any, n_nodes: int, name: str) -> Ints:
 class Schedule(NamedTuple):
     """Graphs laid end to end, each numbering its own nodes and steps from 0.
 
-    ``inward`` crosses each edge once, leaving a node only after every step into it. ``tour`` crosses each edge both
-    ways, and ends as ``inward`` does. The entropy in play gives each edge its ``share`` of the entropy of its
-    inward source given its target, and each node its ``spare`` of its own. On a forest that is the joint entropy.
+    ``inward`` crosses each edge once, leaving a node only after every step into it. ``sweep`` crosses each edge both
+    ways, and its last step over each is the inward one. The adversary's entropy is taken to be
+
+        sum_edges edge_entropy_weight * H(inward source | target)  +  sum_nodes node_entropy_weight * H(node)
+
+    On a forest the weights are 1 for every edge and root, which gives the joint entropy.
     """
 
     node_starts: Ints
     edge_starts: Ints
     ends: Ints  # the node that each step leaves
     inward: Ints
-    tour: Ints
-    shares: Floats
-    spares: Floats
+    sweep: Ints
+    edge_entropy_weights: Floats
+    node_entropy_weights: Floats
     cyclic: Array
+    has_hub: Array  # true of a forest with a node of many neighbours; the kernels reorder its sweep
 
 
 @kernel
-def _walk(node_starts: Ints, edge_starts: Ints, ends: Ints, inward: Ints, tour: Ints, spares: Floats) -> Ints:
-    """Schedule each graph by a depth-first search, and return how many of its edges close a cycle."""
-    extra = np.empty(len(node_starts) - 1, np.intp)
-    waiting, arrival = np.empty(len(spares), np.intp), np.empty(len(spares), np.intp)
-    after = np.empty(len(ends), np.intp)
-    for graph in range(len(extra)):
-        first, base = node_starts[graph], edge_starts[graph]
-        n_nodes, n_edges = node_starts[graph + 1] - first, edge_starts[graph + 1] - base
+def _search_depth_first(schedule: Schedule) -> None:
+    """Fill in the schedule of each forest, and mark each graph that has a cycle."""
+    node_starts, edge_starts = schedule.node_starts, schedule.edge_starts
+    # The steps that are still to be tried from a node form a linked list, which ends in _NONE.
+    untried = np.empty(node_starts[-1], np.intp)
+    next_untried = np.empty(len(schedule.ends), np.intp)
+    arrival = np.empty(node_starts[-1], np.intp)  # the step by which each node was reached
+    degrees = np.empty(node_starts[-1], np.intp)
+    for graph in range(len(node_starts) - 1):
+        first_node, first_edge = node_starts[graph], edge_starts[graph]
+        n_nodes = node_starts[graph + 1] - first_node
+        n_edges = edge_starts[graph + 1] - first_edge
+        ends = schedule.ends[2 * first_edge :]
         for node in range(n_nodes):
-            waiting[node], arrival[node] = -1, -2
+            untried[node] = _NONE
+            arrival[node] = _UNREACHED
+            degrees[node] = 0
+        max_degree = 0
         for step in range(2 * n_edges):
-            node = ends[2 * base + step]
-            after[step], waiting[node] = waiting[node], step
-        n_inward = n_toured = 0
+            node = ends[step]
+            next_untried[step] = untried[node]
+            untried[node] = step
+            degrees[node] += 1
+            max_degree = max(max_degree, degrees[node])
+
+        n_inward = n_swept = 0
         for root in range(n_nodes):
-            if arrival[root] != -2:
+            if arrival[root] != _UNREACHED:
                 continue
-            node, arrival[root], spares[first + root] = root, -1, 1.0
-            while waiting[node] >= 0 or node != root:
-                step = waiting[node]
-                if step >= 0:
-                    waiting[node] = after[step]
-                    if arrival[ends[2 * base + (step ^ 1)]] != -2:
+            arrival[root] = _NONE
+            schedule.node_entropy_weights[first_node + root] = 1.0
+            node = root
+            while untried[node] != _NONE or node != root:
+                step = untried[node]
+                if step != _NONE:
+                    untried[node] = next_untried[step]
+                    if arrival[ends[step ^ 1]] != _UNREACHED:
                         continue
-                    arrival[ends[2 * base + (step ^ 1)]] = step
+                    arrival[ends[step ^ 1]] = step
                 else:
                     step = arrival[node] ^ 1
-                    inward[base + n_inward] = step
+                    schedule.inward[first_edge + n_inward] = step
                     n_inward += 1
-                tour[2 * base + n_toured] = step
-                n_toured += 1
-                node = ends[2 * base + (step ^ 1)]
-        extra[graph] = n_edges - n_inward
-    return extra
+                schedule.sweep[2 * first_edge + n_swept] = step
+                n_swept += 1
+                node = ends[step ^ 1]
+        schedule.cyclic[graph] = n_inward < n_edges
+        schedule.has_hub[graph] = n_inward == n_edges and max_degree >= _HUB_DEGREE
 
 
 def schedule_forests(node_starts: Ints, edge_starts: Ints, edges: Ints) -> Schedule:
     """Schedule the graphs that are forests, and mark the others as cyclic."""
-    ends, spares = edges.reshape(-1), np.zeros(node_starts[-1])
-    inward, tour = np.zeros(len(edges), np.intp), np.zeros(len(ends), np.intp)
-    cyclic = _walk(node_starts, edge_starts, ends, inward, tour, spares) > 0
-    return Schedule(node_starts, edge_starts, ends, inward, tour, np.ones(len(edges)), spares, cyclic)
+    n_graphs = len(node_starts) - 1
+    schedule = Schedule(
+        node_starts=node_starts,
+        edge_starts=edge_starts,
+        ends=edges.reshape(-1),
+        inward=np.zeros(len(edges), np.intp),
+        sweep=np.zeros(2 * len(edges), np.intp),
+        edge_entropy_weights=np.ones(len(edges)),
+        node_entropy_weights=np.zeros(node_starts[-1]),
+        cyclic=np.zeros(n_graphs, dtype=bool),
+        has_hub=np.zeros(n_graphs, dtype=bool),
+    )
+    _search_depth_first(schedule)
+    return schedule
 
 
 def _relax(schedule: Schedule, graph: int) -> None:
-    """Schedule sweeps down and up the node numbers. The shares come from covering the graph with rising chains."""
-    (first, last), (base, top) = schedule.node_starts[graph : graph + 2], schedule.edge_starts[graph : graph + 2]
-    pairs = schedule.ends[2 * base : 2 * top].reshape(-1, 2)
+    """Schedule sweeps down and up the node numbers, with entropy weights from a cover of the graph by rising chains.
+
+    The order is that of Kolmogorov, "Convergent Tree-Reweighted Message Passing for Energy Minimization" (2006).
+    """
+    first_node, end_node = schedule.node_starts[graph : graph + 2]
+    first_edge, end_edge = schedule.edge_starts[graph : graph + 2]
+    pairs = schedule.ends[2 * first_edge : 2 * end_edge].reshape(-1, 2)
     low, high = pairs.min(axis=1), pairs.max(axis=1)
     rising = 2 * np.arange(len(pairs)) + (pairs[:, 0] > pairs[:, 1])
-    inward = rising[np.argsort(low, kind="stable")]
-    schedule.inward[base:top] = inward
-    schedule.tour[2 * base : 2 * top] = np.concatenate([rising[np.argsort(-high, kind="stable")] ^ 1, inward])
-    schedule.shares[base:top] = shares = 1 / np.maximum(np.bincount(low)[low], np.bincount(high)[high])
-    schedule.spares[first:last] = np.maximum(1 - np.bincount(low, shares, last - first), 0)
+    upward = rising[np.argsort(low, kind="stable")]
+    downward = rising[np.argsort(-high, kind="stable")] ^ 1
+    schedule.inward[first_edge:end_edge] = upward
+    schedule.sweep[2 * first_edge : 2 * end_edge] = np.concatenate([downward, upward])
+
+    edge_weights = 1 / np.maximum(np.bincount(low)[low], np.bincount(high)[high])
+    schedule.edge_entropy_weights[first_edge:end_edge] = edge_weights
+    given_to_edges = np.bincount(low, edge_weights, end_node - first_node)
+    schedule.node_entropy_weights[first_node:end_node] = np.maximum(1 - given_to_edges, 0)
 
 
 class Graphs:
     """Graphs with checked edges, each with its way of passing messages: as a forest, by junction tree, or relaxed.
 
-    ``name`` says what to call a graph in a refusal, with ``{}`` for its number.
+    ``name`` says what to call a graph in a message, given its number.
     """
 
     def __init__(
@@ -135,17 +174,20 @@ class Graphs:
         edges: Ints,
         n_classes: int,
         inference: str = "auto",
-        name: str = "Example {}",
+        name: Callable[[int], str] = "Example {}".format,
     ) -> None:
         check_choice(inference, "inference", INFERENCE)
-        self.node_starts, self.edge_starts, self.edges = node_starts, edge_starts, edges
+        self.node_starts, self.edge_starts = node_starts, edge_starts
+        self.edges = edges
+        self.name = name
         self.n_nodes, self.n_edges = np.diff(node_starts), np.diff(edge_starts)
         self.schedule = schedule_forests(node_starts, edge_starts, edges)
         self.junctions: dict[int, tuple[Junction, Schedule]] = {}
         self.relaxed = np.zeros(len(self), dtype=bool)
         plans: dict[tuple[int, bytes], tuple[Junction, Schedule] | None] = {}
         for graph in np.flatnonzero(self.schedule.cyclic).tolist():
-            n_nodes, pairs = int(self.n_nodes[graph]), self.edges_of(graph)
+            n_nodes = int(self.n_nodes[graph])
+            pairs = self.edges_of(graph)
             key = n_nodes, pairs.tobytes()
             if key not in plans:
                 plans[key] = None if inference == "relaxed" else _plan(n_nodes, pairs, n_classes, inference)
@@ -153,7 +195,7 @@ class Graphs:
                 self.junctions[graph] = plan
             elif inference == "exact":
                 raise ValueError(
-                    f"{name.format(graph)} has too high a treewidth for inference='exact': its junction tree would "
+                    f"{name(graph)} has too high a treewidth for inference='exact': its junction tree would "
                     f"hold over {MAX_ENTRIES:,} numbers. Pass inference='relaxed' or 'auto'."
                 )
             else:
@@ -161,11 +203,13 @@ class Graphs:
                 _relax(self.schedule, graph)
 
     @classmethod
-    def chains(cls, lengths: Sequence[int] | Array, n_classes: int) -> "Graphs":
+    def chains(
+        cls, lengths: Sequence[int] | Array, n_classes: int, name: Callable[[int], str] = "Example {}".format
+    ) -> "Graphs":
         node_starts = starts_of(lengths)
         edge_starts = node_starts - np.arange(len(node_starts))
         firsts = np.arange(edge_starts[-1]) - np.repeat(edge_starts[:-1], np.diff(edge_starts))
-        return cls(node_starts, edge_starts, np.column_stack([firsts, firsts + 1]), n_classes)
+        return cls(node_starts, edge_starts, np.column_stack([firsts, firsts + 1]), n_classes, name=name)
 
     def __len__(self) -> int:
         return len(self.n_nodes)
@@ -179,10 +223,11 @@ class Graphs:
 
 
 def _plan(n_nodes: int, edges: Ints, n_classes: int, inference: str) -> tuple[Junction, Schedule] | None:
+    """Return a graph's junction tree and the schedule of its links, or None if the tables would be too large."""
     largest = AUTO_TABLE if inference == "auto" else MAX_ENTRIES
     width = int(np.log2(largest) / np.log2(max(n_classes, 2)) + 1e-9) - 1
-    gone = eliminate(n_nodes, edges, min(width, AUTO_WIDTH) if inference == "auto" else width)
-    if gone is None or sum(n_classes ** (len(rest) + 1) for rest in gone.values()) > MAX_ENTRIES:
+    eliminated = eliminate(n_nodes, edges, min(width, AUTO_WIDTH) if inference == "auto" else width)
+    if eliminated is None or sum(n_classes ** (len(rest) + 1) for rest in eliminated.values()) > MAX_ENTRIES:
         return None
-    junction = build_junction(gone, edges, n_classes)
+    junction = build_junction(eliminated, edges, n_classes)
     return junction, schedule_forests(starts_of([n_nodes]), starts_of([len(junction.links)]), junction.links)

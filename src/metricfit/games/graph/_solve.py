@@ -70,8 +70,8 @@ def solve_graph(
 
     Examples
     --------
-    >>> found = solve_graph("accuracy", [[2.0, 0.0], [0.0, 0.0]], [[0, 1]], [[[0.5, 0.0], [0.0, 0.5]]])
-    >>> round(found.value, 6), found.adversary.round(6)
+    >>> solution = solve_graph("accuracy", [[2.0, 0.0], [0.0, 0.0]], [[0, 1]], [[[0.5, 0.0], [0.0, 0.5]]])
+    >>> round(solution.value, 6), solution.adversary.round(6)
     (2.75, array([[1. , 0. ],
            [0.5, 0.5]]))
 
@@ -80,34 +80,38 @@ def solve_graph(
     Fathony, Rezaei, Bashiri, Zhang and Ziebart, "Distributionally Robust Graphical Models" (NeurIPS 2018).
     """
     metric = node_metric(metric)
-    scores, tables = check_finite(node_scores, "node_scores"), check_finite(edge_scores, "edge_scores")
+    scores = check_finite(node_scores, "node_scores")
+    tables = check_finite(edge_scores, "edge_scores")
     if scores.ndim != 2 or scores.size == 0:
         raise ValueError(f"node_scores has shape {scores.shape}; pass (n_nodes, n_classes), not empty.")
-    n, k = scores.shape
-    pairs = check_edges(edges, n, "edges")
-    shape, shared = (len(pairs), k, k), tables.shape == (k, k)
-    if not (shared or tables.shape == shape or tables.size == len(pairs) == 0):
-        raise ValueError(f"edge_scores has shape {tables.shape}; pass {shape}, a table for each edge, or one {(k, k)}.")
-    factors = np.ones(n) if weights is None else check_weights(weights, n, "weights")
-    smoothing, max_iter = check_number(smoothing, "smoothing", zero=True), check_count(max_iter, "max_iter")
-    costs = cost_game(metric, k)
-    graph = Graphs(starts_of([n]), starts_of([len(pairs)]), pairs, k, inference, "The graph")
+    n_nodes, n_classes = scores.shape
+    pairs = check_edges(edges, n_nodes, "edges")
+    square = (n_classes, n_classes)
+    shape = (len(pairs), *square)
+    if not (tables.shape in (square, shape) or tables.size == len(pairs) == 0):
+        raise ValueError(f"edge_scores has shape {tables.shape}; pass {shape}, a table for each edge, or one {square}.")
+    node_weights = np.ones(n_nodes) if weights is None else check_weights(weights, n_nodes, "weights")
+    smoothing = check_number(smoothing, "smoothing", zero=True)
+    max_iter = check_count(max_iter, "max_iter")
+    costs = cost_game(metric, n_classes)
+    graph = Graphs(starts_of([n_nodes]), starts_of([len(pairs)]), pairs, n_classes, inference, lambda _: "The graph")
 
     # The solvers work in units of the mean weighted cost, with each node's best score at 0.
-    unit = costs.unit * float(factors.mean())
-    tol = unit * n * (1e-7 if n <= 100 else 1e-4) if tol is None else check_number(tol, "tol")
+    unit = costs.unit * float(node_weights.mean())
+    tol = unit * n_nodes * (1e-7 if n_nodes <= 100 else 1e-4) if tol is None else check_number(tol, "tol")
     if max(np.abs(scores).max(), np.abs(tables).max(initial=0), smoothing) > _LARGEST * unit:
         raise ValueError(f"The scores or the smoothing exceed {_LARGEST:g} times the costs; scale them down.")
-    scores = scores + factors[:, None] * costs.floor
-    tops = scores.max(axis=1, keepdims=True)
-    scores, tables, factors = (scores - tops) / unit, tables.reshape(-1, k, k) / unit, factors / factors.mean()
-    each = np.array(np.broadcast_to(tables, shape), order="C")
+    scores = scores + node_weights[:, None] * costs.floor
+    best_scores = scores.max(axis=1, keepdims=True)
+    scores = (scores - best_scores) / unit
+    tables = np.array(np.broadcast_to(tables.reshape(-1, *square) / unit, shape), order="C")
+    node_weights = node_weights / node_weights.mean()
 
-    found = solve_program(graph, costs.costs, factors, scores, each) if smoothing == 0 else None
-    if found is None:
-        game = GraphGame(costs, graph, factors, shared=False)
-        play = solve_batch(game, np.arange(1), scores, each, smoothing / unit, tol / (unit * n), max_iter)
-        found = Equilibrium(
+    solution = solve_program(graph, costs.costs, node_weights, scores, tables) if smoothing == 0 else None
+    if solution is None:
+        game = GraphGame(costs, graph, node_weights, shared=False)
+        play = solve_batch(game, np.arange(1), scores, tables, smoothing / unit, tol / (unit * n_nodes), max_iter)
+        solution = Equilibrium(
             value=float(play.value[0]),
             adversary=play.adversary,
             predictor=game.predictor,
@@ -115,8 +119,7 @@ def solve_graph(
             exact=not graph.relaxed[0],
             edge_adversary=play.pairs,
         )
-    found = replace(found, value=unit * found.value + float(tops.sum()), gap=unit * found.gap)
-    if not found.gap <= tol * (1 + 1e-9):
-        message = f"The gap {found.gap:.1e} exceeds tol={tol:.1e}; raise max_iter, tol or smoothing."
-        warn_unconverged(message)
-    return found
+    solution = replace(solution, value=unit * solution.value + float(best_scores.sum()), gap=unit * solution.gap)
+    if not solution.gap <= tol * (1 + 1e-9):
+        warn_unconverged(f"The gap {solution.gap:.1e} exceeds tol={tol:.1e}; raise max_iter, tol or smoothing.")
+    return solution

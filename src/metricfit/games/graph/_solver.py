@@ -1,44 +1,53 @@
 """Solving the games of a batch of graphs at any temperature, each to its own gap.
 
-Tours alone are coordinate descent. That is quick when the game is warm and its nodes are loosely tied. Momentum
-serves tightly tied nodes, and proximal steps serve cold games.
+Sweeps alone are coordinate descent. That is quick at a high temperature, when nodes are loosely coupled. Momentum
+serves tightly coupled nodes, and proximal steps serve low temperatures.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
 from metricfit._checks import Floats, Ints
 from metricfit.games._runs import owners_of, rows_of, starts_of
-from metricfit.games.graph._game import GraphGame, Play
+from metricfit.games.graph._game import GraphGame
+from metricfit.games.graph._kernels import Play
 
-# Temperatures, for costs of about 1. Below the first, tours need proximal steps to start them; below the second,
+# Temperatures, for costs of about 1. Below the first, sweeps need proximal steps to start them; below the second,
 # they cannot finish either.
-_COLD, _FROZEN = 0.05, 1e-3
-# The temperature of each proximal step, and how much of the messages' drift it carries over.
-_PROXIMITY, _CARRY = 0.3, 0.97
-# The tours before momentum is first used, and those between two of its steps.
-_PLAIN, _STRIDE = 11, 2
-# How much the second choice counts beside the first, and the lowest temperature at which it is made.
-_TIE_BREAK, _TIE_TEMPERATURE = 1e-3, 0.2
+_PROXIMAL_START_BELOW = 0.05
+_PROXIMAL_ONLY_BELOW = 1e-3
+# The weight of the relative entropy in each proximal step, and how much of the messages' drift a step carries over.
+_PROXIMAL_WEIGHT = 0.3
+_MESSAGE_MOMENTUM = 0.97
+_SWEEPS_BEFORE_MOMENTUM = 11
+_SWEEPS_PER_MOMENTUM_STEP = 2
+# How much the distribution that breaks ties counts beside the adversary, and its lowest temperature.
+_TIE_BREAK = 1e-3
+_TIE_TEMPERATURE = 0.2
 
 
 def solve_batch(
-    game: GraphGame, batch: Ints, scores: Floats, tables: Floats, temperature: float, tol: float, tours: int
+    game: GraphGame, batch: Ints, scores: Floats, tables: Floats, temperature: float, tol: float, max_sweeps: int
 ) -> Play:
-    """Solve afresh to a gap of ``tol`` a node, in at most so many tours. The game's weights should be about 1."""
+    """Solve afresh to a gap of ``tol`` a node, in at most so many sweeps. The node weights should be about 1."""
     if not game.costs.is_zero_one:
-        # Exchanges drop one action at a time, so they start best from a single one.
+        # Pairwise Frank-Wolfe steps drop one action at a time, so they start best from a single one.
         odds = np.exp(scores - scores.max(axis=1, keepdims=True))
-        first = np.einsum("ij,aj->ia", odds, game.costs.costs).argmin(axis=1)
-        game.predictor[rows_of(game.graphs.node_starts, batch)] = np.eye(len(game.costs.costs))[first]
+        cheapest = np.einsum("ij,aj->ia", odds, game.costs.costs).argmin(axis=1)
+        game.predictor[rows_of(game.graphs.node_starts, batch)] = np.eye(len(game.costs.costs))[cheapest]
     whole = _Part(game, batch, scores, tables)
-    if temperature >= _COLD:
-        found = game.play(batch, scores, tables, temperature, tol, used := min(tours, _PLAIN))
+    if temperature >= _PROXIMAL_START_BELOW:
+        n_sweeps = min(max_sweeps, _SWEEPS_BEFORE_MOMENTUM)
+        play = game.play(batch, scores, tables, temperature, tol, n_sweeps)
     else:
-        used = tours if temperature < _FROZEN else min(tours, int(5 * _PROXIMITY / temperature))
-        found = _take_proximal_steps(whole, temperature, tol, used)
-    if (found.gap > tol * whole.n_nodes).any():
-        _add_momentum(whole, found, temperature, tol, tours - used)
-    return found
+        n_sweeps = max_sweeps
+        if temperature >= _PROXIMAL_ONLY_BELOW:
+            n_sweeps = min(max_sweeps, int(5 * _PROXIMAL_WEIGHT / temperature))
+        play = _take_proximal_steps(whole, temperature, tol, n_sweeps)
+    if (play.gap > tol * whole.n_nodes).any():
+        _add_momentum(whole, play, temperature, tol, max_sweeps - n_sweeps)
+    return play
 
 
 def preferences(
@@ -57,97 +66,165 @@ def preferences(
     if temperature == 1:
         return -regrets(adversary)
     # At the equilibrium every action that the predictor takes is a cheapest one, whatever error the solver left.
-    first = np.where(game.predictor[rows_of(game.graphs.node_starts, batch)] > 0, 0.0, regrets(adversary))
-    plain = game.play(batch, scores, tables, max(temperature, _TIE_TEMPERATURE), 1e-3, 3 * _PLAIN, stake=0)
-    return -first - _TIE_BREAK * regrets(plain.adversary)
+    taken = game.predictor[rows_of(game.graphs.node_starts, batch)] > 0
+    tie_temperature = max(temperature, _TIE_TEMPERATURE)
+    gibbs = game.play(batch, scores, tables, tie_temperature, 1e-3, 3 * _SWEEPS_BEFORE_MOMENTUM, cost_scale=0)
+    return -np.where(taken, 0.0, regrets(adversary)) - _TIE_BREAK * regrets(gibbs.adversary)
+
+
+class _Places(NamedTuple):
+    """Where the nodes, tables and steps of some graphs lie among those of a larger part."""
+
+    nodes: Ints
+    tables: Ints
+    steps: Ints
 
 
 class _Part:
     """Some graphs with their scores. ``rows`` and ``steps`` are their places in the game's predictor and messages."""
 
     def __init__(self, game: GraphGame, batch: Ints, scores: Floats, tables: Floats) -> None:
-        self.game, self.batch, self.scores, self.tables = game, batch, scores, tables
-        self.n_nodes, self.n_tables = game.graphs.n_nodes[batch], np.diff(game.table_starts)[batch]
+        self.game = game
+        self.batch = batch
+        self.scores, self.tables = scores, tables
+        self.n_nodes = game.graphs.n_nodes[batch]
+        self.n_tables = game.n_tables[batch]
         relaxed = game.graphs.relaxed[batch]  # only these keep their messages
         self.n_steps = 2 * game.graphs.n_edges[batch] * relaxed
         self.rows = rows_of(game.graphs.node_starts, batch)
         self.steps = rows_of(2 * game.graphs.edge_starts, batch[relaxed])
 
-    def select(self, slots: Ints) -> tuple["_Part", Ints, Ints, Ints]:
-        """Return the part that some of the graphs make, and the places here of its nodes, tables and steps."""
-        nodes, pairs, steps = (rows_of(starts_of(n), slots) for n in (self.n_nodes, self.n_tables, self.n_steps))
-        tables = self.tables if self.game.shared else self.tables[pairs]
-        return _Part(self.game, self.batch[slots], self.scores[nodes], tables), nodes, pairs, steps
+    def select(self, slots: Ints) -> tuple["_Part", _Places]:
+        """Return the part that some of the graphs make, and where it lies in this one."""
+        places = _Places(*(rows_of(starts_of(sizes), slots) for sizes in (self.n_nodes, self.n_tables, self.n_steps)))
+        tables = self.tables if self.game.shared else self.tables[places.tables]
+        return _Part(self.game, self.batch[slots], self.scores[places.nodes], tables), places
+
+    def expected_scores(self, play: Play) -> Floats:
+        """Return the adversary's expected score in each graph."""
+        of_nodes = _sum_runs(self.scores * play.adversary, self.n_nodes)
+        return of_nodes + _sum_runs(self.tables * play.pairs, self.n_tables)
 
 
-def _sums(terms: Floats, sizes: Ints) -> Floats:
+def _sum_runs(terms: Floats, sizes: Ints) -> Floats:
     """Add up each run of rows. A run may be empty."""
-    owners, rows = owners_of(sizes), terms.sum(axis=tuple(range(1, terms.ndim)))
-    return np.bincount(owners, rows, len(sizes)).astype(np.float64)
+    row_sums = terms.sum(axis=tuple(range(1, terms.ndim)))
+    return np.bincount(owners_of(sizes), row_sums, len(sizes)).astype(np.float64)
 
 
-def _add_momentum(whole: _Part, found: Play, temperature: float, tol: float, tours: int) -> None:
-    """Go on with the unsolved graphs by Nesterov's method, which restarts for a graph whose value rises."""
-    game, runs = whole.game, np.zeros(len(whole.batch))
-    last_predictor, last_messages = game.predictor[whole.rows], game.messages[whole.steps]
-    while tours > 0 and len(slots := np.flatnonzero(found.gap > tol * whole.n_nodes)):
-        (part, nodes, pairs, steps), values = whole.select(slots), found.value[slots]
-        while True:
-            momentum = runs[slots] / (runs[slots] + 3)
-            predictor, messages = game.predictor[part.rows], game.messages[part.steps]
-            ahead = predictor + np.repeat(momentum, part.n_nodes)[:, None] * (predictor - last_predictor[nodes])
-            game.predictor[part.rows] = (ahead := np.maximum(ahead, 0)) / ahead.sum(axis=1, keepdims=True)
-            game.messages[part.steps] += np.repeat(momentum, part.n_steps)[:, None] * (messages - last_messages[steps])
-            last_predictor[nodes], last_messages[steps] = predictor, messages
-            latest = game.play(part.batch, part.scores, part.tables, temperature, tol, min(_STRIDE, tours))
-            runs[slots] = np.where(latest.value > values + 1e-14 * np.abs(values), 0, runs[slots] + 1)
-            values, tours = latest.value, tours - _STRIDE
-            if tours <= 0 or not (latest.gap > tol * part.n_nodes).all():
+def _add_momentum(whole: _Part, play: Play, temperature: float, tol: float, max_sweeps: int) -> None:
+    """Go on with the unsolved graphs by Nesterov's method, and update ``play``.
+
+    Step k starts from ``x + k / (k + 3) * (x - previous x)``, and k returns to 0 for a graph whose value rises: see
+    O'Donoghue and Candes, "Adaptive Restart for Accelerated Gradient Schemes" (2015).
+    """
+    game = whole.game
+    n_steps = np.zeros(len(whole.batch))
+    previous_predictor = game.predictor[whole.rows]
+    previous_messages = game.messages[whole.steps]
+    while max_sweeps > 0 and len(slots := np.flatnonzero(play.gap > tol * whole.n_nodes)):
+        part, places = whole.select(slots)
+        values = play.value[slots]
+        while True:  # until one of these graphs is solved
+            momentum = n_steps[slots] / (n_steps[slots] + 3)
+            predictor = game.predictor[part.rows]
+            change = predictor - previous_predictor[places.nodes]
+            ahead = np.maximum(predictor + np.repeat(momentum, part.n_nodes)[:, None] * change, 0)
+            game.predictor[part.rows] = ahead / ahead.sum(axis=1, keepdims=True)
+            previous_predictor[places.nodes] = predictor
+
+            messages = game.messages[part.steps]
+            change = messages - previous_messages[places.steps]
+            game.messages[part.steps] += np.repeat(momentum, part.n_steps)[:, None] * change
+            previous_messages[places.steps] = messages
+
+            n_sweeps = min(_SWEEPS_PER_MOMENTUM_STEP, max_sweeps)
+            latest = game.play(part.batch, part.scores, part.tables, temperature, tol, n_sweeps)
+            max_sweeps -= n_sweeps
+            rose = latest.value > values + 1e-14 * np.abs(values)
+            n_steps[slots] = np.where(rose, 0, n_steps[slots] + 1)
+            values = latest.value
+            if max_sweeps <= 0 or not (latest.gap > tol * part.n_nodes).all():
                 break
-        found.adversary[nodes], found.pairs[pairs], found.totals[slots] = latest.adversary, latest.pairs, latest.totals
+        play.adversary[places.nodes] = latest.adversary
+        play.pairs[places.tables] = latest.pairs
+        play.totals[slots] = latest.totals
 
 
-def _take_proximal_steps(whole: _Part, target: float, tol: float, tours: int) -> Play:
-    """Take steps that each hold the adversary near its last strategy in relative entropy.
+class _ProximalPath:
+    """The entropic proximal point method, for a batch whose target temperature T is too low for sweeps.
 
-    Such a step is itself a game: colder than the last, in which the predictor stakes only a share of its weight and
-    the rest stays with the mean of its earlier strategies. Both that mean and the latest strategy bound the value.
+    Each step solves the game with the penalty ``r * KL(q | last q)`` on the adversary. That is itself a game, at the
+    inverse temperature ``b' = (r b + 1) / (T + r)``. In it the predictor controls only ``1 / (b' (T + r))`` of each
+    node's costs, and the rest stays with the mean of its earlier strategies. One sweep stands in for solving it.
     The messages of a relaxed graph are a mean too, and each step starts them on the course that they last took.
     """
-    game, size = whole.game, len(whole.batch)
-    tables = np.zeros((whole.n_tables.sum(), game.n_classes, game.n_classes))
-    best = Play(np.zeros_like(whole.scores), tables, np.zeros((size, 4)))
-    upper, lower = np.full(size, np.inf), np.full(size, -np.inf)
-    mean, predictor = game.predictor[whole.rows], game.predictor[whole.rows]
-    messages, drifts = game.messages[whole.steps], np.zeros((len(whole.steps), game.messages.shape[1]))
-    slots, coldness, done = np.arange(size), 0.0, 0
-    while len(slots) and done < tours:
-        part, nodes, pairs, steps = whole.select(slots)
-        held, weights, sent, drift = mean[nodes], game.weights[part.rows, None], messages[steps], drifts[steps]
-        for _ in range(stint := min(4 + done // 4, tours - done)):
-            coldness = (_PROXIMITY * coldness + 1) / (target + _PROXIMITY)
-            stake = 1 / (coldness * (target + _PROXIMITY))
-            charges = 1 - held if game.costs.is_zero_one else np.einsum("ia,aj->ij", held, game.costs.costs)
-            scores = part.scores + (1 - stake) * weights * charges
-            game.messages[part.steps] = sent + stake * _CARRY * drift
-            found = game.play(part.batch, scores, part.tables, 1 / coldness, 0.0, 1, stake)
-            drift, sent = (game.messages[part.steps] - sent) * (1 / stake - 1), game.messages[part.steps]
-            held += stake * (game.predictor[part.rows] - held)
-        mean[nodes], messages[steps], drifts[steps], done = held, sent, drift, done + stint
 
-        found.cost[:] /= stake
-        proven = _sums(part.scores * found.adversary, part.n_nodes) + _sums(part.tables * found.pairs, part.n_tables)
-        proven += found.cost + target * found.entropy
+    def __init__(self, whole: _Part, temperature: float) -> None:
+        game = whole.game
+        self.temperature = temperature
+        self.inverse_temperature = 0.0
+        self.mean_predictor = game.predictor[whole.rows]
+        self.messages = game.messages[whole.steps]
+        self.drift = np.zeros_like(self.messages)
+
+    def advance(self, part: _Part, places: _Places, n_steps: int) -> Play:
+        """Take steps with some of the graphs, and return the last play, with its cost at full scale."""
+        game = part.game
+        node_weights = game.node_weights[part.rows, None]
+        mean = self.mean_predictor[places.nodes]
+        messages, drift = self.messages[places.steps], self.drift[places.steps]
+        step_temperature = self.temperature + _PROXIMAL_WEIGHT
+        for _ in range(n_steps):
+            self.inverse_temperature = (_PROXIMAL_WEIGHT * self.inverse_temperature + 1) / step_temperature
+            cost_scale = 1 / (self.inverse_temperature * step_temperature)
+            mean_costs = 1 - mean if game.costs.is_zero_one else np.einsum("ia,aj->ij", mean, game.costs.costs)
+            scores = part.scores + (1 - cost_scale) * node_weights * mean_costs
+            game.messages[part.steps] = messages + cost_scale * _MESSAGE_MOMENTUM * drift
+            play = game.play(part.batch, scores, part.tables, 1 / self.inverse_temperature, 0.0, 1, cost_scale)
+            drift = (game.messages[part.steps] - messages) * (1 / cost_scale - 1)
+            messages = game.messages[part.steps]
+            mean += cost_scale * (game.predictor[part.rows] - mean)
+        self.mean_predictor[places.nodes] = mean
+        self.messages[places.steps], self.drift[places.steps] = messages, drift
+        play.cost[:] /= cost_scale
+        return play
+
+
+def _take_proximal_steps(whole: _Part, temperature: float, tol: float, max_sweeps: int) -> Play:
+    """Follow the proximal path, and keep each graph's best strategy for either player, whose bounds give its gap."""
+    game = whole.game
+    n_graphs = len(whole.batch)
+    path = _ProximalPath(whole, temperature)
+    best_predictor = game.predictor[whole.rows]
+    pairs = np.zeros((whole.n_tables.sum(), game.n_classes, game.n_classes))
+    best = Play(np.zeros_like(whole.scores), pairs, np.zeros((n_graphs, 4)))
+    lower, upper = np.full(n_graphs, -np.inf), np.full(n_graphs, np.inf)
+    slots = np.arange(n_graphs)
+    n_sweeps = 0
+    while len(slots) and n_sweeps < max_sweeps:
+        part, places = whole.select(slots)
+        n_steps = min(4 + n_sweeps // 4, max_sweeps - n_sweeps)
+        play = path.advance(part, places, n_steps)
+        n_sweeps += n_steps
+
+        proven = part.expected_scores(play) + (play.cost + temperature * play.entropy)
         better = proven > lower[slots]
-        at_nodes, at_pairs = np.repeat(better, part.n_nodes), np.repeat(better, part.n_tables)
-        lower[slots[better]], best.totals[slots[better]] = proven[better], found.totals[better]
-        best.adversary[nodes[at_nodes]], best.pairs[pairs[at_pairs]] = found.adversary[at_nodes], found.pairs[at_pairs]
-        for strategy in (held, game.predictor[part.rows]):
-            game.predictor[part.rows] = strategy
-            conceded = game.value(part.batch, part.scores, part.tables, target)
-            at_nodes = np.repeat(conceded < upper[slots], part.n_nodes)
-            upper[slots], predictor[nodes[at_nodes]] = np.minimum(upper[slots], conceded), strategy[at_nodes]
+        lower[slots[better]] = proven[better]
+        best.totals[slots[better]] = play.totals[better]
+        better_nodes = np.repeat(better, part.n_nodes)
+        best.adversary[places.nodes[better_nodes]] = play.adversary[better_nodes]
+        better_tables = np.repeat(better, part.n_tables)
+        best.pairs[places.tables[better_tables]] = play.pairs[better_tables]
+
+        for predictor in (path.mean_predictor[places.nodes], game.predictor[part.rows]):
+            game.predictor[part.rows] = predictor
+            conceded = game.value(part.batch, part.scores, part.tables, temperature)
+            better_nodes = np.repeat(conceded < upper[slots], part.n_nodes)
+            best_predictor[places.nodes[better_nodes]] = predictor[better_nodes]
+            upper[slots] = np.minimum(upper[slots], conceded)
         slots = slots[upper[slots] - lower[slots] > tol * part.n_nodes]
-    game.predictor[whole.rows] = predictor
-    best.value[:], best.gap[:] = upper, np.maximum(upper - lower, 0)
+    game.predictor[whole.rows] = best_predictor
+    best.value[:] = upper
+    best.gap[:] = np.maximum(upper - lower, 0)
     return best

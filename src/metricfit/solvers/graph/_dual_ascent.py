@@ -1,8 +1,9 @@
 """Accelerated dual ascent over the examples of a linear model on graphs, for many sparse features.
 
 Each example keeps marginals, and a visit moves them towards the adversary's. Alone, that slows in proportion to C.
-So the weights are also tied to an anchor, which makes a problem of smaller C, and the anchor runs ahead with momentum
-(Lin, Mairal and Harchaoui's Catalyst). The marginals remain a dual point of the real problem.
+So ``kappa / 2 * |coef - anchor|^2`` is added to the objective, which makes a problem of smaller C, and the anchor runs
+ahead with momentum: see Lin, Mairal and Harchaoui, "A Universal Catalyst for First-Order Optimization" (NeurIPS 2015).
+The marginals remain a dual point of the real problem.
 """
 
 import math
@@ -13,68 +14,90 @@ from scipy import sparse
 
 from metricfit._checks import Floats, Ints
 from metricfit.solvers._result import LinearFit, Settings
-from metricfit.solvers.graph._kernels import Block, Rows, advance, ascend
-from metricfit.solvers.graph._objective import GraphProblem, cooled, warmest
+from metricfit.solvers.graph._kernels import DualBlock, DualPoint, Rows, ascend, extrapolate
+from metricfit.solvers.graph._objective import GraphProblem, first_temperature, next_temperature
 
-# The numbers in the scores of the examples that are played at the same weights.
-_BATCH = 2**14
+# The numbers in the scores of the examples that are played at the same coefficients.
+_BATCH_SIZE = 2**14
 # The ascent gives up if the gap does not halve in so many passes.
 _PATIENCE = 30
-# The anchor's pull, as a share of an example's condition number, and the share of the textbook momentum that is used:
-# a single pass solves each anchored problem only roughly.
-_TIE, _MOMENTUM = 0.6, 0.7
+# Fractions of the textbook values of kappa and the momentum, since one pass solves each anchored problem only roughly.
+_KAPPA_FACTOR = 0.6
+_MOMENTUM_FACTOR = 0.7
 
 
-def _block(rows: Rows, weights: Floats, truth: sparse.csr_array) -> Block:
-    most = min(len(weights), int(np.diff(rows.indptr[rows.starts]).max()))
-    slots, features = np.full(len(weights), -1, np.intp), np.empty(most, np.intp)
-    return Block(rows, weights, truth.toarray(), slots, features, np.empty((most, weights.shape[1])))
+def _dual_block(rows: Rows, coef: Floats, truth: sparse.csr_array) -> DualBlock:
+    max_touched = min(len(coef), int(np.diff(rows.indptr[rows.starts]).max()))
+    return DualBlock(
+        rows=rows,
+        coef=coef,
+        marginals=truth.toarray(),
+        slots=np.full(len(coef), -1, np.intp),
+        features=np.empty(max_touched, np.intp),
+        changes=np.empty((max_touched, coef.shape[1])),
+    )
 
 
-def _order(gaps: Floats, n_nodes: Ints, rng: np.random.Generator) -> Ints:
+def _draw_visits(gaps: Floats, n_nodes: Ints, rng: np.random.Generator) -> Ints:
     """Draw a pass's visits: more of them to examples that were far from their optimum, and a few to all."""
     needs = np.sqrt(gaps / np.sqrt(n_nodes)) + 1e-100
     visits = 0.2 + 0.8 * needs / needs.mean() + rng.random(len(needs))
     return rng.permutation(np.repeat(np.arange(len(needs)), visits.astype(np.intp)))
 
 
+def _has_stalled(gaps: list[float]) -> bool:
+    return len(gaps) > _PATIENCE and min(gaps[-_PATIENCE:]) > 0.5 * min(gaps[:-_PATIENCE])
+
+
 def fit_ascent(problem: GraphProblem, settings: Settings) -> LinearFit:
     """Run until the gap is small or stalls. An iteration visits about as many examples as there are."""
-    design, game, C, target = problem.design, problem.game, problem.C, problem.temperature
-    temperature, rng = warmest(target), np.random.default_rng(settings.seed)
-    tie = _TIE * C * sum(X.data @ X.data / max(X.shape[0], 1) for X in design.matrices) / temperature
-    momentum = _MOMENTUM * (math.sqrt(1 + tie) - 1) / (math.sqrt(1 + tie) + 1)
-    weights, anchor, previous = np.zeros(design.size), np.zeros(design.size), np.zeros(design.size)
-    nodes, edges = map(_block, design.rows, design.split(weights), problem.truth)
-    shares, budgets = problem.shares, C / (1 + tie) * problem.shares
-    bonuses, gaps = np.zeros(len(game.graphs)), game.graphs.n_nodes**0.5
+    design, game = problem.design, problem.game
+    C, sample_weight = problem.C, problem.sample_weight
+    temperature = first_temperature(problem.temperature)
+    rng = np.random.default_rng(settings.seed)
+    mean_squared_norm = sum(X.data @ X.data / max(X.shape[0], 1) for X in design.matrices)
+    kappa = _KAPPA_FACTOR * C * mean_squared_norm / temperature
+    momentum = _MOMENTUM_FACTOR * (math.sqrt(1 + kappa) - 1) / (math.sqrt(1 + kappa) + 1)
+    coef, anchor, previous = (np.zeros(design.size) for _ in range(3))
+    nodes, edges = map(_dual_block, design.rows, design.split(coef), problem.truth)
+    dual = DualPoint(
+        nodes,
+        edges,
+        C=C / (1 + kappa) * sample_weight,
+        offsets=np.zeros(len(game.graphs)),
+        gaps=game.graphs.n_nodes**0.5,
+    )
 
-    best, history = LinearFit(weights, math.inf, 0.0, 0), [1.0]
-    objective, measured = C * problem.n_nodes, 0
+    best = LinearFit(coef, math.inf, 0.0, 0)
+    history = [1.0]
+    objective = C * problem.n_nodes
+    last_measured = 0
     while True:
         tol = problem.node_tol(objective, max(min(history), settings.tol))
-        for batch in game.batches(_order(shares * gaps, game.graphs.n_nodes, rng), _BATCH):
-            found = game.play(batch, *design.scores(batch, weights), temperature, tol, tours=1)
-            pairs, offered = found.pairs.reshape(-1, edges.weights.shape[1]), found.cost + target * found.entropy
-            ascend(nodes, edges, batch, found.adversary, pairs, offered, budgets, bonuses, gaps)
-        own, pull = advance(weights, anchor, previous, tie, momentum)
-        bound = C * float(shares @ bonuses) - 0.5 * own
+        visits = _draw_visits(sample_weight * dual.gaps, game.graphs.n_nodes, rng)
+        for batch in game.batches(visits, _BATCH_SIZE):
+            play = game.play(batch, *design.scores(batch, coef), temperature, tol, max_sweeps=1)
+            pairs = play.pairs.reshape(-1, game.n_classes**2)
+            ascend(dual, batch, play.adversary, pairs, play.cost + problem.temperature * play.entropy)
+        squared_norm, squared_distance = extrapolate(coef, anchor, previous, kappa, momentum)
+        bound = C * float(sample_weight @ dual.offsets) - 0.5 * squared_norm
         best = replace(best, bound=max(best.bound, bound), n_iter=best.n_iter + 1)
+
         # The slopes seen on the way estimate the objective, which is measured only when that could end the fit.
-        objective = bound + C * float(shares @ gaps) + 0.5 * pull
+        objective = bound + C * float(sample_weight @ dual.gaps) + 0.5 * squared_distance
         if not math.isfinite(objective):
             raise FloatingPointError
         gap = max(1 - best.bound / objective, 0.0) if objective > 0 else 0.0
         history.append(max(gap, settings.tol))  # an estimate below tol that a measurement belies is no progress
-        stalled = len(history) > _PATIENCE and min(history[-_PATIENCE:]) > 0.5 * min(history[:-_PATIENCE])
-        last = stalled or best.n_iter >= settings.max_iter
-        if last or (best.n_iter >= measured + 2 and (gap <= settings.tol or temperature > target)):
-            found_at = problem.measure(previous, temperature, tol, slope=False)
-            measured = best.n_iter
-            best = replace(best, weights=previous, objective=found_at.objective)
+        last = _has_stalled(history) or best.n_iter >= settings.max_iter
+        worth_measuring = gap <= settings.tol or temperature > problem.temperature
+        if last or (worth_measuring and best.n_iter >= last_measured + 2):
+            measurement = problem.measure(previous, temperature, tol, slope=False)
+            last_measured = best.n_iter
+            best = replace(best, weights=previous, objective=measurement.objective)
             gap = history[-1] = best.gap
             if last or gap <= settings.tol:
                 settings.report(gap)
                 return best
-            temperature = cooled(temperature, target, found_at.mismatch, best.objective - best.bound)
+            temperature = next_temperature(temperature, problem.temperature, measurement, best)
         settings.report(max(gap, settings.tol))

@@ -1,4 +1,4 @@
-"""Products of sparse features with weights, over the rows of a batch of examples."""
+"""Products of sparse features with coefficients over a batch of examples, and the steps of dual ascent."""
 
 from typing import NamedTuple
 
@@ -18,136 +18,151 @@ class Rows(NamedTuple):
 
 
 @vector_kernel
-def multiply(rows: Rows, batch: Ints, weights: Floats, scores: Floats) -> None:
-    """Add ``features @ weights`` to the scores of the batch."""
+def multiply(rows: Rows, batch: Ints, coef: Floats, scores: Floats) -> None:
+    """Add ``features @ coef`` to the scores of the batch."""
     starts, indptr, indices, data = rows
-    at = 0
+    place = 0
     for example in batch:
         for row in range(starts[example], starts[example + 1]):
             for entry in range(indptr[row], indptr[row + 1]):
-                feature, amount = indices[entry], data[entry]
-                for j in range(weights.shape[1]):
-                    scores[at, j] += amount * weights[feature, j]
-            at += 1
+                feature, value = indices[entry], data[entry]
+                for j in range(coef.shape[1]):
+                    scores[place, j] += value * coef[feature, j]
+            place += 1
 
 
 @vector_kernel
-def pull_back(rows: Rows, batch: Ints, shares: Floats, marginals: Floats, sums: Floats) -> None:
-    """Add ``features.T @ marginals``, times each example's share, to the sums."""
+def multiply_transposed(rows: Rows, batch: Ints, sample_weight: Floats, marginals: Floats, sums: Floats) -> None:
+    """Add ``features.T @ marginals``, times each example's weight, to the sums."""
     starts, indptr, indices, data = rows
-    at = 0
+    place = 0
     for example in batch:
         for row in range(starts[example], starts[example + 1]):
             for entry in range(indptr[row], indptr[row + 1]):
-                feature, amount = indices[entry], shares[example] * data[entry]
+                feature, value = indices[entry], sample_weight[example] * data[entry]
                 for j in range(sums.shape[1]):
-                    sums[feature, j] += amount * marginals[at, j]
-            at += 1
+                    sums[feature, j] += value * marginals[place, j]
+            place += 1
 
 
-class Block(NamedTuple):
-    """The nodes' or the edges' half of a dual point, and the room in which to work out a step."""
+class DualBlock(NamedTuple):
+    """The nodes' or the edges' half of a dual point, with its coefficients, and room in which to work out a step."""
 
     rows: Rows
-    weights: Floats
+    coef: Floats
     marginals: Floats
     slots: Ints  # each feature's row of `changes`, or -1
     features: Ints  # the feature of each row of `changes`
     changes: Floats
 
 
-@vector_kernel
-def _gather(block: Block, example: int, wanted: Floats) -> tuple[int, float, float]:
-    """Turn ``wanted`` marginals into moves, and sum the moves' features.
+class DualPoint(NamedTuple):
+    """Marginals for every example. The last three arrays have a number for each example."""
 
-    Return how many features that touches, and the sum's products with the weights and with itself.
+    nodes: DualBlock
+    edges: DualBlock
+    C: Floats
+    # A lower bound on the example's cost and entropy terms. They are concave, so the bound mixes as marginals do.
+    offsets: Floats
+    gaps: Floats  # the dual's slope at the last visit, which estimates the example's part of the duality gap
+
+
+@vector_kernel
+def _find_direction(block: DualBlock, example: int, target: Floats) -> tuple[int, float, float]:
+    """Turn ``target`` into the direction from the example's marginals to it, and sum the direction's features.
+
+    Return how many features that touches, and the sum's products with the coefficients and with itself.
     """
-    (starts, indptr, indices, data), weights, marginals, slots, features, changes = block
-    width, count, first = weights.shape[1], 0, starts[example]
-    for at in range(len(wanted)):
-        row = first + at
+    (starts, indptr, indices, data), coef, marginals, slots, features, changes = block
+    width = coef.shape[1]
+    n_touched = 0
+    for place in range(len(target)):
+        row = starts[example] + place
         for j in range(width):
-            wanted[at, j] -= marginals[row, j]
+            target[place, j] -= marginals[row, j]
         for entry in range(indptr[row], indptr[row + 1]):
-            feature, amount = indices[entry], data[entry]
+            feature, value = indices[entry], data[entry]
             slot = slots[feature]
             if slot < 0:
-                slots[feature], features[count] = count, feature
+                slots[feature] = n_touched
+                features[n_touched] = feature
                 for j in range(width):
-                    changes[count, j] = amount * wanted[at, j]
-                count += 1
+                    changes[n_touched, j] = value * target[place, j]
+                n_touched += 1
             else:
                 for j in range(width):
-                    changes[slot, j] += amount * wanted[at, j]
-    slope = bend = 0.0
-    for slot in range(count):
+                    changes[slot, j] += value * target[place, j]
+    slope = curvature = 0.0
+    for slot in range(n_touched):
         feature = features[slot]
         slots[feature] = -1
         for j in range(width):
-            slope += changes[slot, j] * weights[feature, j]
-            bend += changes[slot, j] * changes[slot, j]
-    return count, slope, bend
+            slope += changes[slot, j] * coef[feature, j]
+            curvature += changes[slot, j] * changes[slot, j]
+    return n_touched, slope, curvature
 
 
 @vector_kernel
-def _move(block: Block, example: int, moves: Floats, count: int, step: float, C: float) -> None:
-    rows, weights, marginals, _, features, changes = block
-    first, pull = rows.starts[example], C * step
-    for at in range(len(moves)):
-        row = first + at
-        for j in range(weights.shape[1]):
-            marginals[row, j] += step * moves[at, j]
-    for slot in range(count):
+def _take_step(block: DualBlock, example: int, direction: Floats, n_touched: int, step: float, C: float) -> None:
+    rows, coef, marginals, _, features, changes = block
+    for place in range(len(direction)):
+        row = rows.starts[example] + place
+        for j in range(coef.shape[1]):
+            marginals[row, j] += step * direction[place, j]
+    coef_step = C * step
+    for slot in range(n_touched):
         feature = features[slot]
-        for j in range(weights.shape[1]):
-            weights[feature, j] -= pull * changes[slot, j]
+        for j in range(coef.shape[1]):
+            coef[feature, j] -= coef_step * changes[slot, j]
 
 
 @vector_kernel
-def ascend(
-    nodes: Block,
-    edges: Block,
-    batch: Ints,
-    adversary: Floats,
-    pairs: Floats,
-    offered: Floats,
-    budgets: Floats,
-    bonuses: Floats,
-    gaps: Floats,
-) -> None:
+def ascend(dual: DualPoint, batch: Ints, adversary: Floats, pairs: Floats, offsets: Floats) -> None:
     """Move each example's marginals towards the adversary's, as far as raises the dual most.
 
-    An example's bonus is a lower bound on its cost and entropy terms: they are concave, so it mixes as marginals do.
-    ``budgets`` holds each example's C, and ``gaps`` records the slope of each move.
+    This is the step of block-coordinate Frank-Wolfe (Lacoste-Julien, Jaggi, Schmidt and Pletscher, ICML 2013): along
+    the line the dual is a parabola, so the step is ``min(slope / curvature, 1)``. ``offsets`` holds the adversary's
+    cost and entropy terms. ``adversary`` and ``pairs`` are overwritten.
     """
-    node = edge = np.intp(0)
+    nodes, edges = dual.nodes, dual.edges
+    first_node = first_edge = np.intp(0)
     for slot, example in enumerate(batch):
-        node_moves = adversary[node : node + nodes.rows.starts[example + 1] - nodes.rows.starts[example]]
-        edge_moves = pairs[edge : edge + edges.rows.starts[example + 1] - edges.rows.starts[example]]
-        node, edge = node + len(node_moves), edge + len(edge_moves)
-        C = budgets[example]
-        n_node_features, node_slope, node_bend = _gather(nodes, example, node_moves)
-        n_edge_features, edge_slope, edge_bend = _gather(edges, example, edge_moves)
-        slope, bend = node_slope + edge_slope + offered[slot] - bonuses[example], C * (node_bend + edge_bend)
-        gaps[example] = max(slope, 0.0)
+        n_nodes = nodes.rows.starts[example + 1] - nodes.rows.starts[example]
+        node_direction = adversary[first_node : first_node + n_nodes]
+        first_node += n_nodes
+        n_node_features, node_slope, node_curvature = _find_direction(nodes, example, node_direction)
+
+        n_edges = edges.rows.starts[example + 1] - edges.rows.starts[example]
+        edge_direction = pairs[first_edge : first_edge + n_edges]
+        first_edge += n_edges
+        n_edge_features, edge_slope, edge_curvature = _find_direction(edges, example, edge_direction)
+
+        C = dual.C[example]
+        slope = node_slope + edge_slope + offsets[slot] - dual.offsets[example]
+        curvature = C * (node_curvature + edge_curvature)
+        dual.gaps[example] = max(slope, 0.0)
         if slope > 0:
-            step = 1.0 if slope >= bend else slope / bend
-            _move(nodes, example, node_moves, n_node_features, step, C)
-            _move(edges, example, edge_moves, n_edge_features, step, C)
-            bonuses[example] += step * (offered[slot] - bonuses[example])
+            step = 1.0 if slope >= curvature else slope / curvature
+            _take_step(nodes, example, node_direction, n_node_features, step, C)
+            _take_step(edges, example, edge_direction, n_edge_features, step, C)
+            dual.offsets[example] += step * (offsets[slot] - dual.offsets[example])
 
 
 @vector_kernel
-def advance(weights: Floats, anchor: Floats, previous: Floats, tie: float, momentum: float) -> tuple[float, float]:
-    """Move the anchor past the weights, and the weights with it; ``previous`` keeps them as they were.
+def extrapolate(coef: Floats, anchor: Floats, previous: Floats, kappa: float, momentum: float) -> tuple[float, float]:
+    """Move the anchor past the coefficients, and the coefficients with it; ``previous`` keeps them as they were.
 
-    The dual point's own weights are ``weights - tie * (anchor - weights)``, and do not change. Return their squared
-    length, and their squared distance from the weights as they were.
+    The dual point's own coefficients are ``coef - kappa * (anchor - coef)``, and do not change. Return their squared
+    norm, and their squared distance from the coefficients as they were.
     """
-    length = distance = 0.0
-    for j in range(len(weights)):
-        now, pull = weights[j], tie * (anchor[j] - weights[j])
-        length, distance = length + (now - pull) ** 2, distance + pull**2
-        ahead = now + momentum * (now - previous[j])
-        weights[j], anchor[j], previous[j] = now + tie / (1 + tie) * (ahead - anchor[j]), ahead, now
-    return length, distance
+    squared_norm = squared_distance = 0.0
+    for j in range(len(coef)):
+        current = coef[j]
+        pull = kappa * (anchor[j] - current)
+        squared_norm += (current - pull) ** 2
+        squared_distance += pull**2
+        new_anchor = current + momentum * (current - previous[j])
+        coef[j] = current + kappa / (1 + kappa) * (new_anchor - anchor[j])
+        anchor[j] = new_anchor
+        previous[j] = current
+    return squared_norm, squared_distance
