@@ -3,20 +3,40 @@
 import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import numba
 import numpy as np
+from numba.core.caching import FunctionCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
+class _OptionalCache(FunctionCache):
+    """numba's cache of compiled code, except that a disk which fails, such as a full one, only costs a compilation."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            return super().load_overload(signature, context)
+        except OSError:
+            return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        try:
+            super().save_overload(signature, compiled)
+        except OSError:
+            # The index is written first, and may now name a file that holds an older version's code.
+            with suppress(OSError):
+                self.flush()
+
+
 def _compile(function: Function, **options: Any) -> Function:
-    try:
-        return numba.njit(function, cache=True, nogil=True, error_model="numpy", **options)
-    except RuntimeError:
-        # numba found no writable folder, beside the package or under the user's home: compile in each process.
-        return numba.njit(function, nogil=True, error_model="numpy", **options)
+    compiled = numba.njit(function, nogil=True, error_model="numpy", **options)
+    # numba raises this if no folder is writable, beside the package or under the user's home.
+    with suppress(RuntimeError):
+        compiled._cache = _OptionalCache(function)  # as cache=True does, which takes no class
+    return compiled
 
 
 def kernel(function: Function) -> Function:
@@ -52,14 +72,16 @@ _TAYLOR = np.array([1 / math.factorial(power) for power in range(12, -1, -1)])
 def exp(x: float) -> float:
     """``math.exp`` to within two units in the last place, in a form that a loop can run on vector instructions.
 
-    It gives 0 below -708 and levels off above 709. This is the one kernel that other files call, so after an edit
-    delete their ``__pycache__`` folders.
+    Cody and Waite's range reduction writes ``x = exponent * log(2) + remainder``, and a Taylor series gives
+    ``exp(remainder)``. The result is 0 below -708 and levels off above 709. This is the one kernel that other files
+    call, so after an edit delete their ``__pycache__`` folders.
     """
-    held = min(max(x, -708.0), 709.0)
-    rounded = held * (1 / math.log(2)) + _ROUNDER
-    octaves = rounded - _ROUNDER
-    rest, series = held - octaves * _LOG2_HIGH - octaves * _LOG2_LOW, 0.0
+    clipped = min(max(x, -708.0), 709.0)
+    rounded = clipped * (1 / math.log(2)) + _ROUNDER
+    exponent = rounded - _ROUNDER
+    remainder = clipped - exponent * _LOG2_HIGH - exponent * _LOG2_LOW
+    series = 0.0
     for term in range(13):
-        series = series * rest + _TAYLOR[term]
+        series = series * remainder + _TAYLOR[term]
     power = np.int64((np.float64(rounded).view(np.int64) + 1023) << 52).view(np.float64)
     return series * power if x > -708 else 0.0

@@ -1,0 +1,58 @@
+import _thread
+import errno
+import runpy
+import time
+
+import numba
+import numpy as np
+import pytest
+from numba.core.caching import IndexDataCacheFile
+from numpy.testing import assert_allclose
+
+from metricfit.games._jit import exp, run_interruptibly
+
+
+def test_the_vector_exponential_is_as_good_as_the_library_s():
+    points = np.random.default_rng(0).uniform(-700, 700, 2000)
+    assert_allclose([exp(x) for x in points], np.exp(points), rtol=1e-15)
+    assert (exp(0.0), exp(-np.inf)) == (1, 0)
+
+
+def test_a_kernel_in_a_thread_is_stopped_by_an_interrupt_and_passes_its_errors_on():
+    ended = []
+
+    def wait_for(stop):
+        _thread.interrupt_main()
+        deadline = time.monotonic() + 30
+        while not stop[0] and time.monotonic() < deadline:
+            time.sleep(0.01)
+        ended.append(stop[0])
+
+    with pytest.raises(ZeroDivisionError):
+        run_interruptibly(lambda stop: 1 / 0)
+    with pytest.raises(KeyboardInterrupt):
+        run_interruptibly(lambda stop: (time.sleep(0.1), wait_for(stop)))
+    assert ended == [True]
+
+
+@pytest.mark.parametrize("failing", ["_save_index", "_save_data", "_load_index"])
+def test_a_cache_that_fails_neither_stops_a_kernel_nor_brings_back_old_code(failing, tmp_path, monkeypatch):
+    def compile_version(result):
+        path = tmp_path / "module.py"
+        source = f"from metricfit.games._jit import kernel\n@kernel\ndef answer():\n    return {result}\n"
+        if not path.exists() or path.read_text() != source:
+            path.write_text(source)
+        return runpy.run_path(str(path), run_name="builtins")["answer"]
+
+    def full_disk(*arguments):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    assert compile_version(1)() == 1
+    with monkeypatch.context() as patch:
+        patch.setattr(IndexDataCacheFile, failing, full_disk)
+        assert compile_version(22)() == 22
+    assert compile_version(22)() == 22
+    cached = compile_version(22)
+    assert cached() == 22
+    assert cached.stats.cache_hits
