@@ -26,8 +26,10 @@ class SelfGrouping(FairClassifier):
         groups = np.arange(len(y) if isinstance(y, list) else np.asarray(y).size) % 2
         return super().fit(X, y, sensitive_features=groups, sample_weight=sample_weight)
 
-    def _chances(self, X, sensitive_features):
-        return super()._chances(X, np.zeros(X.shape[0] if sparse.issparse(X) else len(np.asarray(X)), dtype=int))
+    def _proba_and_groups(self, X, sensitive_features):
+        return super()._proba_and_groups(
+            X, np.zeros(X.shape[0] if sparse.issparse(X) else len(np.asarray(X)), dtype=int)
+        )
 
 
 def expected_failures(estimator):

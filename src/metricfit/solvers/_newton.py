@@ -1,7 +1,8 @@
-"""Newton's method for any game's loss, with a duality gap.
+"""Newton's method for ``0.5 |coef|^2 + C * loss(scores)``, for any game's loss, with a duality gap.
 
-A loss that is nearly or wholly unsmoothed is approached through falling temperatures. The adversary of each of
-those games is a feasible dual point of the real problem, so the gap is always that of the real problem.
+A loss that is nearly or wholly unsmoothed is approached by continuation: through games of falling temperature
+(Nesterov, "Smooth Minimization of Non-Smooth Functions", 2005). The adversary of each of those games is a feasible
+dual point of the real problem, so the gap is always that of the real problem.
 """
 
 import math
@@ -15,18 +16,21 @@ from metricfit._checks import Floats
 from metricfit.games._losses import Curvature, Evaluation, Loss
 from metricfit.solvers._result import LinearFit, Settings, refusing_overflow
 
-_COOLING, _SETTLED = 0.4, 0.03
-_WARMEST, _COLDEST = 0.3, 1e-7
+# Continuation runs between these temperatures, and multiplies by _COOLING each time.
+_MAX_TEMPERATURE, _MIN_TEMPERATURE = 0.3, 1e-7
+_COOLING = 0.4
+# It is time to cool once a step gains less than this fraction of the smoothing's bias.
+_SETTLED = 0.03
 
 
 class Space(Protocol):
-    """Models whose scores are linear in their weights, with the inner product that the penalty uses."""
+    """Models whose scores are linear in their coefficients, with the inner product that the penalty uses."""
 
     def zeros(self, n_outputs: int) -> Floats: ...
 
     def inner(self, first: Floats, second: Floats) -> float: ...
 
-    def scores(self, weights: Floats) -> Floats: ...
+    def scores(self, coef: Floats) -> Floats: ...
 
     def pull_back(self, gradient: Floats) -> Floats: ...
 
@@ -36,40 +40,50 @@ class Space(Protocol):
 
 @dataclass(frozen=True)
 class _Point:
-    weights: Floats
+    coef: Floats
     scores: Floats
     loss: Evaluation
     objective: float
 
 
 class _Newton:
-    def __init__(self, loss: Loss, design: Space, C: float) -> None:
-        self.loss, self.design, self.C, self.direction = loss, design, C, design.directions(C)
+    def __init__(self, loss: Loss, space: Space, C: float) -> None:
+        self.loss = loss
+        self.space = space
+        self.C = C
+        self.direction = space.directions(C)
 
-    def point(self, weights: Floats, scores: Floats, temperature: float) -> _Point:
+    def point(self, coef: Floats, scores: Floats, temperature: float) -> _Point:
         loss = self.loss.evaluate(scores, temperature)
-        return _Point(weights, scores, loss, 0.5 * self.design.inner(weights, weights) + self.C * loss.loss)
+        return _Point(coef, scores, loss, 0.5 * self.space.inner(coef, coef) + self.C * loss.loss)
 
-    def search(self, start: _Point, direction: Floats, temperature: float) -> _Point | None:
-        """Find a step that flattens the slope along the direction. Slopes keep digits that objectives lose."""
-        moves = self.design.scores(direction)
+    def line_search(self, start: _Point, direction: Floats, temperature: float) -> _Point | None:
+        """Find a step that meets the strong Wolfe curvature condition, ``|slope| <= |initial slope| / 2``.
+
+        The root of the slope is bracketed and interpolated, since slopes keep digits that objectives lose. Return None
+        if no step descends (Nocedal and Wright, "Numerical Optimization", section 3.5).
+        """
+        moves = self.space.scores(direction)
 
         def slope_at(point: _Point) -> float:
-            return self.design.inner(point.weights, direction) + self.C * float(np.vdot(point.loss.gradient, moves))
+            return self.space.inner(point.coef, direction) + self.C * float(np.vdot(point.loss.gradient, moves))
 
-        first = slope_at(start)
-        if not first < 0:
+        initial_slope = slope_at(start)
+        if not initial_slope < 0:
             return None
-        low, low_slope, high, high_slope = 0.0, first, math.inf, math.inf
-        step, best = 1.0, None
+        low, low_slope = 0.0, initial_slope
+        high, high_slope = math.inf, math.inf
+        step = 1.0
+        best = None
         for _ in range(40):
-            point = self.point(start.weights + step * direction, start.scores + step * moves, temperature)
+            point = self.point(start.coef + step * direction, start.scores + step * moves, temperature)
             slope = slope_at(point)
-            lower = point.objective <= start.objective * (1 + 1e-12)
-            if lower and (abs(slope) <= -0.5 * first or (slope < 0 and high == math.inf)):
+            descended = point.objective <= start.objective * (1 + 1e-12)
+            if descended and (abs(slope) <= -0.5 * initial_slope or (slope < 0 and high == math.inf)):
                 return point
             if slope < 0:
-                low, low_slope, best = step, slope, point
+                low, low_slope = step, slope
+                best = point
             else:
                 high, high_slope = step, slope
             if high == math.inf:
@@ -77,62 +91,70 @@ class _Newton:
             secant = low + (high - low) * low_slope / (low_slope - high_slope)
             if low == 0:
                 # A step far too long ends where the slope has levelled off; the objectives tell how far back to go.
-                rise = point.objective - start.objective - first * step
-                step = max(min(secant, -first * step**2 / (2 * rise) if rise > 0 else secant), 1e-3 * step)
+                rise = point.objective - start.objective - initial_slope * step
+                step = max(min(secant, -initial_slope * step**2 / (2 * rise) if rise > 0 else secant), 1e-3 * step)
             elif high > 10 * low:
                 step = math.sqrt(low * high)
             else:
                 step = min(max(secant, low + 0.1 * (high - low)), high - 0.1 * (high - low))
         return best
 
+    def first_point(self, coef: Floats, bound: float | None) -> tuple[_Point, float]:
+        """Return where continuation starts, and at what temperature. ``bound`` is an earlier fit's lower bound."""
+        target = self.loss.temperature
+        temperature = target if 2 * target >= _MAX_TEMPERATURE else _MAX_TEMPERATURE
+        point = self.point(coef, self.space.scores(coef), temperature)
+        if temperature > target and coef.any():
+            # A warm start begins where the extra smoothing is no larger than what is left to gain.
+            objective = self.point(coef, point.scores, target).objective
+            left_to_gain = objective / 2 if bound is None else objective - bound
+            while point.objective - objective > left_to_gain and temperature > max(target, 1e-5):
+                temperature = max(target, temperature / 2)
+                point = self.point(coef, point.scores, temperature)
+        return point, temperature
 
-def fit_newton(loss: Loss, design: Space, settings: Settings, start: LinearFit | None = None) -> LinearFit:
+
+@refusing_overflow()
+def fit_newton(loss: Loss, space: Space, settings: Settings, start: LinearFit | None = None) -> LinearFit:
     """Minimise from zero, from ``settings.guess``, or on from an earlier fit of the same problem."""
-    with refusing_overflow():
-        return _fit(loss, design, settings, start)
-
-
-def _fit(loss: Loss, design: Space, settings: Settings, start: LinearFit | None) -> LinearFit:
-    solver, target = _Newton(loss, design, settings.C), loss.temperature
-    first = design.zeros(loss.n_outputs) if settings.guess is None else settings.guess
-    best = start or LinearFit(first, math.inf, 0.0, 0)
-    temperature = target if 2 * target >= _WARMEST else _WARMEST
-    point = solver.point(best.weights, design.scores(best.weights), temperature)
-    if temperature > target and best.weights.any():
-        # Start where the extra smoothing is no larger than what is left to gain.
-        cold = solver.point(point.weights, point.scores, target).objective
-        while point.objective - cold > (cold - best.bound if start else cold / 2) and temperature > max(target, 1e-5):
-            temperature = max(target, temperature / 2)
-            point = solver.point(point.weights, point.scores, temperature)
-    gained = math.inf
+    solver = _Newton(loss, space, settings.C)
+    target = loss.temperature
+    guess = space.zeros(loss.n_outputs) if settings.guess is None else settings.guess
+    best = start or LinearFit(guess, math.inf, 0.0, 0)
+    point, temperature = solver.first_point(best.weights, start.bound if start else None)
+    last_gain = math.inf
     while True:
-        gradient = point.weights + settings.C * design.pull_back(point.loss.gradient)
+        gradient = point.coef + settings.C * space.pull_back(point.loss.gradient)
         # The objective is 1-strongly convex, so this is the duality gap at the current temperature.
-        unsolved = 0.5 * design.inner(gradient, gradient) + settings.C * point.loss.gap
-        objective, bound = point.objective, point.objective - unsolved
+        smoothed_gap = 0.5 * space.inner(gradient, gradient) + settings.C * point.loss.gap
+        objective = point.objective
+        bound = objective - smoothed_gap
         if temperature > target:
             bound -= settings.C * (temperature - target) * point.loss.entropy()
-            objective = solver.point(point.weights, point.scores, target).objective
+            objective = solver.point(point.coef, point.scores, target).objective
         if objective <= best.objective * (1 + 1e-12):
-            best = replace(best, weights=point.weights, objective=objective)
+            best = replace(best, weights=point.coef, objective=objective)
         best = replace(best, bound=max(best.bound, bound))
         settings.report(best.gap)
         if best.gap <= settings.tol or best.n_iter >= settings.max_iter:
             return best
 
         best = replace(best, n_iter=best.n_iter + 1)
+        # Step while most of the gap is that of the smoothed problem, and cool once most is the smoothing's bias.
+        # The gradient overstates the first at a large C, so the last step's gain counts too.
+        bias = objective - bound - smoothed_gap
+        settled = last_gain < _SETTLED * bias and bias > 0.7 * settings.tol * objective
         moved = None
-        # The gradient overstates what is left at a large C, so on the way down the last step's gain counts too.
-        bias = objective - bound - unsolved
-        settled = gained < _SETTLED * bias and bias > 0.7 * settings.tol * objective
-        if temperature == target or (unsolved > bias and not settled):
-            accuracy = min(0.1, max(1e-3, math.sqrt(unsolved / point.objective)))
-            moved = solver.search(point, solver.direction(point.loss.curvature(), gradient, accuracy), temperature)
+        if temperature == target or (smoothed_gap > bias and not settled):
+            accuracy = min(0.1, max(1e-3, math.sqrt(smoothed_gap / point.objective)))
+            direction = solver.direction(point.loss.curvature(), gradient, accuracy)
+            moved = solver.line_search(point, direction, temperature)
         if moved is not None:
-            point, gained = moved, point.objective - moved.objective
-        elif temperature > max(target, _COLDEST):
+            last_gain = point.objective - moved.objective
+            point = moved
+        elif temperature > max(target, _MIN_TEMPERATURE):
             temperature = max(target, _COOLING * temperature)
-            gained = math.inf
-            point = solver.point(point.weights, point.scores, temperature)
+            last_gain = math.inf
+            point = solver.point(point.coef, point.scores, temperature)
         else:
             return best

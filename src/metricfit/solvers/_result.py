@@ -13,7 +13,7 @@ from metricfit._checks import Floats
 class Settings:
     """Minimise ``0.5 |w|^2 + C * loss`` to a relative duality gap of ``tol``; ``report`` hears of each new gap.
 
-    ``guess`` holds the weights of a like problem, to start from.
+    ``guess`` holds the coefficients of a similar problem, to start from.
     """
 
     C: float
@@ -26,7 +26,7 @@ class Settings:
 
 @dataclass(frozen=True)
 class LinearFit:
-    """Weights, laid out as their space says, their objective, and a proven lower bound on the best objective."""
+    """Coefficients, laid out as their space says, their objective, and a proven lower bound on the best objective."""
 
     weights: Floats
     objective: float
@@ -40,6 +40,7 @@ class LinearFit:
 
 @contextmanager
 def refusing_overflow() -> Iterator[None]:
+    """Turn an overflow into an error that tells the user what to change."""
     try:
         with np.errstate(over="raise"):
             yield

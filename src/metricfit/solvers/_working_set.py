@@ -1,9 +1,13 @@
-"""Dual ascent for a kernel model of the zero-one game, on a few hundred rows at a time."""
+"""Dual ascent for a kernel model of the zero-one game, on a working set of a few hundred rows at a time.
+
+This is the decomposition method of support vector machines (Joachims, "Making Large-Scale SVM Learning Practical",
+1999). The dual is that of ``_coordinate``, whose steps solve each working set.
+"""
 
 import numpy as np
 from scipy.special import entr
 
-from metricfit._checks import Floats
+from metricfit._checks import Floats, Ints
 from metricfit.games._losses import CostLoss
 from metricfit.games.cost._game import ZeroOneGame
 from metricfit.solvers._coordinate import ascend_block
@@ -13,76 +17,115 @@ from metricfit.solvers.spaces._kernel import KernelSpace
 _NEW_ROWS = 192
 
 
-def best_stretch(gaps: Floats, budgets: Floats, price: float) -> float:
-    """Return the factor on the weights that should lift most rows that are just short of the margin over it.
+def _best_rescaling(gaps: Floats, row_C: Floats, price: float) -> float:
+    """Return the factor on the model that should lift most rows that are just short of the margin over it.
 
-    At a large C those small shortfalls make up nearly all of the gap. ``price`` is what a unit of stretch costs.
+    At a large C those small shortfalls make up nearly all of the gap. ``price`` is the penalty's slope in the factor.
     """
-    shortfalls = gaps / np.maximum(budgets, 1e-300)
+    shortfalls = gaps / np.maximum(row_C, 1e-300)
     order = np.argsort(-shortfalls)
-    place = np.searchsorted(np.cumsum(budgets[order]), 2 * price)
+    place = np.searchsorted(np.cumsum(row_C[order]), 2 * price)
     return 1 + 2 * float(shortfalls[order[place]]) if place < len(order) // 20 else 1.0
+
+
+def _too_slow(gaps: list[float], window: int, max_rounds: float, tol: float) -> bool:
+    """Whether the gap would miss ``tol`` after ``max_rounds``, if it went on falling at its recent linear rate."""
+    if len(gaps) <= window:
+        return False
+    rate = min(1.0, gaps[-1] / gaps[-window]) ** (1 / window)
+    return gaps[-1] * rate ** (max_rounds - len(gaps)) > tol
+
+
+class _Dual:
+    """Each row's adversary q, and the model that they imply, with one output for each class."""
+
+    def __init__(self, loss: CostLoss, space: KernelSpace, settings: Settings) -> None:
+        self.space = space
+        self.labels, self.temperature = loss.labels, loss.temperature
+        n_classes = loss.game.costs.shape[1]
+        self.game = ZeroOneGame(n_classes)
+        # Two opposite vectors pay half the penalty of their difference, which is the model for two classes.
+        self.copies = 2 if loss.n_outputs == 1 else 1
+        self.row_C = settings.C * loss.weights / self.copies
+        self.truth = np.eye(n_classes)[loss.labels]
+        self.q = self.truth.copy()
+        if settings.guess is not None:
+            dual_coef = settings.guess[0].T if self.copies == 1 else settings.guess[0].T * [-0.5, 0.5]
+            self.q = np.maximum(self.truth - dual_coef / np.maximum(self.row_C[:, None], 1e-300), 0.0)
+            self.q /= self.q.sum(axis=1, keepdims=True)
+        self.entropy = entr(self.q).sum(axis=1)
+        self.model = space.weights(np.ascontiguousarray((self.truth - self.q).T * self.row_C))
+        self.curvature = self.row_C**2 * (space.gram.diagonal + space.constant**2)
+        self.random = np.random.default_rng(settings.seed)
+
+    def _objective(self, scores: Floats, values: Floats, factor: float) -> float:
+        losses = values - scores[np.arange(len(scores)), self.labels]
+        return 0.5 * factor**2 * self.space.inner(self.model, self.model) + float(self.row_C @ losses)
+
+    def measure(self) -> tuple[float, Floats, Floats]:
+        """Return the objective, each row's part of the duality gap, and each row's best adversary."""
+        scores, t = self.space.scores(self.model), self.temperature
+        values, replies, _, _ = self.game.play(scores, 1 - t, t)
+        guaranteed = (1 - t) * (1 - self.q.max(axis=1)) + t * self.entropy + np.einsum("ij,ij->i", scores, self.q)
+        return self._objective(scores, values, 1.0), self.row_C * np.maximum(values - guaranteed, 0.0), replies
+
+    def rescaled_objective(self, factor: float) -> float:
+        """Return the unsmoothed objective of the model times a factor."""
+        scores = factor * self.space.scores(self.model)
+        return self._objective(scores, self.game.play(scores, 1.0, 0.0).value, factor)
+
+    def select(self, gaps: Floats, replies: Floats, kept: Ints) -> Ints:
+        """Return ``kept`` and the rows that gain most by a Frank-Wolfe step towards their reply. Noise breaks ties."""
+        n, moves = len(gaps), replies - self.q
+        curvatures = self.curvature * np.einsum("ij,ij->i", moves, moves) + 1e-300
+        steps = np.minimum(gaps, curvatures) / curvatures
+        gains = steps * (gaps - steps * curvatures / 2) * (1 + 1e-3 * self.random.random(n))
+        gains[kept] = -1
+        return np.union1d(np.argpartition(-gains, min(_NEW_ROWS, n - 1))[:_NEW_ROWS], kept)
+
+    def ascend(self, rows: Ints, n_sweeps: int) -> Floats:
+        """Improve the adversaries of some rows, and return how far each one's dual coefficients moved."""
+        q, row_C = self.q[rows], self.row_C[rows]
+        gram = self.space.gram.block(rows, rows)
+        gram += self.space.constant**2
+        order = np.concatenate([self.random.permutation(len(rows)) for _ in range(3)])
+        ascend_block(gram, row_C, self.temperature, self.model[1].take(rows, axis=1), q, order, n_sweeps)
+        changes = (self.q[rows] - q).T * row_C
+        self.q[rows] = q
+        self.entropy[rows] = entr(q).sum(axis=1)
+        self.model[0][:, rows] = (self.truth[rows] - q).T * row_C
+        self.model[1] += self.space.times(changes, rows)
+        return np.abs(changes).sum(axis=0)
 
 
 @refusing_overflow()
 def fit_working_sets(loss: CostLoss, space: KernelSpace, settings: Settings) -> LinearFit:
     """Ascend until the gap is met or progress is slow. All rounds together count as one iteration."""
-    n, n_classes, temperature = space.n_samples, loss.game.costs.shape[1], loss.temperature
-    game = ZeroOneGame(n_classes)
-    # Two opposite vectors pay half the penalty of their difference, which is the model for two classes.
-    copies = 2 if loss.n_outputs == 1 else 1
-    budgets, truth = settings.C * loss.weights / copies, np.eye(n_classes)[loss.labels]
-    q = truth.copy()
-    if settings.guess is not None:
-        amounts = settings.guess[0].T if copies == 1 else settings.guess[0].T * [-0.5, 0.5]
-        q = np.maximum(truth - amounts / np.maximum(budgets[:, None], 1e-300), 0.0)
-        q /= q.sum(axis=1, keepdims=True)
-    weights = space.weights(np.ascontiguousarray((truth - q).T * budgets))
-    entropy, random = entr(q).sum(axis=1), np.random.default_rng(settings.seed)
-
-    best, lowest, bound, old = weights.copy(), np.inf, 0.0, np.empty(0, np.intp)
+    dual = _Dual(loss, space, settings)
     # Smoothed steps cost more, and settle the sooner the smaller C is.
-    n_old, n_sweeps = (96, min(24, 3 + int(settings.C**0.5))) if temperature else (192, 24)
+    n_kept, n_sweeps = (96, min(24, 3 + int(settings.C**0.5))) if loss.temperature else (192, 24)
+    rounds_per_pass = 3 + space.n_samples // _NEW_ROWS
+    n_passes = 12 + space.n_samples // 40  # about what Newton's method would cost
+    window = rounds_per_pass * max(1, n_passes // 20)
+
+    best = dual.model.copy()
+    lowest, bound = np.inf, 0.0
+    kept = np.empty(0, np.intp)
     history: list[float] = []
-    bend, n_blocks = budgets**2 * (space.gram.diagonal + space.constant**2), 3 + n // _NEW_ROWS
-    n_passes = 12 + n // 40  # about what Newton's method would cost; stop as soon as they look too few
-    for _ in range(n_passes * n_blocks):
-        scores = space.scores(weights)
-        values, replies, _, _ = game.play(scores, 1 - temperature, temperature)
-        worth = (1 - temperature) * (1 - q.max(axis=1)) + temperature * entropy + np.einsum("ij,ij->i", scores, q)
-        gaps = budgets * np.maximum(values - worth, 0.0)
-        objective = 0.5 * space.inner(weights, weights) + float(budgets @ (values - scores[np.arange(n), loss.labels]))
+    for _ in range(n_passes * rounds_per_pass):
+        objective, gaps, replies = dual.measure()
         bound = max(bound, objective - float(gaps.sum()))
         if objective < lowest:
-            best[:], lowest = weights, objective
-        if temperature == 0 and (stretch := best_stretch(gaps, budgets, 2 * bound)) > 1:
-            losses = game.play(stretch * scores, 1.0, 0.0).value - stretch * scores[np.arange(n), loss.labels]
-            if (objective := 0.5 * stretch**2 * space.inner(weights, weights) + float(budgets @ losses)) < lowest:
-                best[:], lowest = stretch * weights, objective
-        settings.report(1 - bound / lowest)
-        if lowest - bound <= settings.tol * lowest:
-            break
-
+            best[:], lowest = dual.model, objective
+        factor = 1.0 if loss.temperature else _best_rescaling(gaps, dual.row_C, 2 * bound)
+        if factor > 1 and (objective := dual.rescaled_objective(factor)) < lowest:
+            best[:], lowest = factor * dual.model, objective
         history.append(1 - bound / lowest)
-        if len(history) > (span := n_blocks * max(1, n_passes // 20)):
-            rate = min(1.0, history[-1] / history[-span]) ** (1 / span)
-            if history[-1] * rate ** (1.5 * n_passes * n_blocks - len(history)) > settings.tol:
-                break
-
-        # Take the rows that gain most by a step towards their best reply; noise breaks ties. Rows that moved last
-        # time stay on, since moving others soon unsettles them.
-        bends = bend * np.einsum("ij,ij->i", replies - q, replies - q) + 1e-300
-        steps = np.minimum(gaps, bends) / bends
-        gains = steps * (gaps - steps * bends / 2) * (1 + 1e-3 * random.random(n))
-        gains[old] = -1
-        rows = np.union1d(np.argpartition(-gains, min(_NEW_ROWS, n - 1))[:_NEW_ROWS], old)
-        moved, block = q[rows], space.gram.block(rows, rows)
-        block += space.constant**2
-        order = np.concatenate([random.permutation(len(rows)) for _ in range(3)])
-        ascend_block(block, budgets[rows], temperature, weights[1].take(rows, axis=1), moved, order, n_sweeps)
-        changes = (q[rows] - moved).T * budgets[rows]
-        q[rows], entropy[rows] = moved, entr(moved).sum(axis=1)
-        weights[0][:, rows] = (truth[rows] - moved).T * budgets[rows]
-        weights[1] += space.times(changes, rows)
-        old = rows[np.argsort(-np.abs(changes).sum(axis=0))[:n_old]]
-    return LinearFit(best if copies == 1 else best[:, 1:] - best[:, :1], copies * lowest, copies * bound, 1)
+        settings.report(history[-1])
+        if history[-1] <= settings.tol or _too_slow(history, window, 1.5 * n_passes * rounds_per_pass, settings.tol):
+            break
+        rows = dual.select(gaps, replies, kept)
+        # The rows that moved most stay on, since moving others soon unsettles them.
+        kept = rows[np.argsort(-dual.ascend(rows, n_sweeps))[:n_kept]]
+    model = best if dual.copies == 1 else best[:, 1:] - best[:, :1]
+    return LinearFit(model, dual.copies * lowest, dual.copies * bound, 1)

@@ -35,7 +35,8 @@ class MetricLayer(nn.Module):
 
     def __init__(self, metric: PerformanceMetric, solver_params: dict[str, Any] | None = None) -> None:
         super().__init__()
-        self.metric, self.solver_params = metric, {} if solver_params is None else solver_params
+        self.metric = metric
+        self.solver_params = {} if solver_params is None else solver_params
         check_options(self.solver_params)
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:

@@ -99,8 +99,9 @@ class PerformanceMetric:
     def initialize(self) -> None:
         """Read the metric and its constraints. Special cases that are already set are kept."""
         counts = Confusion_Matrix()
-        expression, found = self.define(counts), self.constraint(counts)
-        bounds = [] if found is None else found if isinstance(found, list) else [found]
+        expression = self.define(counts)
+        declared = self.constraint(counts)
+        bounds = [] if declared is None else declared if isinstance(declared, list) else [declared]
         if not isinstance(expression, CM_Expression):
             raise UnsupportedMetric(f"define returned {expression!r}; return an expression of the counts.")
         if not all(isinstance(bound, Bound) for bound in bounds):
@@ -109,7 +110,9 @@ class PerformanceMetric:
             raise UnsupportedMetric("The metric ignores whether predictions are right; use tp, fp, fn or tn in it.")
         for bound in bounds:
             _table(bound.expression, 12, (False, False))
-        self._expression, self._bounds, self._games = expression, tuple(bounds), {}
+        self._expression = expression
+        self._bounds = tuple(bounds)
+        self._games = {}
         if len(self._cs_positive) != len(bounds):
             self._cs_positive = self._cs_negative = (False,) * len(bounds)
 
@@ -180,11 +183,12 @@ class PerformanceMetric:
         ``rho`` are accepted and have no effect: the game is solved to a proven gap.
         """
         check_options(kwargs)
-        scores, truth = check_finite(psi, "psi"), _labels(y, "y")
+        scores = check_finite(psi, "psi")
+        truth = _labels(y, "y")
         if scores.shape not in (truth.shape, (len(truth), 1)):
             raise ValueError(f"psi has shape {scores.shape}, but y has {len(truth)} rows; they must agree.")
         game = self._game(len(truth))
-        found = game.play_batch(scores.ravel(), truth, 1e-10 if len(truth) <= 16 else FREE_COUNT_TOL)
-        if not found.gap <= FREE_COUNT_TOL * game.unit:
-            warn_unsolved(found.gap)
-        return -found.unconstrained, found.adversary
+        solution = game.play_batch(scores.ravel(), truth, 1e-10 if len(truth) <= 16 else FREE_COUNT_TOL)
+        if not solution.gap <= FREE_COUNT_TOL * game.unit:
+            warn_unsolved(solution.gap)
+        return -solution.unconstrained, solution.adversary

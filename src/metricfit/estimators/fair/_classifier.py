@@ -138,22 +138,22 @@ class FairClassifier(ClassifierMixin, BaseEstimator):
         refuse_dask(X, "FairClassifier")
         features, y = validate_data(self, X, y, accept_sparse="csr", dtype=np.float64)
         labels = as_labels(y, "y")
-        weights = np.ones(len(labels)) if sample_weight is None else check_weights(sample_weight, len(labels))
+        weight = np.ones(len(labels)) if sample_weight is None else check_weights(sample_weight, len(labels))
         columns = as_columns(sensitive_features, len(labels))
         check_categories(columns)
         codes, groups = find_groups(columns)
-        if not weights.all():
-            used = np.flatnonzero(weights)
-            features, labels, weights, codes = features[used], labels[used], weights[used], codes[used]
+        if not weight.all():
+            used = np.flatnonzero(weight)
+            features, labels, weight, codes = features[used], labels[used], weight[used], codes[used]
         check_not_continuous(labels)
-        classes, places = code_labels(labels, pos_label=self.pos_label)
+        classes, label_codes = code_labels(labels, pos_label=self.pos_label)
         if len(classes) > 2:
             raise ValueError(f"Only binary classification is supported, but y holds {listing(classes)}; merge classes.")
         sign = positive_sign(self.pos_label, classes)
-        positive = places == int(sign > 0)
+        positive = label_codes == int(sign > 0)
         self._check_groups(codes, groups, positive, classes[::sign])
 
-        game = FairGame(self.criterion, float(self.tolerance), positive, codes, len(groups), weights)
+        game = FairGame(self.criterion, float(self.tolerance), positive, codes, len(groups), weight)
         with solving(self) as settings:
             fit, multipliers = fit_fair(game, Design(features, bool(self.fit_intercept)), settings)
         self.coef_ = sign * fit.weights[:, : features.shape[1]]
@@ -161,10 +161,13 @@ class FairClassifier(ClassifierMixin, BaseEstimator):
         self.multipliers_ = sign * game.by_label(multipliers)[:, ::sign]
         self.flips_ = np.zeros((len(groups), 2))
         if self.repair:
-            chances = self._probabilities(features, codes)
-            self.flips_ = fewest_flips(game, chances if sign > 0 else 1 - chances, codes)[:, ::sign]
-        self.classes_, self.groups_ = classes, groups
-        self._criterion, self._positive, self._sensitive_names = self.criterion, int(sign > 0), column_names(columns)
+            proba = self._probabilities(features, codes)
+            self.flips_ = fewest_flips(game, proba if sign > 0 else 1 - proba, codes)[:, ::sign]
+        self.classes_ = classes
+        self.groups_ = groups
+        self._criterion = self.criterion
+        self._positive = int(sign > 0)
+        self._sensitive_names = column_names(columns)
         record_convergence(self, fit)
         warn_if_short(self)
         return self
@@ -181,14 +184,15 @@ class FairClassifier(ClassifierMixin, BaseEstimator):
         for group, count in zip(groups, counts, strict=True):
             if not count.any():
                 raise ValueError(f"The group {group!r} is empty: all its rows have weight 0. Leave those rows out.")
-            for label in (labels[0] for labels in CRITERIA[self.criterion] if not count[list(labels)].any()):
+            absent = [labels[0] for labels in CRITERIA[self.criterion] if not count[list(labels)].any()]
+            if absent:
                 raise ValueError(
-                    f"The group {group!r} has no {'positive' if label else 'negative'} rows (of the class "
-                    f"{plain(classes[label])!r}), which {self.criterion} needs; merge it with another group, or use "
-                    "demographic_parity."
+                    f"The group {group!r} has no {'positive' if absent[0] else 'negative'} rows (of the class "
+                    f"{plain(classes[absent[0]])!r}), which {self.criterion} needs; merge it with another group, or "
+                    "use demographic_parity."
                 )
 
-    def _chances(self, X: ArrayLike, sensitive_features: Any) -> tuple[Floats, Ints]:
+    def _proba_and_groups(self, X: ArrayLike, sensitive_features: Any) -> tuple[Floats, Ints]:
         """Return each row's probability of ``classes_[1]``, and its group."""
         check_is_fitted(self, "coef_")
         features = validate_data(self, X, accept_sparse="csr", dtype=np.float64, reset=False)
@@ -196,18 +200,18 @@ class FairClassifier(ClassifierMixin, BaseEstimator):
         return self._probabilities(features, codes), codes
 
     def _probabilities(self, features: Matrix, codes: Ints) -> Floats:
-        chances = fair_probabilities(features @ self.coef_[0] + self.intercept_, self.multipliers_[codes])
-        return flipped(chances, self.flips_[codes])
+        proba = fair_probabilities(features @ self.coef_[0] + self.intercept_, self.multipliers_[codes])
+        return flipped(proba, self.flips_[codes])
 
     def predict_proba(self, X: ArrayLike, *, sensitive_features: Any = None) -> Floats:
         """Return the fair probabilities, in the order of ``classes_``."""
-        chances = self._chances(X, sensitive_features)[0]
-        return np.column_stack([1 - chances, chances])
+        proba = self._proba_and_groups(X, sensitive_features)[0]
+        return np.column_stack([1 - proba, proba])
 
     def predict(self, X: ArrayLike, *, sensitive_features: Any = None) -> Array:
         """Return each row's likelier class. These rounded decisions need not meet the criterion."""
-        chances = self._chances(X, sensitive_features)[0]
-        return self.classes_[(chances > 0.5).astype(np.intp)]
+        proba = self._proba_and_groups(X, sensitive_features)[0]
+        return self.classes_[(proba > 0.5).astype(np.intp)]
 
     def sample_decisions(
         self, X: ArrayLike, *, sensitive_features: Any = None, random_state: int | np.random.RandomState | None = None
@@ -216,8 +220,8 @@ class FairClassifier(ClassifierMixin, BaseEstimator):
 
         The same whole number as ``random_state`` gives the same decisions for the same rows in the same order.
         """
-        chances = self._chances(X, sensitive_features)[0]
-        return self.classes_[(check_random_state(random_state).random_sample(len(chances)) < chances).astype(np.intp)]
+        proba = self._proba_and_groups(X, sensitive_features)[0]
+        return self.classes_[(check_random_state(random_state).random_sample(len(proba)) < proba).astype(np.intp)]
 
     def score(
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, *, sensitive_features: Any = None
@@ -234,15 +238,15 @@ class FairClassifier(ClassifierMixin, BaseEstimator):
         The report prints as two tables. Its ``probabilities`` and ``decisions`` each have ``error``, ``violation``
         and a DataFrame of ``rates``.
         """
-        chances, codes = self._chances(X, sensitive_features)
-        places, labels = factorize(as_labels(y, "y"))
-        if len(places) != len(chances):
-            raise ValueError(f"X has {len(chances)} rows, but y has {len(places)}; pass one label for each row.")
-        positive = locate(labels, self.classes_.tolist(), "the model's classes")[places] == self._positive
-        weights = np.ones(len(codes)) if sample_weight is None else check_weights(sample_weight, len(codes))
+        proba, codes = self._proba_and_groups(X, sensitive_features)
+        label_codes, labels = factorize(as_labels(y, "y"))
+        if len(label_codes) != len(proba):
+            raise ValueError(f"X has {len(proba)} rows, but y has {len(label_codes)}; pass one label for each row.")
+        positive = locate(labels, self.classes_.tolist(), "the model's classes")[label_codes] == self._positive
+        weight = np.ones(len(codes)) if sample_weight is None else check_weights(sample_weight, len(codes))
         probabilities, decisions = (
-            outcome(self._criterion, found if self._positive else 1 - found, positive, codes, self.groups_, weights)
-            for found in (chances, (chances > 0.5).astype(np.float64))
+            outcome(self._criterion, decided if self._positive else 1 - decided, positive, codes, self.groups_, weight)
+            for decided in (proba, (proba > 0.5).astype(np.float64))
         )
         return FairnessReport(criterion=self._criterion, probabilities=probabilities, decisions=decisions)
 
@@ -251,5 +255,6 @@ class FairClassifier(ClassifierMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse, tags.classifier_tags.multi_class = True, False
+        tags.input_tags.sparse = True
+        tags.classifier_tags.multi_class = False
         return tags

@@ -32,8 +32,8 @@ def as_columns(sensitive_features: Any, n_samples: int) -> pd.DataFrame:
     except (TypeError, ValueError):
         columns = pd.DataFrame()
     if len(columns) != n_samples or columns.shape[1] == 0:
-        found = f"has shape {columns.shape}" if columns.size else f"is {sensitive_features!r:.40}"
-        raise ValueError(f"sensitive_features {found}; pass one or more columns of labels, with {n_samples} rows.")
+        received = f"has shape {columns.shape}" if columns.size else f"is {sensitive_features!r:.40}"
+        raise ValueError(f"sensitive_features {received}; pass one or more columns of labels, with {n_samples} rows.")
     missing = columns.isna().any(axis=1).to_numpy()
     if missing.any():
         raise ValueError(
@@ -62,32 +62,34 @@ def check_categories(columns: pd.DataFrame) -> None:
 
 def find_groups(columns: pd.DataFrame) -> tuple[Ints, list[Any]]:
     """Return each row's position among the sorted groups, and those groups: tuples if there are several columns."""
-    codes, levels = np.zeros(len(columns), dtype=np.intp), []
+    codes = np.zeros(len(columns), dtype=np.intp)
+    levels = []
     for _, cells in columns.items():
-        own, labels = pd.factorize(cells)
-        codes = pd.factorize(codes * len(labels) + own)[0]
-        levels.append((own, [_label(label) for label in labels]))
+        column_codes, labels = pd.factorize(cells)
+        codes = pd.factorize(codes * len(labels) + column_codes)[0]
+        levels.append((column_codes, [_label(label) for label in labels]))
     firsts = np.unique(codes, return_index=True)[1]
-    found = [tuple(labels[own[row]] for own, labels in levels) for row in firsts]
-    ordered = sorted(set(found), key=lambda group: [(isinstance(part, str), part) for part in group])
-    places = {group: place for place, group in enumerate(ordered)}
+    combinations = [tuple(labels[column_codes[row]] for column_codes, labels in levels) for row in firsts]
+    ordered = sorted(set(combinations), key=lambda group: [(isinstance(part, str), part) for part in group])
+    positions = {group: place for place, group in enumerate(ordered)}
     groups = [group if len(group) > 1 else group[0] for group in ordered]
-    return np.array([places[group] for group in found], dtype=np.intp)[codes], groups
+    return np.array([positions[group] for group in combinations], dtype=np.intp)[codes], groups
 
 
 def locate_groups(columns: pd.DataFrame, known: Sequence[Any], names: list[str] | None) -> Ints:
     """Return each row's position among the groups of training, whose columns had these names."""
-    width, given = len(known[0]) if isinstance(known[0], tuple) else 1, column_names(columns)
+    width = len(known[0]) if isinstance(known[0], tuple) else 1
+    given = column_names(columns)
     if columns.shape[1] != width:
         raise ValueError(f"sensitive_features has {columns.shape[1]} column(s), but the model was fitted with {width}.")
     if names and given and set(names) == set(given):
         columns = columns[names]
     codes, groups = find_groups(columns)
-    places = {group: place for place, group in enumerate(known)}
+    positions = {group: place for place, group in enumerate(known)}
     for number, group in enumerate(groups):
-        if group not in places:
+        if group not in positions:
             raise ValueError(
                 f"The group {group!r}, in {place_of(columns.index, codes == number)}, was not seen in training "
                 f"({listing(known)}); correct it, or fit again with rows of that group."
             )
-    return np.array([places[group] for group in groups], dtype=np.intp)[codes]
+    return np.array([positions[group] for group in groups], dtype=np.intp)[codes]

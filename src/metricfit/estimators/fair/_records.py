@@ -5,7 +5,6 @@ from metricfit.estimators._records import (
     CONVERGENCE,
     Kind,
     dump_fitted,
-    dump_parameters,
     restore_feature_names,
     restore_fitted,
 )
@@ -15,8 +14,14 @@ from metricfit.games.fair._game import CRITERIA
 from metricfit.storage._records import Record, check_arrays, field
 from metricfit.tables._records import dump_encoder, restore_encoder
 
+# These names are the file format.
+_PARAMETERS = ("criterion", "C", "tolerance", "repair", "fit_intercept", "pos_label", "tol", "max_iter", "verbose")
 _FITTED = {
-    **dict.fromkeys(("classes_", "coef_", "intercept_", "multipliers_", "flips_"), Array),
+    "classes_": Array,
+    "coef_": Array,
+    "intercept_": Array,
+    "multipliers_": Array,
+    "flips_": Array,
     **CONVERGENCE,
     "n_features_in_": int,
 }
@@ -24,7 +29,7 @@ _FITTED = {
 
 def _dump(model: FairClassifier) -> Record:
     return {
-        "parameters": dump_parameters(model),
+        "parameters": {name: getattr(model, name) for name in _PARAMETERS},
         "criterion": model._criterion,
         "positive": model._positive,
         "groups": model.groups_,
@@ -38,7 +43,8 @@ def _restore(record: Record) -> FairClassifier:
     model = FairClassifier(**record["parameters"])
     restore_fitted(model, record["fitted"], _FITTED)
     model.groups_ = [tuple(group) if isinstance(group, list) else group for group in record["groups"]]
-    model._criterion, model._positive = record["criterion"], int(record["positive"])
+    model._criterion = record["criterion"]
+    model._positive = int(record["positive"])
     model._sensitive_names = field(record, "sensitive_names", list[str] | None)
     restore_feature_names(model, record)
     widths = {len(group) if isinstance(group, tuple) else 1 for group in model.groups_}
@@ -64,7 +70,8 @@ def _dump_table(model: FairTable) -> Record:
 
 
 def _restore_table(record: Record) -> FairTable:
-    encoder, classifier = restore_encoder(record["encoder"]), _restore(record["classifier"])
+    encoder = restore_encoder(record["encoder"])
+    classifier = _restore(record["classifier"])
     model = FairTable(encoder, classifier, classifier._sensitive_names or [])
     model.alternatives_ = [_restore(other) for other in record["alternatives"]]
     widths = {len(encoder.get_feature_names_out()), *(fit.n_features_in_ for fit in (classifier, *model.alternatives_))}

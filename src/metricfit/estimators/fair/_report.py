@@ -52,20 +52,20 @@ class FairnessReport:
 
 
 def outcome(
-    criterion: str, chances: Floats, positive: Array, codes: Ints, groups: Sequence[Any], weights: Floats
+    criterion: str, proba: Floats, positive: Array, codes: Ints, groups: Sequence[Any], sample_weight: Floats
 ) -> Outcome:
-    """Judge each row's chance of a positive decision."""
+    """Judge each row's probability of a positive decision."""
 
     def totals(values: Floats) -> Array:
         return np.bincount(codes, values, len(groups))
 
-    columns = {"rows": totals(weights)}
+    columns = {"rows": totals(sample_weight)}
     for labels, name in _RATES.items():
-        counted = weights * np.isin(positive, labels)
+        counted = sample_weight * np.isin(positive, labels)
         with np.errstate(invalid="ignore"):
-            columns[name] = totals(counted * chances) / totals(counted)
+            columns[name] = totals(counted * proba) / totals(counted)
     rates = pd.DataFrame(columns, index=pd.Index(groups, tupleize_cols=False, name="group"))
     compared = [rates[_RATES[labels]].dropna() for labels in CRITERIA[criterion]]
     violation = max((float(rate.max() - rate.min()) for rate in compared if len(rate) > 1), default=math.nan)
-    error = float(np.average(np.abs(chances - positive), weights=weights))
+    error = float(np.average(np.abs(proba - positive), weights=sample_weight))
     return Outcome(error=error, violation=violation, rates=rates)

@@ -39,24 +39,26 @@ class FairTable(BaseEstimator):
 
     def fit(self, table: pd.DataFrame, y: Array) -> Self:
         """Fit the classifier and its alternatives. The encoder is fitted already."""
-        X, groups = self.encoder.transform(table), group_labels(table, self.sensitive)
+        X = self.encoder.transform(table)
+        groups = group_labels(table, self.sensitive)
         self.classifier.fit(X, y, sensitive_features=groups)
 
-        def at(tolerance: float) -> FairClassifier:
+        def fit_at(tolerance: float) -> FairClassifier:
             if tolerance == self.classifier.tolerance:
                 return self.classifier
             twin = clone(self.classifier).set_params(tolerance=tolerance, verbose=0)
             return twin.fit(X, y, sensitive_features=groups)
 
-        plain = at(math.inf)
-        widest = plain.report(X, y, sensitive_features=groups).probabilities.violation
+        unconstrained = fit_at(math.inf)
+        widest = unconstrained.report(X, y, sensitive_features=groups).probabilities.violation
         tolerances = {float(f"{tolerance:.2g}") for tolerance in np.linspace(0, widest, 4, endpoint=False)}
-        self.alternatives_ = [*map(at, sorted(tolerances)), plain]
+        self.alternatives_ = [*map(fit_at, sorted(tolerances)), unconstrained]
         return self
 
     def inputs(self, table: pd.DataFrame) -> tuple[Any, pd.DataFrame]:
         """Return the classifier's features and sensitive features."""
-        X, groups = self.encoder.transform(table), group_labels(table, self.sensitive, self.classifier.groups_)
+        X = self.encoder.transform(table)
+        groups = group_labels(table, self.sensitive, self.classifier.groups_)
         names = getattr(self.classifier, "feature_names_in_", None)
         return X if names is None else pd.DataFrame(X, columns=names), groups
 

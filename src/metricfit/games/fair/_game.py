@@ -5,6 +5,7 @@ A row with score z, in a group with multiplier c, plays
     min_P max_Q  -Q log P - (1 - Q) log(1 - P) + (Q - y) z + c P
 
 and the multipliers are those that keep the groups' means of P within the tolerance of each other.
+See https://arxiv.org/abs/1903.03910.
 """
 
 from dataclasses import dataclass
@@ -29,27 +30,27 @@ RIGID = 1e-14
 
 
 def limits(multipliers: Floats) -> tuple[Floats, Floats]:
-    """Return the floor and the cap that each multiplier puts on the predictor's chance."""
+    """Return the floor and the cap that each multiplier puts on the predictor's probability."""
     return 1 + 1 / np.minimum(multipliers, -1), 1 / np.maximum(multipliers, 1)
 
 
-def strategies(chances: Floats, multipliers: Floats) -> tuple[Floats, Floats]:
-    """Return the predictor's and the adversary's chance of a positive, given the sigmoid of each row's score."""
-    predictor = np.clip(chances, *limits(multipliers))
-    adversary = np.where(predictor == chances, chances + multipliers * chances * (1 - chances), chances > predictor)
+def strategies(proba: Floats, multipliers: Floats) -> tuple[Floats, Floats]:
+    """Return the predictor's and the adversary's probability of a positive, given each row's logistic one."""
+    predictor = np.clip(proba, *limits(multipliers))
+    adversary = np.where(predictor == proba, proba + multipliers * proba * (1 - proba), proba > predictor)
     return predictor, np.clip(adversary, 0, 1)
 
 
 def fair_probabilities(scores: Floats, multipliers: Floats) -> Floats:
-    """Return the predictor's chance of a positive, given each row's multiplier if negative and if positive.
+    """Return the predictor's probability of a positive, given each row's multiplier if negative and if positive.
 
-    The true label is unknown, so the two cases are mixed by the chance q that the adversary reproduces:
+    The true label is unknown, so the two cases are mixed by the probability q that the adversary reproduces:
     ``q = q Q1 + (1 - q) Q0``. Where Q1 = 1 and Q0 = 0 every q does, and the sigmoid of the score is taken.
     """
-    chances = expit(scores)
-    (p0, q0), (p1, q1) = (strategies(chances, column) for column in multipliers.T)
+    proba = expit(scores)
+    (p0, q0), (p1, q1) = (strategies(proba, column) for column in multipliers.T)
     total = 1 - q1 + q0
-    return p0 + np.divide(q0, total, out=chances, where=total > 0) * (p1 - p0)
+    return p0 + np.divide(q0, total, out=proba, where=total > 0) * (p1 - p0)
 
 
 class FairGame:
@@ -59,16 +60,19 @@ class FairGame:
     """
 
     def __init__(
-        self, criterion: str, tolerance: float, positive: Array, groups: Ints, n_groups: int, weights: Floats
+        self, criterion: str, tolerance: float, positive: Array, groups: Ints, n_groups: int, sample_weight: Floats
     ) -> None:
-        self.rates, self.tolerance = CRITERIA[criterion], min(tolerance, 1.0)
-        self.positive, self.weights, self._unweighted = positive, weights, np.ptp(weights) == 0
+        self.rates = CRITERIA[criterion]
+        self.tolerance = min(tolerance, 1.0)
+        self.positive = positive
+        self.sample_weight = sample_weight
+        self._unweighted = np.ptp(sample_weight) == 0
         # Rows that no rate counts share a last cell, whose multiplier is 0.
         n_cells = self.n_cells = len(self.rates) * n_groups
         self.cells = np.full(len(groups), n_cells)
         for number, labels in enumerate(self.rates):
             self.cells = np.where(np.isin(positive, labels), number * n_groups + groups, self.cells)
-        self.sizes = self.totals(weights)
+        self.sizes = self.totals(sample_weight)
         self._starts = starts_of(np.bincount(self.cells)[:n_cells])
         self._members = np.split(np.argsort(self.cells, kind="stable"), self._starts[1:])[:n_cells]
 
@@ -83,31 +87,35 @@ class FairGame:
     def by_label(self, multipliers: Floats) -> Floats:
         """Return each group's multiplier for a negative row and for a positive row."""
         table = np.zeros((multipliers.shape[1], 2))
-        for labels, found in zip(self.rates, multipliers, strict=True):
-            table[:, labels] = found[:, None]
+        for labels, of_rate in zip(self.rates, multipliers, strict=True):
+            table[:, labels] = of_rate[:, None]
         return table
 
-    def multipliers(self, chances: Floats, anchors: Floats, softness: float) -> Floats:
+    def multipliers(self, proba: Floats, anchors: Floats, softness: float) -> Floats:
         """Solve for the multipliers, which pay ``softness / 2`` a row for their squared distance from ``anchors``."""
-        ranked, shares, sums = np.empty((3, self._starts[-1]))
+        ranked, cum_weight, cum_proba = np.empty((3, self._starts[-1]))
         for rows, start, size in zip(self._members, self._starts, self.sizes.flat, strict=False):
-            place, own = slice(start, start + len(rows)), chances[rows]
-            weights = self.weights[rows if self._unweighted else rows[np.argsort(own)]] / size
-            ranked[place] = np.sort(own)
-            shares[place], sums[place] = np.cumsum(weights), np.cumsum(weights * ranked[place])
-        found = np.empty(self.sizes.shape)
+            cell = slice(start, start + len(rows))
+            unsorted = proba[rows]
+            weight = self.sample_weight[rows if self._unweighted else rows[np.argsort(unsorted)]] / size
+            ranked[cell] = np.sort(unsorted)
+            cum_weight[cell], cum_proba[cell] = np.cumsum(weight), np.cumsum(weight * ranked[cell])
+        multipliers = np.empty(self.sizes.shape)
         for rate, sizes in enumerate(self.sizes):
             starts = self._starts[rate * len(sizes) :]
-            found[rate] = balance(ranked, shares, sums, starts, sizes, self.tolerance, anchors[rate], softness)
-        return found
+            multipliers[rate] = balance(
+                ranked, cum_weight, cum_proba, starts, sizes, self.tolerance, anchors[rate], softness
+            )
+        return multipliers
 
 
 @dataclass
 class FairLoss:
-    """The game's loss, with the multipliers tied softly to ``anchors``.
+    """The game's loss as an augmented Lagrangian: the multipliers pay a proximal term for leaving ``anchors``.
 
-    The tie rounds off the kinks that the loss has where rates agree without truncation. It can only lower the loss,
-    and changes nothing at a minimum whose multipliers are the anchors.
+    ``softness`` is the reciprocal of the usual penalty parameter. The term rounds off the kinks that the loss has where
+    rates agree without truncation. It can only lower the loss, and changes nothing at a minimum whose multipliers are
+    the anchors.
     """
 
     game: FairGame
@@ -120,36 +128,47 @@ class FairLoss:
         return self.game.multipliers(expit(scores[:, 0]), self.anchors, self.softness)
 
     def evaluate(self, scores: Floats, temperature: float) -> Evaluation:
-        game, z = self.game, scores[:, 0]
-        chances = expit(z)
-        found = game.multipliers(chances, self.anchors, self.softness)
-        multipliers = game.by_row(found)
-        predictor, adversary = strategies(chances, multipliers)
-        cut = np.flatnonzero(predictor != chances)
-        losses = np.maximum(z, 0) - game.positive * z - np.log(np.maximum(chances, 1 - chances))
-        losses[cut] = np.log(np.abs(multipliers[cut])) + (adversary[cut] - game.positive[cut]) * z[cut]
-        # The terms in the multipliers, c P less the tolerance and the tie, come to this at their maximum.
-        tie = 0.5 * self.softness * float(np.vdot(game.sizes, found**2 - self.anchors**2))
+        game = self.game
+        z = scores[:, 0]
+        proba = expit(z)
+        cell_multipliers = game.multipliers(proba, self.anchors, self.softness)
+        multipliers = game.by_row(cell_multipliers)
+        predictor, adversary = strategies(proba, multipliers)
+        truncated = np.flatnonzero(predictor != proba)
+        losses = np.maximum(z, 0) - game.positive * z - np.log(np.maximum(proba, 1 - proba))
+        losses[truncated] = (
+            np.log(np.abs(multipliers[truncated])) + (adversary[truncated] - game.positive[truncated]) * z[truncated]
+        )
+        # At their maximum, the multipliers' terms (c P, less the tolerance and the proximal term) come to this.
+        proximal = 0.5 * self.softness * float(np.vdot(game.sizes, cell_multipliers**2 - self.anchors**2))
         return Evaluation(
-            loss=float(game.weights @ losses) + tie,
+            loss=float(game.sample_weight @ losses) + proximal,
             gap=0.0,
-            gradient=(game.weights * (adversary - game.positive))[:, None],
+            gradient=(game.sample_weight * (adversary - game.positive))[:, None],
             entropy=lambda: 0.0,
-            curvature=lambda: self._curvature(chances, found, cut),
+            curvature=lambda: self._curvature(proba, cell_multipliers, truncated),
         )
 
-    def _curvature(self, chances: Floats, found: Floats, cut: Ints) -> Curvature:
-        """Besides each row's own bend, a cell's multiplier follows its rate, less a common shift that keeps the sum."""
-        game, multipliers = self.game, self.game.by_row(found)
-        slopes, give = game.weights * chances * (1 - chances), np.zeros(len(chances))
-        slopes[cut], give[cut] = 0.0, game.weights[cut] / multipliers[cut] ** 2
-        stiffness = ((found != 0) | (game.tolerance == 0)) / (game.totals(give) + self.softness * game.sizes)
-        shift = game.sizes * stiffness
+    def _curvature(self, proba: Floats, cell_multipliers: Floats, truncated: Ints) -> Curvature:
+        """Return the Hessian: each row's own curvature, plus a low-rank part from the multipliers.
+
+        A cell's multiplier follows its rate by the factor ``gain``, less a common shift that keeps their sum.
+        """
+        game = self.game
+        multipliers = self.game.by_row(cell_multipliers)
+        slopes = game.sample_weight * proba * (1 - proba)
+        sensitivity = np.zeros(len(proba))
+        slopes[truncated] = 0.0
+        sensitivity[truncated] = game.sample_weight[truncated] / multipliers[truncated] ** 2
+        gain = ((cell_multipliers != 0) | (game.tolerance == 0)) / (
+            game.totals(sensitivity) + self.softness * game.sizes
+        )
+        shift = game.sizes * gain
         shift /= np.sqrt((game.sizes * shift).sum(axis=1, keepdims=True) + 1e-300)
-        entries = np.column_stack([game.by_row(np.sqrt(stiffness)), game.by_row(shift)]) * slopes[:, None]
+        entries = np.column_stack([game.by_row(np.sqrt(gain)), game.by_row(shift)]) * slopes[:, None]
         cells = np.minimum(game.cells, game.n_cells - 1)
-        places = np.column_stack([cells, game.n_cells + cells // found.shape[1]])
-        signs = np.append(np.ones(game.n_cells), np.full(len(found), -1.0))
+        factor_rows = np.column_stack([cells, game.n_cells + cells // cell_multipliers.shape[1]])
+        signs = np.append(np.ones(game.n_cells), np.full(len(cell_multipliers), -1.0))
         starts = np.arange(0, entries.size + 1, 2)
-        factors = sparse.csc_array((entries.ravel(), places.ravel(), starts), shape=(len(signs), len(chances)))
-        return Curvature((slopes * (1 + multipliers * (1 - 2 * chances)))[:, None], factors, signs)
+        factors = sparse.csc_array((entries.ravel(), factor_rows.ravel(), starts), shape=(len(signs), len(proba)))
+        return Curvature((slopes * (1 + multipliers * (1 - 2 * proba)))[:, None], factors, signs)

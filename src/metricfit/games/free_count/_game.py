@@ -1,4 +1,11 @@
-"""The free-count game of Fathony and Kolter: the adversary picks which rows are positive, and how many."""
+"""The free-count game: the adversary picks which rows are positive, and how many.
+
+    value = max_Q min_P  E[scores . labels - metric(prediction, labels)]
+
+over distributions Q of labels and P of predictions. The game is that of Fathony and Kolter, "AP-Perf: Incorporating
+Generic Performance Metrics in Differentiable Learning" (2020), https://arxiv.org/abs/1912.00965. The simplex method
+solves most batches, and an interior point method finishes those on which it stalls.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,7 +26,7 @@ from metricfit.metrics._counts import CountFunction, Counts, apply, evaluate
 MAX_ROWS = 256
 # Up to this many rows, the simplex method ends well within a second.
 _QUICK_ROWS = 100
-_GO_ON = np.zeros(1, np.bool_)
+_NEVER_STOP = np.zeros(1, np.bool_)
 
 
 def check_size(n_samples: int) -> None:
@@ -53,7 +60,8 @@ class Table(NamedTuple):
     def best(self) -> Floats:
         """Return the most that a prediction can earn, for each number of actual positives."""
         sizes = np.arange(len(self.slopes))
-        most, least = np.minimum.outer(sizes, sizes), np.maximum(np.add.outer(sizes, sizes) - sizes[-1], 0)
+        most = np.minimum.outer(sizes, sizes)
+        least = np.maximum(np.add.outer(sizes, sizes) - sizes[-1], 0)
         return (np.maximum(self.slopes * most, self.slopes * least) + self.offsets).max(axis=1)
 
 
@@ -62,7 +70,7 @@ def tabulate(gain: CountFunction, n: int) -> Table | None:
     ap, pp = (grid.ravel() for grid in np.indices((n + 1, n + 1), dtype=np.float64))
     low, high = np.maximum(0, ap + pp - n), np.minimum(ap, pp)
     edge = low == high
-    points = [low + share * (high - low) for share in (0.25, 0.75, 0.55)]
+    points = [low + fraction * (high - low) for fraction in (0.25, 0.75, 0.55)]
     first, second, third = (apply(gain, Counts.from_margins(tp, pp, ap, n)) for tp in points)
     with np.errstate(all="ignore"):
         slopes = np.where(edge, 0.0, (second - first) / (points[1] - points[0]))
@@ -110,7 +118,8 @@ class FreeCountGame:
     """The game of one table. Each constraint is a table of slack, which must be at least 0 in expectation."""
 
     def __init__(self, table: Table, constraints: Sequence[Table] = (), exact: bool = True) -> None:
-        self.exact, self.n = exact, len(table.slopes) - 1
+        self.exact = exact
+        self.n = len(table.slopes) - 1
         self.best = table.best()
         sizes = np.arange(self.n + 1)
         # The solvers see the metric as 0 for the worst guess and 1 for the best prediction.
@@ -133,13 +142,13 @@ class FreeCountGame:
         assert table is not None
         slacks = []
         for constraint in metric.constraints:
-            found = tabulate(constraint.formula, n)
-            if found is None:
+            constraint_table = tabulate(constraint.formula, n)
+            if constraint_table is None:
                 raise ValueError(
                     f"The free-count game needs constraints that are linear in tp once the margins are known, and "
                     f"{constraint.text!r} is not; use the fixed-count game."
                 )
-            slacks.append(found.slack(constraint.sign, constraint.bound))
+            slacks.append(constraint_table.slack(constraint.sign, constraint.bound))
         return cls(table, slacks, exact)
 
     def play_batch(self, scores: Floats, truth: Floats, tol: float) -> FreeSolution:
@@ -151,35 +160,29 @@ class FreeCountGame:
 
     def play(self, scores: Floats, truth: Floats | None, tol: float) -> FreeSolution:
         """Solve to a gap of ``tol`` times the metric's range. Without the true labels, constraints are left out."""
-        n, order = self.n, np.argsort(-scores, kind="stable")
+        n = self.n
+        order = np.argsort(-scores, kind="stable")
         ranked = scores[order]
         # A score beyond the metric's whole range settles its row, so only its amount matters.
         limit = self._reach * self.unit
         certain = float(np.maximum(ranked - limit, 0).sum()) if ranked[0] > limit else 0.0
         ranked = np.minimum(np.maximum(ranked, -limit), limit) / self.unit
         none = np.empty((0, n + 1))
-        free = game = kernels.Problem(ranked, *self._table, np.zeros(n), none, none)
+        free = game = kernels.Problem(ranked, *self._table, truth=np.zeros(n), rates=none, slacks=none)
         if truth is not None and self._constraints.size:
             rates, slacks = self._constraints[:, int(truth.sum())]
             game = free._replace(truth=truth[order], rates=rates, slacks=slacks + 1e-11)
             _check_feasible(game)
 
-        proof = _blank_proof(n)
-        arguments = game, tol, min(1500 + n * n // 2, 6500), 4 * n + 25, proof
-        if n <= _QUICK_ROWS:
-            kernels.simplex(*arguments, _GO_ON)
-        else:
-            kernels.simplex(*arguments, ~_GO_ON)  # this only compiles it, which a thread could not break off
-            run_interruptibly(kernels.simplex, *arguments)
-        if not proof.bounds[1] - proof.bounds[0] <= tol:
-            interior_point(game, tol, proof)
-        lower, upper = proof.bounds.tolist()
+        certificate = _solve(game, tol)
+        lower, upper = certificate.bounds.tolist()
         unconstrained = lower
         if game is not free:
-            work = _blank_proof(n), np.empty(n + 1), np.empty((n + 1, n))
-            unconstrained = kernels.challenge(free, proof.joint, proof.shares, np.empty(0), *work)
+            work = _blank_certificate(n), np.empty(n + 1), np.empty((n + 1, n))
+            unconstrained = kernels.lower_bound(free, certificate.joint, certificate.size_proba, np.empty(0), *work)
         adversary, predictor = np.empty(n), np.empty(n)
-        adversary[order], predictor[order] = np.minimum(proof.joint.sum(axis=0), 1), proof.predictor
+        adversary[order] = np.minimum(certificate.joint.sum(axis=0), 1)
+        predictor[order] = certificate.predictor
         shift = certain - self.floor
         return FreeSolution(
             value=upper * self.unit + shift,
@@ -191,12 +194,29 @@ class FreeCountGame:
         )
 
 
-def _blank_proof(n: int) -> kernels.Proof:
-    return kernels.Proof(np.array([-np.inf, np.inf]), np.zeros(n + 1), np.zeros((n + 1, n)), np.zeros(n))
+def _solve(game: kernels.Problem, tol: float) -> kernels.Certificate:
+    n = len(game.scores)
+    certificate = _blank_certificate(n)
+    n_pivots = min(1500 + n * n // 2, 6500)
+    n_replies = 4 * n + 25
+    arguments = game, tol, n_pivots, n_replies, certificate
+    if n <= _QUICK_ROWS:
+        kernels.simplex(*arguments, _NEVER_STOP)
+    else:
+        kernels.simplex(*arguments, ~_NEVER_STOP)  # this only compiles it, which a thread could not break off
+        run_interruptibly(kernels.simplex, *arguments)
+    if not certificate.bounds[1] - certificate.bounds[0] <= tol:
+        interior_point(game, tol, certificate)
+    return certificate
+
+
+def _blank_certificate(n: int) -> kernels.Certificate:
+    return kernels.Certificate(np.array([-np.inf, np.inf]), np.zeros(n + 1), np.zeros((n + 1, n)), np.zeros(n))
 
 
 def _check_feasible(game: kernels.Problem) -> None:
-    n, ap = len(game.truth), int(game.truth.sum())
+    n = len(game.truth)
+    ap = int(game.truth.sum())
     if (game.rates[:, ap] * ap + game.slacks[:, ap] >= 0).all():
         return
     # Any prediction's counts are a mixture of those that catch the most and the fewest positives for their size.

@@ -1,13 +1,14 @@
-"""Kernels for the free-count game: a revised simplex method that generates both players' strategies as it goes.
+"""Kernels for the free-count game: the revised simplex method, with column and row generation.
 
 Scores fall from row to row of the batch. A prediction of k rows that catches ``tp`` of l positives earns
-``slopes[l, k] * tp + offsets[l, k]``. The adversary's linear program is
+``slopes[l, k] * tp + offsets[l, k]``. The adversary's linear program, in the probabilities x of its labellings, is
 
-    maximise t   subject to   sum(shares) = 1,   t <= sum_j shares[j] * payoff(prediction, labelling j)
+    maximise t   subject to   sum(x) = 1,   t <= sum_j x[j] * payoff(prediction, labelling j)
 
-with one inequality, a *rule*, for each prediction on the list. Rule 0 is the equality, rule ``1 + k`` predicts the
-top k scores, and later rules are best replies found on the way. The rules' multipliers are the predictor's strategy.
-Each constraint on the predictor is one more variable, outside the sum of shares.
+with one inequality for each prediction on a list. It has m rows: ``lp_row`` 0 is the equality, ``1 + k`` predicts
+the top k scores, and later ones are best replies found on the way. Their multipliers are the predictor's strategy.
+Each constraint on the predictor is one more variable, outside the sum. Generating both players' strategies on demand
+is the double oracle method (McMahan, Gordon and Blum, 2003).
 """
 
 import math
@@ -18,10 +19,10 @@ import numpy as np
 from metricfit._checks import Array, Floats, Ints
 from metricfit.games._jit import vector_kernel
 
-# What stands at a place in the basis. A debt is the negative slack of a rule that was broken when it was added.
-_LABELLING, _SLACK, _DEBT, _CONSTRAINT, _VALUE = range(5)
-# A multiplier never exceeds 1, so at this price every debt is repaid.
-_INTEREST = 2.0
+# The kinds of variable. An artificial one is the negative slack of an inequality that was broken when it was added.
+_LABELLING, _SLACK, _ARTIFICIAL, _CONSTRAINT, _VALUE = range(5)
+# Big-M penalty on artificial variables. Multipliers are at most 1, so 2 drives them to zero.
+_BIG_M = 2.0
 # Pivoting that has brought the gap below this usually ends sooner than the interior point method would.
 _PROMISING = 0.02
 
@@ -37,32 +38,46 @@ class Problem(NamedTuple):
     slacks: Floats
 
 
-class Proof(NamedTuple):
+class Certificate(NamedTuple):
     """The best lower and upper bound on the value so far, and the strategies that prove them.
 
-    ``shares[l]`` is the adversary's chance of l positives, and ``joint[l, i]`` that of l positives with row i among
-    them. ``predictor[i]`` is row i's chance of a positive prediction.
+    ``size_proba[l]`` is the adversary's probability of l positives, and ``joint[l, i]`` that of l positives with row i
+    among them. ``predictor[i]`` is row i's probability of a positive prediction.
     """
 
     bounds: Floats
-    shares: Floats
+    size_proba: Floats
     joint: Floats
     predictor: Floats
 
 
 class Basis(NamedTuple):
-    """The program's state. ``inverse[rule, place]`` is the transposed inverse of the basis matrix."""
+    """The program's state, in arrays with room for more rows. A variable is known by its kind and its index."""
 
-    inverse: Floats
-    amounts: Floats
-    multipliers: Floats
+    inverse: Floats  # [lp_row, position]: the transposed inverse of the basis matrix
+    # For each position in the basis:
+    values: Floats
     kinds: Ints
-    names: Ints  # of each place: the size of its labelling, or the number of its rule or constraint
+    indices: Ints  # the size of a labelling, the row of a slack, or the number of a constraint
     labellings: Floats
-    slack_places: Ints  # of each rule, or -1 if its slack is not in the basis
-    sizes: Ints
+    # For each row of the program:
+    multipliers: Floats
+    slack_positions: Ints  # -1 if its slack is not in the basis
     predictions: Floats
-    rule_slacks: Floats
+    sizes: Ints  # of its prediction
+    constraint_slacks: Floats  # [constraint, lp_row]: by how much its prediction clears the constraint
+
+
+class _Pricing(NamedTuple):
+    """The state of the search for an entering labelling. Few sizes are ever in play, so only those are priced."""
+
+    in_play: Floats  # for each size, 1 or 0
+    centre: Floats  # the multipliers with the best upper bound so far
+    entering: Floats  # the best labelling found
+    # Work arrays:
+    blend: Floats
+    chosen: Floats
+    work: Floats
 
 
 @vector_kernel
@@ -80,37 +95,48 @@ def _add(target: Floats, factor: float, source: Floats, size: int) -> None:
 
 
 @vector_kernel
-def _top(values: Floats, count: int, work: Floats, chosen: Floats) -> float:
+def _copy(target: Floats, source: Floats, size: int) -> None:
+    for i in range(size):
+        target[i] = source[i]
+
+
+@vector_kernel
+def _select_top(values: Floats, count: int, work: Floats, chosen: Floats) -> float:
     """Mark the ``count`` largest values in ``chosen``, earlier ones first among ties, and return their sum."""
     n = len(values)
     cutoff = math.inf
     if count > 0:
         # Quickselect without branches: keep the side of a pivot that holds the wanted rank.
-        for i in range(n):
-            work[i] = values[i]
+        _copy(work, values, n)
         size, rank = n, count - 1
         while True:
-            cutoff, above, level = work[rank], 0, 0
+            cutoff = work[rank]
+            above, equal = 0, 0
             for i in range(size):
                 above += work[i] > cutoff
-                level += work[i] == cutoff
-            if above <= rank < above + level or level == 0:
+                equal += work[i] == cutoff
+            if above <= rank < above + equal or equal == 0:
                 break
-            sign, kept = (1.0 if rank < above else -1.0), 0
+            sign = 1.0 if rank < above else -1.0
+            kept = 0
             for i in range(size):
                 work[kept] = work[i]
                 kept += sign * work[i] > sign * cutoff
-            size, rank = kept, rank if rank < above else rank - above - level
-    total, left = 0.0, count
+            size = kept
+            rank = rank if rank < above else rank - above - equal
+    total = 0.0
+    missing = count
     for i in range(n):
         chosen[i] = values[i] > cutoff
         total += chosen[i] * values[i]
-        left -= values[i] > cutoff
+        missing -= values[i] > cutoff
     for i in range(n):
-        if left == 0:
+        if missing == 0:
             break
         if values[i] == cutoff:
-            chosen[i], total, left = 1.0, total + cutoff, left - 1
+            chosen[i] = 1.0
+            total += cutoff
+            missing -= 1
     return total
 
 
@@ -118,168 +144,183 @@ def _top(values: Floats, count: int, work: Floats, chosen: Floats) -> float:
 def _best_labelling(game: Problem, basis: Basis, m: int, p: Floats, size: int, work: Floats, chosen: Floats) -> float:
     """Find the adversary's best labelling of one size against the multipliers p, and return its payoff."""
     n = len(game.scores)
-    slopes, offsets, gains = game.slopes[size], game.offsets[size], work[0]
-    tail, constant = 0.0, p[1] * offsets[0]
+    slopes = game.slopes[size]
+    offsets = game.offsets[size]
+    gains = work[0]
+    tail = 0.0
+    constant = p[1] * offsets[0]
     for k in range(n, 0, -1):
         tail += p[1 + k] * slopes[k]
         constant += p[1 + k] * offsets[k]
         gains[k - 1] = game.scores[k - 1] - tail
-    for rule in range(n + 2, m):
-        if p[rule] != 0:
-            _add(gains, -p[rule] * slopes[basis.sizes[rule]], basis.predictions[rule], n)
-            constant += p[rule] * offsets[basis.sizes[rule]]
-    return _top(gains, size, work[1], chosen) - constant
+    for lp_row in range(n + 2, m):
+        if p[lp_row] != 0:
+            _add(gains, -p[lp_row] * slopes[basis.sizes[lp_row]], basis.predictions[lp_row], n)
+            constant += p[lp_row] * offsets[basis.sizes[lp_row]]
+    return _select_top(gains, size, work[1], chosen) - constant
 
 
 @vector_kernel
-def _entry(game: Problem, basis: Basis, rule: int, kind: int, name: int, labelling: Floats) -> float:
-    """Return a variable's coefficient in a rule other than the first."""
+def _entry(game: Problem, basis: Basis, lp_row: int, kind: int, index: int, labelling: Floats) -> float:
+    """Return a variable's coefficient in a row of the program other than the first."""
     if kind == _LABELLING:
-        k = basis.sizes[rule]
-        caught = _dot(basis.predictions[rule], labelling)
-        return game.slopes[name, k] * caught + game.offsets[name, k] - _dot(game.scores, labelling)
+        k = basis.sizes[lp_row]
+        caught = _dot(basis.predictions[lp_row], labelling)
+        return game.slopes[index, k] * caught + game.offsets[index, k] - _dot(game.scores, labelling)
     if kind == _CONSTRAINT:
-        return basis.rule_slacks[name, rule]
+        return basis.constraint_slacks[index, lp_row]
     return 1.0 if kind == _VALUE else 0.0
 
 
 @vector_kernel
-def _solve(game: Problem, basis: Basis, m: int, kind: int, name: int, labelling: Floats, direction: Floats) -> None:
+def _express_column(
+    game: Problem, basis: Basis, m: int, kind: int, index: int, labelling: Floats, direction: Floats
+) -> None:
     """Set ``direction`` to a variable's column, expressed in the basis."""
     n = len(game.scores)
-    for place in range(m):
-        direction[place] = 0.0
+    for position in range(m):
+        direction[position] = 0.0
     if kind == _SLACK:
-        _add(direction, 1.0, basis.inverse[name], m)
+        _add(direction, 1.0, basis.inverse[index], m)
         return
-    worth, caught = _dot(game.scores, labelling), 0.0
-    for rule in range(m):
-        if rule == 0:
+    total_score = _dot(game.scores, labelling)
+    caught = 0.0
+    for lp_row in range(m):
+        if lp_row == 0:
             entry = 1.0 if kind == _LABELLING else 0.0
         elif kind == _LABELLING:
-            k = basis.sizes[rule]
-            if rule > n + 1:
-                caught = _dot(basis.predictions[rule], labelling)
+            k = basis.sizes[lp_row]
+            if lp_row > n + 1:
+                caught = _dot(basis.predictions[lp_row], labelling)
             elif k > 0:
                 caught += labelling[k - 1]
-            entry = game.slopes[name, k] * caught + game.offsets[name, k] - worth
+            entry = game.slopes[index, k] * caught + game.offsets[index, k] - total_score
         else:
-            entry = _entry(game, basis, rule, kind, name, labelling)
-        if basis.slack_places[rule] >= 0:
-            direction[basis.slack_places[rule]] += entry
+            entry = _entry(game, basis, lp_row, kind, index, labelling)
+        if basis.slack_positions[lp_row] >= 0:
+            direction[basis.slack_positions[lp_row]] += entry
         else:
-            _add(direction, entry, basis.inverse[rule], m)
+            _add(direction, entry, basis.inverse[lp_row], m)
 
 
 @vector_kernel
-def _pivot(basis: Basis, m: int, place: int, kind: int, name: int, labelling: Floats, direction: Floats) -> None:
-    if basis.kinds[place] == _SLACK:
-        basis.slack_places[basis.names[place]] = -1
-    scale = 1 / direction[place]
-    for rule in range(m):
-        if basis.slack_places[rule] < 0:
-            factor = basis.inverse[rule, place] * scale
-            _add(basis.inverse[rule], -factor, direction, m)
-            basis.inverse[rule, place] = factor
-    step = basis.amounts[place] * scale
-    _add(basis.amounts, -step, direction, m)
-    basis.amounts[place], basis.kinds[place], basis.names[place] = step, kind, name
+def _pivot(basis: Basis, m: int, position: int, kind: int, index: int, labelling: Floats, direction: Floats) -> None:
+    """Bring a variable, whose column in the basis is ``direction``, in at a position, and update the inverse."""
+    if basis.kinds[position] == _SLACK:
+        basis.slack_positions[basis.indices[position]] = -1
+    scale = 1 / direction[position]
+    for lp_row in range(m):
+        if basis.slack_positions[lp_row] < 0:
+            factor = basis.inverse[lp_row, position] * scale
+            _add(basis.inverse[lp_row], -factor, direction, m)
+            basis.inverse[lp_row, position] = factor
+    step = basis.values[position] * scale
+    _add(basis.values, -step, direction, m)
+    basis.values[position] = step
+    basis.kinds[position], basis.indices[position] = kind, index
     if kind == _LABELLING:
-        for i in range(len(labelling)):
-            basis.labellings[place, i] = labelling[i]
+        _copy(basis.labellings[position], labelling, len(labelling))
     elif kind == _SLACK:
-        _make_slack(basis, m, name, place)
+        _make_slack(basis, m, index, position)
 
 
 @vector_kernel
-def _make_slack(basis: Basis, m: int, rule: int, place: int) -> None:
+def _make_slack(basis: Basis, m: int, lp_row: int, position: int) -> None:
+    """Record that a row's slack stands at a position in the basis."""
     for other in range(m):
-        basis.inverse[rule, other] = 0.0
-    basis.inverse[rule, place], basis.slack_places[rule] = 1.0, place
-    basis.kinds[place], basis.names[place] = _SLACK, rule
+        basis.inverse[lp_row, other] = 0.0
+    basis.inverse[lp_row, position] = 1.0
+    basis.slack_positions[lp_row] = position
+    basis.kinds[position], basis.indices[position] = _SLACK, lp_row
 
 
 @vector_kernel
-def _price_rules(basis: Basis, m: int) -> bool:
-    """Compute the multipliers, and return whether a debt is outstanding."""
-    indebted = False
-    for rule in range(m):
-        basis.multipliers[rule] = 0.0
-    for place in range(m):
-        if basis.kinds[place] in (_VALUE, _DEBT):
-            price = 1.0 if basis.kinds[place] == _VALUE else -_INTEREST
-            indebted = indebted or price < 0
-            for rule in range(m):
-                if basis.slack_places[rule] < 0:
-                    basis.multipliers[rule] += price * basis.inverse[rule, place]
-    return indebted
+def _update_multipliers(basis: Basis, m: int) -> bool:
+    """Compute the multipliers, and return whether an artificial variable is still in the basis."""
+    infeasible = False
+    for lp_row in range(m):
+        basis.multipliers[lp_row] = 0.0
+    for position in range(m):
+        if basis.kinds[position] in (_VALUE, _ARTIFICIAL):
+            price = 1.0 if basis.kinds[position] == _VALUE else -_BIG_M
+            infeasible = infeasible or price < 0
+            for lp_row in range(m):
+                if basis.slack_positions[lp_row] < 0:
+                    basis.multipliers[lp_row] += price * basis.inverse[lp_row, position]
+    return infeasible
 
 
 @vector_kernel
-def _describe_rule(game: Problem, basis: Basis, rule: int) -> None:
-    prediction = basis.predictions[rule]
-    size, tp = int(_dot(prediction, prediction) + 0.5), _dot(prediction, game.truth)
-    basis.sizes[rule] = size
+def _describe_prediction(game: Problem, basis: Basis, lp_row: int) -> None:
+    """Fill in the size of a row's prediction, and by how much it clears each constraint."""
+    prediction = basis.predictions[lp_row]
+    size = int(_dot(prediction, prediction) + 0.5)
+    tp = _dot(prediction, game.truth)
+    basis.sizes[lp_row] = size
     for c in range(len(game.slacks)):
-        basis.rule_slacks[c, rule] = game.rates[c, size] * tp + game.slacks[c, size]
+        basis.constraint_slacks[c, lp_row] = game.rates[c, size] * tp + game.slacks[c, size]
 
 
 @vector_kernel
-def _add_rule(game: Problem, basis: Basis, m: int, prediction: Floats, entries: Floats) -> None:
-    """Add a prediction to the m on the list, with its slack or its debt at a new place in the basis."""
-    for i in range(len(prediction)):
-        basis.predictions[m, i] = prediction[i]
-    _describe_rule(game, basis, m)
+def _add_prediction(game: Problem, basis: Basis, m: int, prediction: Floats, entries: Floats) -> None:
+    """Add a prediction to the m on the list, with its slack or artificial variable at a new position in the basis."""
+    _copy(basis.predictions[m], prediction, len(prediction))
+    _describe_prediction(game, basis, m)
     _make_slack(basis, m + 1, m, m)
-    for place in range(m):
-        entries[place] = _entry(game, basis, m, basis.kinds[place], basis.names[place], basis.labellings[place])
-    slack = -_dot(entries[:m], basis.amounts[:m])
+    for position in range(m):
+        entries[position] = _entry(
+            game, basis, m, basis.kinds[position], basis.indices[position], basis.labellings[position]
+        )
+    slack = -_dot(entries[:m], basis.values[:m])
     sign = 1.0 if slack >= 0 else -1.0
-    for rule in range(m):
-        tight = basis.slack_places[rule] < 0
-        basis.inverse[rule, m] = -sign * _dot(entries[:m], basis.inverse[rule, :m]) if tight else 0.0
-    basis.amounts[m] = abs(slack)
+    for lp_row in range(m):
+        tight = basis.slack_positions[lp_row] < 0
+        basis.inverse[lp_row, m] = -sign * _dot(entries[:m], basis.inverse[lp_row, :m]) if tight else 0.0
+    basis.values[m] = abs(slack)
     if slack < 0:
-        basis.inverse[m, m], basis.slack_places[m], basis.kinds[m] = -1.0, -1, _DEBT
+        basis.inverse[m, m] = -1.0
+        basis.slack_positions[m] = -1
+        basis.kinds[m] = _ARTIFICIAL
 
 
 @vector_kernel
-def _leaving(basis: Basis, m: int, direction: Floats) -> int:
-    """Return the place that empties first, preferring a large pivot among near ties; -1 if none does."""
-    reach, place = math.inf, -1
+def _ratio_test(basis: Basis, m: int, direction: Floats) -> int:
+    """Harris's ratio test (1973): return the position that empties first, by the largest pivot of near ties, or -1."""
+    max_step, position = math.inf, -1
     for other in range(m):
         if direction[other] > 1e-9 and basis.kinds[other] != _VALUE:
-            reach = min(reach, (max(basis.amounts[other], 0.0) + 1e-14) / direction[other])
+            max_step = min(max_step, (max(basis.values[other], 0.0) + 1e-14) / direction[other])
     for other in range(m):
-        near = direction[other] > 1e-9 and basis.amounts[other] <= reach * direction[other]
-        if near and basis.kinds[other] != _VALUE and (place < 0 or direction[other] > direction[place]):
-            place = other
-    return place
+        near = direction[other] > 1e-9 and basis.values[other] <= max_step * direction[other]
+        if near and basis.kinds[other] != _VALUE and (position < 0 or direction[other] > direction[position]):
+            position = other
+    return position
 
 
 @vector_kernel
-def _adversary(basis: Basis, m: int, joint: Floats, shares: Floats, prices: Floats) -> None:
+def _read_adversary(basis: Basis, m: int, joint: Floats, size_proba: Floats, prices: Floats) -> None:
     """Read the adversary's strategy, and the prices of the constraints, off the basis."""
-    n, total = joint.shape[1], 0.0
+    n = joint.shape[1]
+    total = 0.0
     for size in range(n + 1):
-        shares[size] = 0.0
+        size_proba[size] = 0.0
     for c in range(len(prices)):
         prices[c] = 0.0
-    for place in range(m):
-        if basis.kinds[place] == _LABELLING:
-            total += max(basis.amounts[place], 0.0)
+    for position in range(m):
+        if basis.kinds[position] == _LABELLING:
+            total += max(basis.values[position], 0.0)
             for i in range(n):
-                joint[basis.names[place], i] = 0.0
-    for place in range(m):
-        if basis.kinds[place] == _LABELLING and basis.amounts[place] > 0:
-            shares[basis.names[place]] += basis.amounts[place] / total
-            _add(joint[basis.names[place]], basis.amounts[place] / total, basis.labellings[place], n)
-        elif basis.kinds[place] == _CONSTRAINT:
-            prices[basis.names[place]] = max(basis.amounts[place], 0.0)
+                joint[basis.indices[position], i] = 0.0
+    for position in range(m):
+        if basis.kinds[position] == _LABELLING and basis.values[position] > 0:
+            size_proba[basis.indices[position]] += basis.values[position] / total
+            _add(joint[basis.indices[position]], basis.values[position] / total, basis.labellings[position], n)
+        elif basis.kinds[position] == _CONSTRAINT:
+            prices[basis.indices[position]] = max(basis.values[position], 0.0)
 
 
 @vector_kernel
-def _largest(values: Floats) -> int:
+def _argmax(values: Floats) -> int:
     best = 0
     for i in range(len(values)):
         if values[i] > values[best]:
@@ -288,163 +329,217 @@ def _largest(values: Floats) -> int:
 
 
 @vector_kernel
-def challenge(
-    game: Problem, joint: Floats, shares: Floats, prices: Floats, proof: Proof, gains: Floats, replies: Floats
+def lower_bound(
+    game: Problem,
+    joint: Floats,
+    size_proba: Floats,
+    prices: Floats,
+    certificate: Certificate,
+    gains: Floats,
+    replies: Floats,
 ) -> float:
-    """Return what an adversary guarantees, and keep it in the proof if it is the best so far.
+    """Return what an adversary guarantees, and keep it in the certificate if it is the best so far.
 
     ``replies[k]`` becomes the predictor's best reply of size k, and ``gains[k]`` what that reply is worth to it.
     """
     n = len(game.scores)
-    values, work, worth = np.empty(n), np.empty(n), 0.0
+    values, work = np.empty(n), np.empty(n)
+    total_score = 0.0
     for size in range(n + 1):
-        if shares[size] > 0:
-            worth += _dot(game.scores, joint[size])
+        if size_proba[size] > 0:
+            total_score += _dot(game.scores, joint[size])
     for k in range(n + 1):
-        constant = -worth
+        constant = -total_score
         for i in range(n):
             values[i] = 0.0
         for size in range(n + 1):
-            if shares[size] > 0:
+            if size_proba[size] > 0:
                 _add(values, game.slopes[size, k], joint[size], n)
-                constant += game.offsets[size, k] * shares[size]
+                constant += game.offsets[size, k] * size_proba[size]
         for c in range(len(prices)):
             _add(values, prices[c] * game.rates[c, k], game.truth, n)
             constant += prices[c] * game.slacks[c, k]
-        gains[k] = constant + _top(values, k, work, replies[k])
-    lower = -gains[_largest(gains)]
-    if lower > proof.bounds[0]:
-        proof.bounds[0] = lower
+        gains[k] = constant + _select_top(values, k, work, replies[k])
+    lower = -gains[_argmax(gains)]
+    if lower > certificate.bounds[0]:
+        certificate.bounds[0] = lower
         for size in range(n + 1):
-            if shares[size] > 0 or proof.shares[size] > 0:
-                proof.shares[size] = shares[size]
+            if size_proba[size] > 0 or certificate.size_proba[size] > 0:
+                certificate.size_proba[size] = size_proba[size]
                 for i in range(n):
-                    proof.joint[size, i] = joint[size, i] if shares[size] > 0 else 0.0
+                    certificate.joint[size, i] = joint[size, i] if size_proba[size] > 0 else 0.0
     return lower
 
 
 @vector_kernel
-def _start(game: Problem, capacity: int) -> tuple[Basis, int]:
+def _initial_basis(game: Problem, capacity: int) -> tuple[Basis, int]:
     """List the top-k predictions, and the truth if there are constraints to meet; begin from one labelling."""
-    n, integers = len(game.scores), np.empty((4, capacity), np.intp)
-    inverse, rule_slacks = np.empty((capacity, capacity)), np.zeros((len(game.rates), capacity))
+    n = len(game.scores)
     basis = Basis(
-        inverse, np.zeros(capacity), np.zeros(capacity), integers[0], integers[1],
-        np.empty((capacity, n)), integers[2], integers[3], np.empty((capacity, n)), rule_slacks,
-    )  # fmt: skip
+        inverse=np.empty((capacity, capacity)),
+        values=np.zeros(capacity),
+        kinds=np.empty(capacity, np.intp),
+        indices=np.empty(capacity, np.intp),
+        labellings=np.empty((capacity, n)),
+        multipliers=np.zeros(capacity),
+        slack_positions=np.empty(capacity, np.intp),
+        predictions=np.empty((capacity, n)),
+        sizes=np.empty(capacity, np.intp),
+        constraint_slacks=np.zeros((len(game.rates), capacity)),
+    )
     m = n + 2 + (len(game.rates) > 0)
-    for rule in range(m):
+    for lp_row in range(m):
         for i in range(n):
-            basis.predictions[rule, i] = i < rule - 1 if rule < n + 2 else game.truth[i]
-        _describe_rule(game, basis, rule)
-        _make_slack(basis, m, rule, rule)
-        # Uneven specks of slack keep ties from stalling the pivots. The proof never sees them.
-        basis.amounts[rule] = 1e-12 * (rule * 0.6180339887 % 1) if rule else 1.0
-    size, direction = 0, np.empty(m)
+            basis.predictions[lp_row, i] = i < lp_row - 1 if lp_row < n + 2 else game.truth[i]
+        _describe_prediction(game, basis, lp_row)
+        _make_slack(basis, m, lp_row, lp_row)
+        # A tiny, uneven perturbation keeps degeneracy from stalling the pivots. The certificate never sees it.
+        basis.values[lp_row] = 1e-12 * (lp_row * 0.6180339887 % 1) if lp_row else 1.0
+    size = 0
     while size < n and game.scores[size] > 0:
         size += 1
-    place, kind = 0, _LABELLING
+    labelling = basis.predictions[1 + size]
+    direction = np.empty(m)
+    # The labelling of the positive scores enters first, and then t, in place of the least slack.
+    position, kind = 0, _LABELLING
     for _ in range(2):
-        _solve(game, basis, m, kind, size, basis.predictions[1 + size], direction)
-        _pivot(basis, m, place, kind, size, basis.predictions[1 + size], direction)
-        place, kind = 1, _VALUE
+        _express_column(game, basis, m, kind, size, labelling, direction)
+        _pivot(basis, m, position, kind, size, labelling, direction)
+        position, kind = 1, _VALUE
         for other in range(1, m):
-            if basis.amounts[other] < basis.amounts[place]:
-                place = other
+            if basis.values[other] < basis.values[position]:
+                position = other
     return basis, m
 
 
 @vector_kernel
-def _repair(basis: Basis, m: int) -> tuple[int, int]:
-    """Return the variable that most needs to enter for the multipliers to be a strategy that meets the constraints."""
-    kind, name, fault, p = -1, 0, 1e-11, basis.multipliers
-    for rule in range(1, m):
-        if -p[rule] > fault:
-            kind, name, fault = _SLACK, rule, -p[rule]
-    for c in range(len(basis.rule_slacks)):
-        if -_dot(basis.rule_slacks[c, 1:m], p[1:m]) > fault:
-            kind, name, fault = _CONSTRAINT, c, -_dot(basis.rule_slacks[c, 1:m], p[1:m])
-    return kind, name
+def _most_violated(basis: Basis, m: int) -> tuple[int, int]:
+    """Return the slack or constraint of most negative reduced cost; kind -1 if the multipliers are feasible."""
+    kind, index = -1, 0
+    violation = 1e-11
+    p = basis.multipliers
+    for lp_row in range(1, m):
+        if -p[lp_row] > violation:
+            kind, index, violation = _SLACK, lp_row, -p[lp_row]
+    for c in range(len(basis.constraint_slacks)):
+        if -_dot(basis.constraint_slacks[c, 1:m], p[1:m]) > violation:
+            kind, index, violation = _CONSTRAINT, c, -_dot(basis.constraint_slacks[c, 1:m], p[1:m])
+    return kind, index
 
 
 @vector_kernel
-def simplex(game: Problem, tol: float, n_pivots: int, n_replies: int, proof: Proof, stop: Array) -> None:
-    """Improve the proof to a gap of ``tol``, for as long as each run of ``n_pivots`` makes good progress.
+def _price(game: Problem, basis: Basis, m: int, pricing: _Pricing, damping: float, upper: float) -> tuple[int, float]:
+    """Find the best labelling of the sizes in play. Return its size, or -1 if it should not enter, and the new bound.
 
-    Few sizes of labelling are ever in play, so only those are priced until they are settled. They are priced at
-    multipliers pulled towards the best ones so far, the ``centre``, which damps the swings of column generation.
+    Prices are the multipliers moved towards the centre, which damps the swings of column generation (Wentges's
+    smoothing, 1997). ``upper`` is the best payoff against the centre.
+    """
+    in_play, centre, entering, blend, chosen, work = pricing
+    p = basis.multipliers
+    for lp_row in range(m):
+        blend[lp_row] = damping * centre[lp_row] + (1 - damping) * p[lp_row]
+    best, best_size = -math.inf, -1
+    for size in range(len(in_play)):
+        payoff = _best_labelling(game, basis, m, blend, size, work, chosen) if in_play[size] else -math.inf
+        if payoff > best:
+            best, best_size = payoff, size
+            _copy(entering, chosen, len(chosen))
+    if best < upper:
+        _copy(centre, blend, m)
+    # Short of this payoff, the labelling may not improve the basis, but the centre has moved.
+    promised = p[0] + damping * (upper - p[0])
+    return (best_size if best > max(promised - 1e-13, p[0] + 1e-12) else -1), min(best, upper)
+
+
+@vector_kernel
+def _upper_bound(game: Problem, basis: Basis, m: int, pricing: _Pricing, certificate: Certificate) -> float:
+    """Return the best payoff of any size against the centre, and keep it in the certificate if it is the least so far.
+
+    The sizes in play become those whose payoff peaks above the basis's value.
+    """
+    n = len(game.scores)
+    payoffs = np.empty(n + 1)
+    for size in range(n + 1):
+        payoffs[size] = _best_labelling(game, basis, m, pricing.centre, size, pricing.work, pricing.chosen)
+    for size in range(n + 1):
+        peak = payoffs[size] >= max(payoffs[max(size - 1, 0)], payoffs[min(size + 1, n)])
+        pricing.in_play[size] = peak and payoffs[size] > basis.multipliers[0]
+    upper = payoffs[_argmax(payoffs)]
+    if upper < certificate.bounds[1]:
+        certificate.bounds[1] = upper
+        for i in range(n):
+            certificate.predictor[i] = 0.0
+        for lp_row in range(1, m):
+            _add(certificate.predictor, pricing.centre[lp_row], basis.predictions[lp_row], n)
+    return upper
+
+
+@vector_kernel
+def simplex(game: Problem, tol: float, n_pivots: int, n_replies: int, certificate: Certificate, stop: Array) -> None:
+    """Improve the certificate to a gap of ``tol``, for as long as each run of ``n_pivots`` makes good progress.
+
+    It pivots until the listed predictions and the sizes in play are solved to ``inner_tol``. Then it prices every
+    size, and lists the predictor's best replies, of which there is room for ``n_replies``.
     """
     n = len(game.scores)
     capacity = n + 3 + n_replies
-    basis, m = _start(game, capacity)
-    direction, centre, blend = np.empty(capacity), np.zeros(capacity), np.zeros(capacity)
-    work, chosen, entering = np.empty((2, n)), np.zeros(n), np.zeros(n)
-    joint, shares, prices = np.empty((n + 1, n)), np.empty(n + 1), np.empty(len(game.rates))
-    payoffs, gains, replies, watched = np.empty(n + 1), np.empty(n + 1), np.empty((n + 1, n)), np.zeros(n + 1)
-    p, upper, enough, pivots = basis.multipliers, math.inf, math.inf, 0
+    basis, m = _initial_basis(game, capacity)
+    p = basis.multipliers  # p[0] is the value of the basis
+    pricing = _Pricing(
+        np.zeros(n + 1), np.zeros(capacity), np.zeros(n), np.zeros(capacity), np.zeros(n), np.empty((2, n))
+    )
+    direction = np.empty(capacity)
+    joint, size_proba, prices = np.empty((n + 1, n)), np.empty(n + 1), np.empty(len(game.rates))
+    gains, replies = np.empty(n + 1), np.empty((n + 1, n))
+    upper = inner_tol = math.inf
     promising = _PROMISING
+    pivots = 0
     for step in range(12 * n_pivots):
         if stop[0]:
             return
         if step and step % n_pivots == 0:
-            if proof.bounds[1] - proof.bounds[0] > promising:
+            gap = certificate.bounds[1] - certificate.bounds[0]
+            if gap > promising:
                 return
-            promising = max(0.7 * (proof.bounds[1] - proof.bounds[0]), 0.15 * _PROMISING)
-        indebted = _price_rules(basis, m)
-        kind, name = _repair(basis, m)
-        pull = 0.8 if pivots > n and not indebted else 0.0
-        while kind < 0 and (upper - p[0] > enough or indebted):
-            for rule in range(m):
-                blend[rule] = pull * centre[rule] + (1 - pull) * p[rule]
-            best, promised = -math.inf, p[0] + pull * (upper - p[0])
-            for size in range(n + 1):
-                payoff = _best_labelling(game, basis, m, blend, size, work, chosen) if watched[size] else -math.inf
-                if payoff > best:
-                    best, name, chosen, entering = payoff, size, entering, chosen
-            if best < upper:
-                upper = best
-                for rule in range(m):
-                    centre[rule] = blend[rule]
-            # Short of the promised payoff, the labelling may not improve the basis, but the centre has moved.
-            if best > max(promised - 1e-13, p[0] + 1e-12):
+            promising = max(0.7 * gap, 0.15 * _PROMISING)
+
+        infeasible = _update_multipliers(basis, m)
+        kind, index = _most_violated(basis, m)
+        damping = 0.8 if pivots > n and not infeasible else 0.0
+        while kind < 0 and (upper - p[0] > inner_tol or infeasible):
+            index, upper = _price(game, basis, m, pricing, damping, upper)
+            if index >= 0:
                 kind = _LABELLING
-            elif pull == 0:
+            elif damping == 0:
                 break
         if kind >= 0:
-            _solve(game, basis, m, kind, name, entering, direction)
-            place, pivots = _leaving(basis, m, direction), pivots + 1
-            if place < 0:
+            _express_column(game, basis, m, kind, index, pricing.entering, direction)
+            position = _ratio_test(basis, m, direction)
+            if position < 0:
                 return
-            _pivot(basis, m, place, kind, name, entering, direction)
+            _pivot(basis, m, position, kind, index, pricing.entering, direction)
+            pivots += 1
             continue
 
-        if upper == math.inf or indebted:
-            for rule in range(m):
-                centre[rule] = p[rule]
+        if upper == math.inf or infeasible:
+            _copy(pricing.centre, p, m)
+        upper = _upper_bound(game, basis, m, pricing, certificate)
+        _read_adversary(basis, m, joint, size_proba, prices)
         for size in range(n + 1):
-            payoffs[size] = _best_labelling(game, basis, m, centre, size, work, chosen)
-        upper = payoffs[_largest(payoffs)]
-        if upper < proof.bounds[1]:
-            proof.bounds[1] = upper
-            for i in range(n):
-                proof.predictor[i] = 0.0
-            for rule in range(1, m):
-                _add(proof.predictor, centre[rule], basis.predictions[rule], n)
-        _adversary(basis, m, joint, shares, prices)
-        for size in range(n + 1):
-            peak = payoffs[size] >= max(payoffs[max(size - 1, 0)], payoffs[min(size + 1, n)])
-            watched[size] = shares[size] > 0 or (peak and payoffs[size] > p[0])
-        if upper - p[0] > 2 * enough:
+            if size_proba[size] > 0:
+                pricing.in_play[size] = 1.0
+        if upper - p[0] > 2 * inner_tol:
             continue
-        challenge(game, joint, shares, prices, proof, gains, replies)
-        if proof.bounds[1] - proof.bounds[0] <= tol:
+        lower_bound(game, joint, size_proba, prices, certificate, gains, replies)
+        if certificate.bounds[1] - certificate.bounds[0] <= tol:
             return
-        enough = max(0.1 * (upper - proof.bounds[0]), 0.25 * tol)
+        inner_tol = max(0.1 * (upper - certificate.bounds[0]), 0.25 * tol)
         for _ in range(3):
-            k = _largest(gains)
-            if p[0] + gains[k] <= enough:
+            k = _argmax(gains)
+            if p[0] + gains[k] <= inner_tol:
                 break
             if m == capacity:
                 return
-            _add_rule(game, basis, m, replies[k], direction)
-            m, gains[k] = m + 1, -math.inf
+            _add_prediction(game, basis, m, replies[k], direction)
+            gains[k] = -math.inf
+            m += 1

@@ -15,20 +15,22 @@ _TIE_BREAK = 0.01
 
 
 class Decision(NamedTuple):
-    """Each row's column or -1, and the adversary's chance of each pair."""
+    """Each row's column or -1, and the adversary's probability of each pair."""
 
     partners: Ints
     marginals: Floats
 
 
 def _mix(keys: Array) -> Array:
+    """Scramble 64-bit keys, by xor-shifts and a multiplication."""
     keys = (keys ^ (keys >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
     return keys ^ (keys >> np.uint64(29))
 
 
 def _ranks(pairs: Pairs, scores: Floats) -> tuple[Ints, Ints]:
-    """Number the rows and the columns by a hash of the scores around them, whatever order they came in."""
-    keys, n_pairs = _mix((scores + 0.0).view(np.uint64) + np.uint64(1)), len(pairs.rows)
+    """Number the rows and the columns whatever order they came in, by Weisfeiler-Leman hashing of the scores."""
+    keys = _mix((scores + 0.0).view(np.uint64) + np.uint64(1))
+    n_pairs = len(pairs.rows)
     rows, columns = keys[n_pairs:].copy(), np.zeros(pairs.n_columns, dtype=np.uint64)
     for _ in range(3):
         np.add.at(columns, pairs.columns, _mix(keys[:n_pairs] + rows[pairs.rows]))
@@ -36,22 +38,23 @@ def _ranks(pairs: Pairs, scores: Floats) -> tuple[Ints, Ints]:
     return np.argsort(np.argsort(rows, kind="stable")), np.argsort(np.argsort(columns, kind="stable"))
 
 
-def assign(network: Network, worth: Floats) -> Ints:
-    """Return the matching whose choices are worth the most."""
-    pairs, n_pairs = network.pairs, len(network.pairs.rows)
-    gains = worth[:n_pairs] - worth[n_pairs:][pairs.rows]
+def assign(network: Network, values: Floats) -> Ints:
+    """Return the matching whose choices have the largest sum of values, by one linear assignment for each block."""
+    pairs = network.pairs
+    n_pairs = len(network.pairs.rows)
+    gains = values[:n_pairs] - values[n_pairs:][pairs.rows]
     used = network.choices[network.choices < n_pairs]
     if network.partial:
         used = used[gains[used] > 0]
     partners = np.full(pairs.n_rows, -1)
     for block in np.split(used, np.flatnonzero(np.diff(network.row_blocks[pairs.rows[used]])) + 1):
-        rows, down = np.unique(pairs.rows[block], return_inverse=True)
-        columns, across = np.unique(pairs.columns[block], return_inverse=True)
+        rows, row_places = np.unique(pairs.rows[block], return_inverse=True)
+        columns, column_places = np.unique(pairs.columns[block], return_inverse=True)
         table = np.full((len(rows), len(columns)), 0.0 if network.partial else -np.inf)
-        table[down, across] = gains[block]
-        down, across = linear_sum_assignment(table, maximize=True)
-        kept = (table[down, across] > 0) | (not network.partial)
-        partners[rows[down[kept]]] = columns[across[kept]]
+        table[row_places, column_places] = gains[block]
+        row_places, column_places = linear_sum_assignment(table, maximize=True)
+        kept = (table[row_places, column_places] > 0) | (not network.partial)
+        partners[rows[row_places[kept]]] = columns[column_places[kept]]
     return partners
 
 
@@ -69,9 +72,10 @@ def decide(pairs: Pairs, partial: bool, scores: Floats, temperature: float) -> D
     except TooLargeError as error:
         error.row = int(row_order[error.row])
         raise
-    found = play(network, scores[np.concatenate([order, n_pairs + row_order])], 1 - temperature, temperature, _TOL)
-    found.warn_above(1e-4 * np.maximum(network.heights, 1))
-    partners = assign(network, found.adversary + _TIE_BREAK * (1 - temperature) * found.predictor)
+    ordered_scores = scores[np.concatenate([order, n_pairs + row_order])]
+    solution = play(network, ordered_scores, 1 - temperature, temperature, _TOL)
+    solution.warn_above(1e-4 * np.maximum(network.heights, 1))
+    partners = assign(network, solution.adversary + _TIE_BREAK * (1 - temperature) * solution.predictor)
     marginals = np.empty(n_pairs)
-    marginals[order] = found.adversary[:n_pairs]
+    marginals[order] = solution.adversary[:n_pairs]
     return Decision(np.append(np.argsort(column_ranks), -1)[partners[row_ranks]], marginals)

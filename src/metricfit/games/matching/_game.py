@@ -1,9 +1,10 @@
 """The matching game under Hamming loss, solved by following its central path.
 
-    value = max_Q min_P  stake * (rows - <P, Q>) + <scores, Q> + temperature * entropy(Q)
+    value = max_Q min_P  cost_scale * (rows - <P, Q>) + <scores, Q> + temperature * entropy(Q)
 
-P and Q are mixtures of matchings, given by the chance of each choice. The game is a monotone complementarity
-problem at any temperature, so one primal-dual method (Mehrotra's) serves for all of them.
+P and Q are mixtures of matchings, given by the probability of each choice. The game is a monotone complementarity
+problem at any temperature, so one interior point method serves for all of them: the predictor-corrector method of
+Mehrotra, "On the Implementation of a Primal-Dual Interior Point Method" (1992).
 """
 
 from collections.abc import Callable
@@ -21,12 +22,12 @@ from metricfit.games.matching._network import Network
 
 # Flows that miss a constraint by more than this prove nothing.
 _FEASIBLE = 1e-9
-# As shares of a value: the least gap worth trying for, and the largest that rounding excuses.
+# As fractions of a value: the least gap worth trying for, and the largest that rounding excuses.
 _ROUNDING = 1e-12
 _HARMLESS = 1e-9
 _MAX_STEPS = 200
 # How much of the way to the nearest bound a step may go.
-_INSIDE = 0.99
+_FRACTION_TO_BOUNDARY = 0.99
 # About a quarter of a second, in table entries updated.
 _WORK = 5e8
 _LARGEST_SCORE = 1e50
@@ -47,9 +48,10 @@ class CentralPath:
     constraints. ``start`` is the first value of mu in each block, and should be generous.
     """
 
-    def __init__(self, network: Network, stake: float, temperature: float, flow: Floats, start: Floats) -> None:
-        self.network, self.stake, self.temperature = network, float(stake), float(temperature)
-        n_blocks, n_edges, n_nodes = network.n_blocks, len(network.paid), len(network.supply)
+    def __init__(self, network: Network, cost_scale: float, temperature: float, flow: Floats, start: Floats) -> None:
+        self.network = network
+        self.cost_scale, self.temperature = float(cost_scale), float(temperature)
+        n_edges, n_nodes = len(network.paid), len(network.supply)
         self._widths = network.node_starts[1:] - network.middles
         cells = 4 * np.diff(network.node_starts) * self._widths
         self._work = cells * (self._widths + 100.0)
@@ -68,24 +70,28 @@ class CentralPath:
             network.supply,
         )
         slack = np.repeat(start, network.sizes) / flow
-        self._state, self._moves = np.array([flow, flow, slack, slack]), np.zeros((4, n_edges))
-        self._implied, self._conductances = np.zeros((2, n_edges)), np.zeros((3, n_edges))
-        self._potentials, self._surplus, self._loads, self._shares = np.zeros((4, n_nodes, 2))
-        self._tables, self._pivots = np.empty(cells.sum()), np.zeros((n_nodes, 3))
-        self._measured = np.zeros((5, n_blocks))
-        self.select(np.arange(n_blocks))
+        self._point = kernels.Point(
+            variables=np.array([flow, flow, slack, slack]),
+            potentials=np.zeros((n_nodes, 2)),
+            implied_slacks=np.zeros((2, n_edges)),
+            surplus=np.zeros((n_nodes, 2)),
+        )
+        self._system = kernels.System(np.zeros((3, n_edges)), np.empty(cells.sum()), np.zeros((n_nodes, 3)))
+        self._step = kernels.Step(np.zeros((4, n_edges)), np.zeros((n_nodes, 2)), np.zeros((n_nodes, 2)))
+        self._measured = np.zeros((5, network.n_blocks))
+        self.select(np.arange(network.n_blocks))
 
     @property
     def adversary(self) -> Floats:
-        return self._state[0]
+        return self._point.variables[0]
 
     @property
     def predictor(self) -> Floats:
-        return self._state[1]
+        return self._point.variables[1]
 
     @property
-    def barrier(self) -> Floats:
-        """For each block, the gap that is due to staying inside the polytope."""
+    def complementarity(self) -> Floats:
+        """For each block, the sum of q z + p s: the gap that is due to staying inside the polytope."""
         return self._measured[3]
 
     def select(self, active: Ints) -> None:
@@ -100,56 +106,57 @@ class CentralPath:
         """Bound the value of each block at the given scores of the edges."""
         with np.errstate(all="ignore"):
             logs = np.log(self.adversary) if self.temperature else scores
-        point = self._state, self._potentials, self._implied, self._surplus
-        self._run(kernels.measure, scores, logs, self.stake, self.temperature, *point, self._measured)
+        self._run(kernels.measure, scores, logs, self.cost_scale, self.temperature, self._point, self._measured)
         payoff, above, below, _, surplus = self._measured
         proven = (surplus <= _FEASIBLE) & np.isfinite(above + below)
         above, below = (np.where(proven, np.maximum(side, 0), np.inf) for side in (above, below))
-        return Bounds(payoff + self.stake * self.network.heights, above, below)
+        return Bounds(payoff + self.cost_scale * self.network.heights, above, below)
 
-    def _factorise(self) -> tuple[Floats, Floats, Floats]:
-        system = self._conductances, self._tables, self._pivots
-        self._run(kernels.assemble, self.stake, self.temperature, self._state, *system)
+    def _factorise(self, coupling: Coupling | None) -> None:
+        self._run(kernels.assemble, self.cost_scale, self.temperature, self._point, self._system)
         for blocks in self._batches:
             widest = int(self._widths[blocks].max())
             stride = max(1, int(widest * 2 * _WORK / self._work[blocks].sum()))
             for start in range(0, widest, stride):
-                kernels.eliminate(blocks, self._layout, start, start + stride, self._tables, self._pivots)
-        return system
+                kernels.eliminate(blocks, self._layout, start, start + stride, self._system)
+        if coupling is not None:
+            products = np.zeros((len(coupling.coef) + 2,) * 2)
+            outputs = coupling.rhs, coupling.solution, products
+            self._run(kernels.eliminate_features, coupling.features, self._system, coupling.block_weight, *outputs)
+            coupling.factorise(products[:-2, :-2])
 
     def _direction(self, targets: Floats, corrections: Floats, coupling: Coupling | None) -> Floats:
-        system, found = (self._conductances, self._tables, self._pivots), np.zeros((2, self.network.n_blocks))
-        point = self._state, self._implied, self._surplus
-        self._run(kernels.pull, targets, corrections, *point, *system, self._moves, self._loads, self._shares)
+        """Find a step. Return each block's largest relative decrease, and its complementarity's second-order term."""
+        step = self._step
+        self._run(kernels.begin_step, targets, corrections, self._point, self._system, step)
         if coupling is None:
             changes = np.zeros(len(self.adversary))
         else:
-            changes = coupling.respond(self._moves[0], self._loads.reshape(-1), self._shares.reshape(-1))
-        self._run(kernels.push, changes, self._state, *system, self._moves, self._shares, found)
-        return found
+            changes = coupling.respond(step.moves[0], step.rhs.reshape(-1), step.solution.reshape(-1))
+        out = np.zeros((2, self.network.n_blocks))
+        self._run(kernels.finish_step, changes, self._point, self._system, step, out)
+        return out
 
     def step(self, coupling: Coupling | None = None) -> None:
         """Take a predictor-corrector step. Blocks move on their own, unless a ``coupling`` moves their scores."""
-        system, zeros = self._factorise(), np.zeros(self.network.n_blocks)
-        if coupling is not None:
-            products = np.zeros((len(coupling.coef) + 2,) * 2)
-            sums = coupling.loads, coupling.shares, products
-            self._run(kernels.spread, coupling.features, *system, coupling.weights, *sums)
-            coupling.factorise(products[:-2, :-2])
-        # Coupled blocks share one barrier and one pace.
-        total, pace = (np.asarray, np.asarray) if coupling is None else (np.add.reduce, coupling.pace)
+        self._factorise(coupling)
+        zeros = np.zeros(self.network.n_blocks)
+        # Coupled blocks share one mu and one step length.
+        total = np.asarray if coupling is None else np.add.reduce
+        limiting = np.asarray if coupling is None else coupling.limiting
         with np.errstate(all="ignore"):
-            barrier = total(self.barrier)
-            fall, bend = self._direction(zeros, zeros, coupling)
-            reach = 1 / np.maximum(pace(fall), 1)
-            left = np.minimum(np.abs(1 - reach + reach**2 * total(bend) / barrier), 1)
-            target = left**3 * barrier / total(2 * self.network.sizes)
-            fall, _ = self._direction(zeros + target, zeros + np.sqrt(reach), coupling)
-            common = _INSIDE / np.maximum(pace(fall), _INSIDE)
-            steps = np.minimum(common, _INSIDE / fall)
-        self._run(kernels.advance, steps, self._moves, self._shares, self._state, self._potentials)
+            complementarity = total(self.complementarity)
+            # The affine step aims at mu = 0. The fraction of complementarity that it would leave, cubed, sets mu.
+            shrinkage, second_order = self._direction(zeros, zeros, coupling)
+            affine_length = 1 / np.maximum(limiting(shrinkage), 1)
+            left = np.minimum(np.abs(1 - affine_length + affine_length**2 * total(second_order) / complementarity), 1)
+            mu = left**3 * complementarity / total(2 * self.network.sizes)
+            shrinkage, _ = self._direction(zeros + mu, zeros + np.sqrt(affine_length), coupling)
+            common_length = _FRACTION_TO_BOUNDARY / np.maximum(limiting(shrinkage), _FRACTION_TO_BOUNDARY)
+            lengths = np.minimum(common_length, _FRACTION_TO_BOUNDARY / shrinkage)
+        self._run(kernels.advance, lengths, self._step, self._point)
         if coupling is not None:
-            coupling.advance(float(common))
+            coupling.advance(float(common_length))
 
 
 def inner_flow(network: Network) -> Floats:
@@ -182,30 +189,34 @@ class Solution:
             warn_unsolved(float(self.gap.max()))
 
 
-def play(network: Network, scores: Floats, stake: float, temperature: float, tol: float) -> Solution:
+def play(network: Network, scores: Floats, cost_scale: float, temperature: float, tol: float) -> Solution:
     """Solve each block, at the given scores of the choices, to a gap of ``tol`` for each of its rows."""
     largest = np.abs(scores).max(initial=0.0)
     if not largest <= _LARGEST_SCORE:
         raise ValueError(f"The scores are as large as {largest:g}, too large to compute with; scale them down.")
-    starts, sizes, heights = network.edge_starts[:-1], network.sizes, network.heights
+    starts = network.edge_starts[:-1]
+    sizes, heights = network.sizes, network.heights
     # Each row makes one choice, so its best score can be set aside, which saves digits.
-    choosers, possible = network.pairs.choosers, network.on_choices(network.paid) > 0
+    choosers = network.pairs.choosers
+    possible = network.on_choices(network.paid) > 0
     tops = np.full(network.pairs.n_rows, -np.inf)
     np.maximum.at(tops, choosers[possible], scores[possible])
     lowered = network.on_edges(scores - tops[choosers])
     offsets = np.bincount(network.row_blocks, tops, network.n_blocks)
-    spreads = stake + temperature - np.add.reduceat(lowered, starts) / sizes
-    path = CentralPath(network, stake, temperature, network.even_flow(), spreads * np.maximum(heights, 1) / sizes)
+    spreads = cost_scale + temperature - np.add.reduceat(lowered, starts) / sizes
+    first_mu = spreads * np.maximum(heights, 1) / sizes
+    path = CentralPath(network, cost_scale, temperature, network.even_flow(), first_mu)
 
-    value, gap, flows = np.zeros(network.n_blocks), np.full(network.n_blocks, np.inf), np.zeros((2, len(lowered)))
+    value, gap = np.zeros(network.n_blocks), np.full(network.n_blocks, np.inf)
+    flows = np.zeros((2, len(lowered)))
     for _ in range(_MAX_STEPS):
         payoff, above, below = path.measure(lowered)
         better = (above + below < gap) | (np.isinf(gap) & np.isfinite(payoff))
         value[better], gap[better] = (payoff + offsets)[better], (above + below)[better]
         np.copyto(flows, [path.adversary, path.predictor], where=np.repeat(better, sizes))
         wanted = np.maximum(tol * np.maximum(heights, 1), _ROUNDING * np.abs(payoff))
-        # Once the barrier is far below the gap wanted, what remains is rounding, and further steps cannot help.
-        active = np.flatnonzero((gap > wanted) & (path.barrier > 1e-4 * wanted) & np.isfinite(payoff))
+        # Once complementarity is far below the gap wanted, what remains is rounding, and further steps cannot help.
+        active = np.flatnonzero((gap > wanted) & (path.complementarity > 1e-4 * wanted) & np.isfinite(payoff))
         if not len(active):
             break
         path.select(active)

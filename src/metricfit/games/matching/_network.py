@@ -77,9 +77,10 @@ def _graph(tails: Ints, heads: Ints, shape: tuple[int, int]) -> sparse.csr_array
 def _in_largest_matchings(pairs: Pairs) -> tuple[Array, Array, Array]:
     """Return which pairs some largest matching uses, and which rows and columns one leaves unmatched.
 
-    These are the choices of one largest matching, and those on a cycle of its residual graph.
+    These are the choices of one largest matching, and those on a cycle of its residual graph (Regin, 1994).
     """
-    partners, n_nodes = pairs.largest_matching(), pairs.n_rows + pairs.n_columns
+    partners = pairs.largest_matching()
+    n_nodes = pairs.n_rows + pairs.n_columns
     source, sink = n_nodes, n_nodes + 1
     matched = np.zeros(n_nodes, dtype=bool)
     matched[: pairs.n_rows] = partners >= 0
@@ -89,7 +90,8 @@ def _in_largest_matchings(pairs: Pairs) -> tuple[Array, Array, Array]:
     heads = np.concatenate([pairs.n_rows + pairs.columns, np.arange(pairs.n_rows), np.full(pairs.n_columns, sink)])
     residual = _graph(np.where(used, heads, tails), np.where(used, tails, heads), (n_nodes + 2, n_nodes + 2))
     parts = connected_components(residual, connection="strong")[1]
-    on_cycle, n_pairs = parts[tails] == parts[heads], len(pairs.rows)
+    on_cycle = parts[tails] == parts[heads]
+    n_pairs = len(pairs.rows)
     idle = on_cycle[n_pairs:] | ~matched
     return on_cycle[:n_pairs] | used[:n_pairs], idle[: pairs.n_rows], idle[pairs.n_rows :]
 
@@ -109,11 +111,14 @@ class Network:
     edge_starts, node_starts : where each block begins, followed by the total
     middles : where each block's smaller side begins
     row_blocks : for each row, its block
+    heights, sizes : for each block, its numbers of rows and of edges
     """
 
     def __init__(self, pairs: Pairs, partial: bool) -> None:
         self.pairs, self.partial = pairs, partial
-        n_rows, n_items, n_pairs = pairs.n_rows, pairs.n_rows + pairs.n_columns, len(pairs.rows)
+        n_rows = pairs.n_rows
+        n_items = pairs.n_rows + pairs.n_columns
+        n_pairs = len(pairs.rows)
         usable = np.ones(n_pairs + n_items, dtype=bool) if partial else np.concatenate(_in_largest_matchings(pairs))
         rows, columns = pairs.rows[usable[:n_pairs]], n_rows + pairs.columns[usable[:n_pairs]]
         self.n_blocks, blocks = connected_components(_graph(rows, columns, (n_items, n_items)), directed=False)
@@ -124,29 +129,37 @@ class Network:
             block = np.argmax(self.heights * widths)
             raise TooLargeError(self.heights[block], widths[block], int(np.argmax(self.row_blocks == block)))
 
-        # Where every item must be matched, one constraint follows from the rest, so its node serves as the ground.
-        loose = np.flatnonzero(usable[n_pairs:])
-        has_ground = np.bincount(blocks[loose], minlength=self.n_blocks) > 0
-        self.node_starts = starts_of(self.heights + widths + has_ground)
-        self.middles = self.node_starts[:-1] + np.maximum(self.heights, widths)
+        loose = np.flatnonzero(usable[n_pairs:])  # the items that may stay unmatched
+        on_smaller_side = (np.arange(n_items) < n_rows) == (self.heights < widths)[blocks]
+        nodes = self._number_nodes(blocks, widths, on_smaller_side, loose)
         grounds = self.node_starts[1:] - 1
-        smaller = (np.arange(n_items) < n_rows) == (self.heights < widths)[blocks]
-        order = np.argsort(2 * blocks + smaller, kind="stable")
-        nodes = np.empty(n_items, dtype=np.intp)
-        nodes[order] = np.arange(n_items) + (np.cumsum(has_ground) - has_ground)[blocks[order]]
-        self.supply = np.zeros(self.node_starts[-1])
-        self.supply[nodes] = np.where(smaller, -1.0, 1.0)
-        self.supply[grounds] = 0.0
 
+        # An edge joins a row to its column, or a loose item to its ground.
         items = np.concatenate([rows, loose])
-        ends, turned = (nodes[items], np.concatenate([nodes[columns], grounds[blocks[loose]]])), smaller[items]
-        tails, heads = np.where(turned, ends[1], ends[0]), np.where(turned, *ends)
+        near = nodes[items]
+        far = np.concatenate([nodes[columns], grounds[blocks[loose]]])
+        turned = on_smaller_side[items]
+        tails, heads = np.where(turned, far, near), np.where(turned, near, far)
         order = np.argsort(tails * len(self.supply) + heads, kind="stable")
         self.tails, self.heads = tails[order].astype(np.uint32), heads[order].astype(np.uint32)
         self.choices = np.minimum(np.flatnonzero(usable)[order], n_pairs + n_rows)
         self.paid = (self.choices < n_pairs + n_rows).astype(np.float64)
         self.sizes = np.bincount(blocks[items], minlength=self.n_blocks)
         self.edge_starts = starts_of(self.sizes)
+
+    def _number_nodes(self, blocks: Ints, widths: Ints, on_smaller_side: Array, loose: Ints) -> Ints:
+        """Lay out the nodes and their supply, and return the node of each item: every row, then every column."""
+        # Where every item must be matched, one constraint follows from the rest, so its node serves as the ground.
+        has_ground = np.bincount(blocks[loose], minlength=self.n_blocks) > 0
+        self.node_starts = starts_of(self.heights + widths + has_ground)
+        self.middles = self.node_starts[:-1] + np.maximum(self.heights, widths)
+        order = np.argsort(2 * blocks + on_smaller_side, kind="stable")
+        nodes = np.empty(len(blocks), dtype=np.intp)
+        nodes[order] = np.arange(len(blocks)) + (np.cumsum(has_ground) - has_ground)[blocks[order]]
+        self.supply = np.zeros(self.node_starts[-1])
+        self.supply[nodes] = np.where(on_smaller_side, -1.0, 1.0)
+        self.supply[self.node_starts[1:] - 1] = 0.0
+        return nodes
 
     def on_edges(self, values: Floats) -> Floats:
         """Turn an array over choices into one over edges, with zeros for unmatched columns."""
@@ -171,6 +184,7 @@ class Network:
         bound = self.supply != 0
         degrees = bound * (np.bincount(self.tails, minlength=n_nodes) + np.bincount(self.heads, minlength=n_nodes))
         flow = 1 / np.maximum(degrees[self.tails], degrees[self.heads])
-        spare, loose = self.spare(flow), np.flatnonzero(self.choices >= len(self.pairs.rows))
+        spare = self.spare(flow)
+        loose = np.flatnonzero(self.choices >= len(self.pairs.rows))
         flow[loose] += spare[self.tails[loose]] + spare[self.heads[loose]]
         return flow

@@ -32,10 +32,10 @@ def solve_matching(scores: ArrayLike, *, smoothing: float = 0.0, tol: float = 1e
 
     Examples
     --------
-    >>> found = solve_matching([[1.0, 0.0], [0.0, 0.0]])
-    >>> round(found.value, 4)
+    >>> solution = solve_matching([[1.0, 0.0], [0.0, 0.0]])
+    >>> round(solution.value, 4)
     1.5
-    >>> found.predictor.round(4)
+    >>> solution.predictor.round(4)
     array([[0.75, 0.25],
            [0.25, 0.75]])
 
@@ -54,9 +54,9 @@ def solve_matching(scores: ArrayLike, *, smoothing: float = 0.0, tol: float = 1e
     if scores.size > MAX_CELLS:
         raise ValueError(f"scores has {n} rows, but the limit is {MAX_CELLS**0.5:,.0f}; solve it in smaller parts.")
     network = Network(Pairs(*np.divmod(np.arange(n * n), n), n, n), partial=False)
-    found = play(network, np.append(scores, np.zeros(n)), 1.0, smoothing, tol / n)
-    found.warn_above(tol)
-    adversary, predictor = (part[: n * n].reshape(n, n) for part in (found.adversary, found.predictor))
+    solution = play(network, np.append(scores, np.zeros(n)), 1.0, smoothing, tol / n)
+    solution.warn_above(tol)
+    adversary, predictor = (part[: n * n].reshape(n, n) for part in (solution.adversary, solution.predictor))
     return Equilibrium(
-        value=float(found.value[0]), adversary=adversary, predictor=predictor, gap=float(found.gap[0]), exact=True
+        value=float(solution.value[0]), adversary=adversary, predictor=predictor, gap=float(solution.gap[0]), exact=True
     )

@@ -1,4 +1,4 @@
-"""A linear fit of the fair game, by the method of multipliers round Newton's method."""
+"""A linear fit of the fair game by the method of multipliers (Hestenes, 1969), with Newton's method inside."""
 
 import math
 from dataclasses import replace
@@ -15,11 +15,10 @@ from metricfit.solvers._result import LinearFit, Settings
 from metricfit.solvers.spaces._design import Design
 
 # By how much a rate may miss its band on the training rows.
-_SLACK = 1e-8
+_FEASIBILITY_TOL = 1e-8
 _FIRST_SOFTNESS = 1e-3
-_HARDENING = 0.03
-# The most Newton steps of a round.
-_ROUND = 100
+_SOFTNESS_DECAY = 0.03
+_MAX_INNER_ITER = 100
 
 
 def _compact(design: Design) -> Design:
@@ -39,22 +38,26 @@ def fit_fair(game: FairGame, design: Design, settings: Settings) -> tuple[Linear
     Each round minimises a softened loss. That lies below the true one, so its bound holds for both.
     """
     design = _compact(design)
-    anchors, softness, tol = np.zeros(game.sizes.shape), _FIRST_SOFTNESS, 1e-2
+    anchors = np.zeros(game.sizes.shape)
+    softness = _FIRST_SOFTNESS
+    tol = 1e-2
     fit = LinearFit(np.zeros((1, design.width)), math.inf, 0.0, 0)
     while True:
         loss = FairLoss(game, anchors, softness)
-        inner = Settings(settings.C, max(tol, 1e-14), min(settings.max_iter, fit.n_iter + _ROUND))
+        inner = Settings(settings.C, max(tol, 1e-14), min(settings.max_iter, fit.n_iter + _MAX_INNER_ITER))
         # Given a start, Newton's method only evaluates the loss.
         soft = fit_newton(cast(Loss, loss), design, inner, LinearFit(fit.weights, math.inf, 0.0, fit.n_iter))
         scores = design.scores(soft.weights)
-        found = loss.multipliers(scores)
-        rigid = FairLoss(game, found, RIGID)
+        multipliers = loss.multipliers(scores)
+        rigid = FairLoss(game, multipliers, RIGID)
         objective = 0.5 * float(np.vdot(soft.weights, soft.weights)) + settings.C * rigid.evaluate(scores, 1.0).loss
         fit = replace(soft, objective=objective, bound=max(fit.bound, soft.bound))
         settings.report(fit.gap)
         # The soft multipliers are kept if they will do: where rates agree without truncation, rigid ones would
         # answer the least error by jumping to a cap at the group's highest training score.
-        settled = softness * np.abs(found - anchors).max() <= _SLACK
+        settled = softness * np.abs(multipliers - anchors).max() <= _FEASIBILITY_TOL
         if (settled and fit.gap <= settings.tol) or fit.n_iter >= settings.max_iter or softness <= RIGID:
-            return fit, found if settled else rigid.multipliers(scores)
-        anchors, softness, tol = found, _HARDENING * softness, 0.1 * min(tol, settings.tol)
+            return fit, multipliers if settled else rigid.multipliers(scores)
+        anchors = multipliers
+        softness *= _SOFTNESS_DECAY
+        tol = 0.1 * min(tol, settings.tol)

@@ -8,18 +8,18 @@ from metricfit._checks import Floats, Ints
 from metricfit.games.fair._game import FairGame
 
 
-def flipped(chances: Floats, flips: Floats) -> Floats:
-    """Return the chance of a positive once each row's negatives, then its positives, are flipped at these rates."""
-    return np.clip(chances + flips[:, 0] * (1 - chances) - flips[:, 1] * chances, 0, 1)
+def flipped(proba: Floats, flips: Floats) -> Floats:
+    """Return the probability of a positive once each row's negatives and positives are flipped at these rates."""
+    return np.clip(proba + flips[:, 0] * (1 - proba) - flips[:, 1] * proba, 0, 1)
 
 
-def fewest_flips(game: FairGame, chances: Floats, groups: Ints) -> Floats:
-    """Return each group's two rates of flipping, given the predictor's chances on the game's rows.
+def fewest_flips(game: FairGame, proba: Floats, groups: Ints) -> Floats:
+    """Return each group's two rates of flipping, given the predictor's probabilities on the game's rows.
 
     They add up to 1 at most, which keeps the order of a group's rows. A solution exists, as flips can make every
-    chance the same.
+    probability the same.
     """
-    rates = game.totals(game.weights * chances) / game.sizes
+    rates = game.totals(game.sample_weight * proba) / game.sizes
     n_rates, n_groups = rates.shape
     if np.ptp(rates, axis=1).max() <= game.tolerance + 1e-7:
         return np.zeros((n_groups, 2))
@@ -27,12 +27,14 @@ def fewest_flips(game: FairGame, chances: Floats, groups: Ints) -> Floats:
     moves = [sparse.hstack([sparse.diags_array(1 - rate), sparse.diags_array(-rate)]) for rate in rates]
     above = sparse.hstack([sparse.vstack(moves), sparse.kron(-np.eye(n_rates), np.ones((n_groups, 1)))])
     both = sparse.eye_array(n_groups, above.shape[1]) + sparse.eye_array(n_groups, above.shape[1], k=n_groups)
-    exposed = [np.bincount(groups, game.weights * share) / game.weights.sum() for share in (1 - chances, chances)]
-    found = linprog(
-        np.concatenate([*exposed, np.zeros(n_rates)]),
+    flippable = [
+        np.bincount(groups, game.sample_weight * mass) / game.sample_weight.sum() for mass in (1 - proba, proba)
+    ]
+    result = linprog(
+        np.concatenate([*flippable, np.zeros(n_rates)]),
         A_ub=sparse.vstack([above, -above, both]),
         b_ub=np.concatenate([game.tolerance - rates.ravel(), rates.ravel(), np.ones(n_groups)]),
     )
-    if not found.success:
-        raise ValueError(f"The groups' rates could not be brought together ({found.message}); raise tolerance.")
-    return np.clip(found.x[: 2 * n_groups], 0, 1).reshape(2, n_groups).T.copy()
+    if not result.success:
+        raise ValueError(f"The groups' rates could not be brought together ({result.message}); raise tolerance.")
+    return np.clip(result.x[: 2 * n_groups], 0, 1).reshape(2, n_groups).T.copy()

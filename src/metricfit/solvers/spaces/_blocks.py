@@ -1,4 +1,4 @@
-"""Features that stay in a Dask array or data frame. Only scores, gradients and weights travel."""
+"""Features that stay in a Dask array or data frame. Only scores, gradients and coefficients travel."""
 
 import copy
 import warnings
@@ -55,22 +55,24 @@ class Blocks:
         """Return ``function(block, *arguments(its rows))`` of each block, computed where the block is."""
         import dask
 
-        rows, run = map(slice, self.starts[:-1], self.starts[1:]), dask.delayed(_run, pure=False)
+        rows = map(slice, self.starts[:-1], self.starts[1:])
+        run = dask.delayed(_run, pure=False)
         tasks = [
-            run(function, part, kept, _Opaque(*arguments(own)))
-            for part, kept, own in zip(self.parts, self.kept, rows, strict=True)
+            run(function, part, kept, _Opaque(*arguments(block_rows)))
+            for part, kept, block_rows in zip(self.parts, self.kept, rows, strict=True)
         ]
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")  # it holds the gradient, which has to travel
             return list(dask.compute(*tasks))
 
-    def __matmul__(self, weights: Floats) -> Floats:
-        return np.concatenate(self.map(lambda block, weights: block @ weights, lambda rows: (weights,)))
+    def __matmul__(self, coef: Floats) -> Floats:
+        return np.concatenate(self.map(lambda block, coef: block @ coef, lambda rows: (coef,)))
 
     def __getitem__(self, rows: Ints) -> "Blocks":
         """Keep the given rows, which are in order, of blocks that are still whole."""
         some = copy.copy(self)
-        some.starts, some.shape = np.searchsorted(rows, self.starts), (len(rows), self.shape[1])
+        some.starts = np.searchsorted(rows, self.starts)
+        some.shape = (len(rows), self.shape[1])
         some.kept = [part - start for part, start in zip(np.split(rows, some.starts[1:-1]), self.starts, strict=False)]
         return some
 
@@ -92,20 +94,21 @@ class BlockDesign(Design):
         columns = sparse.csc_array(mixtures)
         return self._sum("_combine", lambda rows: columns[:, rows])
 
-    def _gram(self, weights: Floats) -> Floats:
-        return self._sum("_gram", lambda rows: weights[rows])
+    def _gram(self, row_weight: Floats) -> Floats:
+        return self._sum("_gram", lambda rows: row_weight[rows])
 
-    def _squares(self, bends: Floats) -> Floats:
-        return self._sum("_squares", lambda rows: bends[rows])
+    def _squares(self, diagonal: Floats) -> Floats:
+        return self._sum("_squares", lambda rows: diagonal[rows])
 
     def hessian(self, curvature: Curvature) -> Floats:
-        owners, factors, signs, k = curvature.owners, curvature.factors, curvature.signs, curvature.diagonal.shape[1]
+        owners, factors, signs = curvature.owners, curvature.factors, curvature.signs
+        k = curvature.diagonal.shape[1]
         if owners is None or factors is None or signs is None:
             return super().hessian(curvature)
 
-        def own(rows: slice) -> Curvature:
+        def curvature_of(rows: slice) -> Curvature:
             # No factor spans two rows, so one pass over the data does.
-            mine = np.flatnonzero((owners >= rows.start) & (owners < rows.stop))
-            return Curvature(curvature.diagonal[rows], factors[mine][:, rows.start * k : rows.stop * k], signs[mine])
+            owned = np.flatnonzero((owners >= rows.start) & (owners < rows.stop))
+            return Curvature(curvature.diagonal[rows], factors[owned][:, rows.start * k : rows.stop * k], signs[owned])
 
-        return self._sum("hessian", own)
+        return self._sum("hessian", curvature_of)

@@ -22,7 +22,7 @@ def _dense(matrix: Matrix) -> Floats:
 
 
 class Design:
-    """Dense or sparse features, followed by a constant 1 if ``intercept``. Weights are (n_outputs, width)."""
+    """Dense or sparse features, followed by a constant 1 if ``intercept``. Coefficients are (n_outputs, width)."""
 
     def __init__(self, X: Matrix, intercept: bool) -> None:
         self.is_sparse = sparse.issparse(X)
@@ -40,18 +40,18 @@ class Design:
     def directions(self, C: float) -> "Directions":
         return Directions(self, C)
 
-    def expand(self, weights: Floats) -> tuple[Floats, Floats]:
-        """Return the coefficients and the intercept of each output."""
-        return weights[:, : self.n_features], weights[:, -1] if self.intercept else np.zeros(len(weights))
+    def expand(self, coef: Floats) -> tuple[Floats, Floats]:
+        """Return the features' coefficients and the intercept of each output."""
+        return coef[:, : self.n_features], coef[:, -1] if self.intercept else np.zeros(len(coef))
 
-    def scores(self, weights: Floats) -> Floats:
-        scores = self.X @ weights[:, : self.n_features].T
+    def scores(self, coef: Floats) -> Floats:
+        scores = self.X @ coef[:, : self.n_features].T
         if self.intercept:
-            scores += weights[:, -1]
+            scores += coef[:, -1]
         return scores
 
     def pull_back(self, gradient: Floats) -> Floats:
-        """Turn a derivative by the scores into one by the weights."""
+        """Turn a derivative by the scores into one by the coefficients."""
         pulled = gradient.T @ self.X
         return np.column_stack([pulled, gradient.sum(axis=0)]) if self.intercept else pulled
 
@@ -63,15 +63,15 @@ class Design:
             combined = np.column_stack([mixtures @ column for column in self.X.T])
         return np.column_stack([combined, mixtures.sum(axis=1)]) if self.intercept else combined
 
-    def _gram(self, weights: Floats) -> Floats:
+    def _gram(self, row_weight: Floats) -> Floats:
         """Return the weighted sum of the rows' outer products."""
         d = self.n_features
         gram = np.zeros((self.width, self.width))
-        used = np.flatnonzero(weights > 0)
+        used = np.flatnonzero(row_weight > 0)
         size = len(used) + 1 if self.is_sparse else max(256, _CHUNK // d)
         for start in range(0, len(used), size):
             rows = used[start : start + size]
-            roots = np.sqrt(weights[rows])
+            roots = np.sqrt(row_weight[rows])
             if self.is_sparse:
                 scaled = sparse.diags_array(roots) @ self.X[rows]
             else:
@@ -84,8 +84,9 @@ class Design:
         return gram
 
     def hessian(self, curvature: Curvature) -> Floats:
-        """Turn a second derivative by the scores into a matrix over the flattened weights."""
-        n_outputs, width = curvature.diagonal.shape[1], self.width
+        """Turn a second derivative by the scores into a matrix over the flattened coefficients."""
+        n_outputs = curvature.diagonal.shape[1]
+        width = self.width
         hessian = np.zeros((n_outputs * width, n_outputs * width))
         for output in range(n_outputs):
             block = slice(output * width, (output + 1) * width)
@@ -106,40 +107,42 @@ class Design:
         return hessian
 
     def hessian_scales(self, curvature: Curvature) -> Floats:
-        """Return roughly the diagonal of the Hessian, shaped like the weights: a preconditioner."""
-        bends = curvature.diagonal
+        """Return roughly the diagonal of the Hessian, shaped like the coefficients: a preconditioner."""
+        diagonal = curvature.diagonal
         if curvature.factors is not None:
-            own = curvature.factors.power(2).T @ curvature.signs
-            bends = np.maximum(bends + own.reshape(bends.shape), 0)
-        return self._squares(bends)
+            low_rank = curvature.factors.power(2).T @ curvature.signs
+            diagonal = np.maximum(diagonal + low_rank.reshape(diagonal.shape), 0)
+        return self._squares(diagonal)
 
-    def _squares(self, bends: Floats) -> Floats:
+    def _squares(self, diagonal: Floats) -> Floats:
         """Return the weighted sums of the features' squares."""
-        scales = np.zeros((bends.shape[1], self.n_features))
+        scales = np.zeros((diagonal.shape[1], self.n_features))
         size = self.n_samples + 1 if self.is_sparse else max(1, _CHUNK // self.n_features)
         for start in range(0, self.n_samples, size):
-            scales += bends[start : start + size].T @ self.X[start : start + size] ** 2
-        return np.column_stack([scales, bends.sum(axis=0)]) if self.intercept else scales
+            scales += diagonal[start : start + size].T @ self.X[start : start + size] ** 2
+        return np.column_stack([scales, diagonal.sum(axis=0)]) if self.intercept else scales
 
 
 class CutPointDesign(Design):
     """The ordinal form with one direction: class j scores ``positions[j] * (w . x) + b[j]``.
 
-    Weights are one row: w, then ``b / constant``. ``line`` holds the features, with no intercept.
+    The coefficients are one row: w, then ``b / constant``. ``line`` holds the features, with no intercept.
     """
 
     def __init__(self, line: Design, intercept: bool, positions: Floats) -> None:
         super().__init__(line.X, False)
-        self._line, self.positions, self.constant = line, positions, CUT_POINT_SCALE * intercept
+        self._line = line
+        self.positions = positions
+        self.constant = CUT_POINT_SCALE * intercept
 
     def zeros(self, n_outputs: int) -> Floats:
         return np.zeros((1, self.n_features + n_outputs))
 
-    def expand(self, weights: Floats) -> tuple[Floats, Floats]:
-        return np.outer(self.positions, weights[0, : self.n_features]), self.constant * weights[0, self.n_features :]
+    def expand(self, coef: Floats) -> tuple[Floats, Floats]:
+        return np.outer(self.positions, coef[0, : self.n_features]), self.constant * coef[0, self.n_features :]
 
-    def scores(self, weights: Floats) -> Floats:
-        return self._line.scores(weights) * self.positions + self.constant * weights[0, self.n_features :]
+    def scores(self, coef: Floats) -> Floats:
+        return self._line.scores(coef) * self.positions + self.constant * coef[0, self.n_features :]
 
     def pull_back(self, gradient: Floats) -> Floats:
         return np.append(
@@ -151,14 +154,16 @@ class CutPointDesign(Design):
         assert curvature.vectors is not None
         assert curvature.signs is not None
         mixed = curvature.times(np.tile(self.positions, (self.n_samples, 1)))
-        own = np.diag(curvature.diagonal.sum(axis=0)) + (curvature.vectors.T * curvature.signs) @ curvature.vectors
-        return mixed, Curvature(np.maximum(mixed @ self.positions, 0)[:, None]), self.constant**2 * own
+        by_classes = (
+            np.diag(curvature.diagonal.sum(axis=0)) + (curvature.vectors.T * curvature.signs) @ curvature.vectors
+        )
+        return mixed, Curvature(np.maximum(mixed @ self.positions, 0)[:, None]), self.constant**2 * by_classes
 
     def hessian(self, curvature: Curvature) -> Floats:
-        mixed, along, own = self._parts(curvature)
+        mixed, by_direction, by_classes = self._parts(curvature)
         cross = self.constant * self._line.pull_back(mixed)
-        return np.block([[self._line.hessian(along), cross.T], [cross, own]])
+        return np.block([[self._line.hessian(by_direction), cross.T], [cross, by_classes]])
 
     def hessian_scales(self, curvature: Curvature) -> Floats:
-        _, along, own = self._parts(curvature)
-        return np.append(self._line.hessian_scales(along), np.maximum(own.diagonal(), 0))[None]
+        _, by_direction, by_classes = self._parts(curvature)
+        return np.append(self._line.hessian_scales(by_direction), np.maximum(by_classes.diagonal(), 0))[None]

@@ -12,7 +12,7 @@ from metricfit.games._losses import Curvature
 if TYPE_CHECKING:
     from metricfit.solvers.spaces._design import Design
 
-# Hessians of up to this many weights are always formed, and those past the second limit never are.
+# Hessians of up to this many coefficients are always formed, and those past the second limit never are.
 _ALWAYS_DENSE = 256
 _NEVER_DENSE = 3000
 
@@ -21,29 +21,39 @@ class Directions:
     """The directions of one fit. Once conjugate gradients have proved too slow, they are not tried again."""
 
     def __init__(self, design: "Design", C: float) -> None:
-        self.design, self.C, self.dense = design, C, False
+        self.design = design
+        self.C = C
+        self.dense = False
 
     def __call__(self, curvature: Curvature, gradient: Floats, accuracy: float) -> Floats:
-        if not self.dense and gradient.size > _ALWAYS_DENSE:
-            size, shape = gradient.size, gradient.shape
-            scales = 1 + self.C * self.design.hessian_scales(curvature).ravel()
-
-            def times(vector: Floats) -> Floats:
-                bent = curvature.times(self.design.scores(vector.reshape(shape)))
-                return vector + self.C * self.design.pull_back(bent).ravel()
-
+        """Solve ``(I + C * Hessian) direction = -gradient``, to the given relative accuracy at least."""
+        size = gradient.size
+        if not self.dense and size > _ALWAYS_DENSE:
             # Conjugate gradients get about as long as forming the matrix would take; if that is too short, form it.
             can_form = size <= _NEVER_DENSE
-            step, unfinished = cg(
-                LinearOperator((size, size), times, dtype=np.float64),
-                -gradient.ravel(),
-                rtol=accuracy,
-                maxiter=size // (2 if self.design.is_sparse else 12) if can_form else 500,
-                M=LinearOperator((size, size), lambda vector: vector / scales, dtype=np.float64),
-            )
-            self.dense = can_form and unfinished > 0
-            if not self.dense:
-                return step.reshape(shape)
+            max_iter = size // (2 if self.design.is_sparse else 12) if can_form else 500
+            direction, converged = self._conjugate_gradients(curvature, gradient, accuracy, max_iter)
+            if converged or not can_form:
+                return direction
+            self.dense = True
+        return self._cholesky(curvature, gradient)
+
+    def _conjugate_gradients(
+        self, curvature: Curvature, gradient: Floats, accuracy: float, max_iter: int
+    ) -> tuple[Floats, bool]:
+        size, shape = gradient.size, gradient.shape
+        diagonal = 1 + self.C * self.design.hessian_scales(curvature).ravel()
+
+        def times(vector: Floats) -> Floats:
+            product = curvature.times(self.design.scores(vector.reshape(shape)))
+            return vector + self.C * self.design.pull_back(product).ravel()
+
+        operator = LinearOperator((size, size), times, dtype=np.float64)
+        jacobi = LinearOperator((size, size), lambda vector: vector / diagonal, dtype=np.float64)
+        direction, status = cg(operator, -gradient.ravel(), rtol=accuracy, maxiter=max_iter, M=jacobi)
+        return direction.reshape(shape), status <= 0
+
+    def _cholesky(self, curvature: Curvature, gradient: Floats) -> Floats:
         hessian = self.C * self.design.hessian(curvature)
         diagonal = 1 + np.abs(hessian.diagonal())
         if not np.isfinite(diagonal).all():

@@ -19,6 +19,7 @@ _CHUNK = 1 << 19
 
 @vector_kernel
 def _gaussian(products: Floats, row_squares: Floats, column_squares: Floats, gamma: float) -> None:
+    """Turn inner products into ``exp(-gamma |x - y|^2)``, in place."""
     for i in range(len(products)):
         row = products[i]
         for j in range(len(row)):
@@ -27,14 +28,15 @@ def _gaussian(products: Floats, row_squares: Floats, column_squares: Floats, gam
 
 
 @vector_kernel
-def _accumulate(store: Floats, slots: Ints, amounts: Floats, out: Floats) -> None:
-    """Add ``amounts[output, i] * store[slots[i]]`` to each output's row, four kernel rows at a time."""
+def _accumulate(store: Floats, slots: Ints, dual_coef: Floats, out: Floats) -> None:
+    """Add ``dual_coef[output, i] * store[slots[i]]`` to each output's row, four kernel rows at a time."""
     last = len(slots) - 1
     for i in range(0, len(slots), 4):
         r0, r1 = store[slots[i]], store[slots[min(i + 1, last)]]
         r2, r3 = store[slots[min(i + 2, last)]], store[slots[min(i + 3, last)]]
         for output in range(len(out)):
-            a, total = amounts[output], out[output]
+            a = dual_coef[output]
+            total = out[output]
             a0, a1 = a[i], a[i + 1] if i + 1 <= last else 0.0
             a2, a3 = a[i + 2] if i + 2 <= last else 0.0, a[i + 3] if i + 3 <= last else 0.0
             if a0 != 0 or a1 != 0 or a2 != 0 or a3 != 0:
@@ -68,14 +70,14 @@ class Kernel:
 
         def values(X: Matrix, out: Floats | None = None) -> Floats:
             if callable(self.kind):
-                found = self.kind(X, Y)
-                found = check_finite(found.toarray() if sparse.issparse(found) else found, "The kernel's result")
-                if found.shape != (X.shape[0], Y.shape[0]):
+                matrix = self.kind(X, Y)
+                matrix = check_finite(matrix.toarray() if sparse.issparse(matrix) else matrix, "The kernel's result")
+                if matrix.shape != (X.shape[0], Y.shape[0]):
                     raise ValueError(
-                        f"The kernel returned shape {found.shape} for {X.shape[0]} and {Y.shape[0]} rows; it must "
+                        f"The kernel returned shape {matrix.shape} for {X.shape[0]} and {Y.shape[0]} rows; it must "
                         "take two matrices, and return a value for each pair of their rows."
                     )
-                return found
+                return matrix
             if centre is not None:
                 X = (X.toarray() if sparse.issparse(X) else X) - centre
             if sparse.issparse(X) or sparse.issparse(Y):
@@ -93,22 +95,31 @@ class Kernel:
         """Return ``kernel(X, Y) @ coefficients.T`` without holding the whole matrix."""
         if Y.shape[0] == 0:
             return np.zeros((X.shape[0], len(coefficients)))
-        values, size = self.against(Y), max(16, _CHUNK // Y.shape[0])
+        values = self.against(Y)
+        size = max(16, _CHUNK // Y.shape[0])
         return np.vstack([values(X[start : start + size]) @ coefficients.T for start in range(0, X.shape[0], size)])
 
 
 class Gram:
-    """Rows of the kernel matrix are computed when they are first needed; the least recently used make room."""
+    """Rows of the kernel matrix are computed when they are first needed; the least recently used make room.
+
+    This is the cache of LIBSVM. ``_slots`` gives each row's place in ``_store``, or -1.
+    """
 
     def __init__(self, kernel: Kernel, X: Matrix, megabytes: float) -> None:
-        self.kernel, self.X, self.n = kernel, X, X.shape[0]
+        self.kernel = kernel
+        self.X = X
+        self.n = X.shape[0]
         if kernel.kind == "precomputed":
-            self._store, self._slots = np.require(X, requirements=["C", "W"]), np.arange(self.n)
+            self._store = np.require(X, requirements=["C", "W"])
+            self._slots = np.arange(self.n)
         else:
             self._values = kernel.against(X)
             self._store = np.empty((min(self.n, max(1, int(megabytes * 2**20) // (8 * self.n))), self.n))
             self._slots = np.full(self.n, -1)
-        self._holders, self._used, self._clock = np.full(len(self._store), -1), np.zeros(len(self._store)), 0
+        self._row_in_slot = np.full(len(self._store), -1)
+        self._last_used = np.zeros(len(self._store))
+        self._clock = 0
 
     @cached_property
     def diagonal(self) -> Floats:
@@ -123,38 +134,43 @@ class Gram:
         """Yield places in ``rows`` and the slots that hold them for now; those that are held already come first."""
         held = self._slots[rows] >= 0
         self._clock += 1
-        self._used[self._slots[rows[held]]] = self._clock
+        self._last_used[self._slots[rows[held]]] = self._clock
         yield np.flatnonzero(held), self._slots[rows[held]]
-        missing, size = np.flatnonzero(~held), min(len(self._store), max(16, _CHUNK // self.n))
+        missing = np.flatnonzero(~held)
+        size = min(len(self._store), max(16, _CHUNK // self.n))
         for start in range(0, len(missing), size):
             places = missing[start : start + size]
-            slots = np.argsort(self._used, kind="stable")[: len(places)]
-            evicted = self._holders[slots]
+            slots = np.argsort(self._last_used, kind="stable")[: len(places)]
+            evicted = self._row_in_slot[slots]
             self._slots[evicted[evicted >= 0]] = -1
             in_place = self._store[slots[0] : slots[-1] + 1] if (np.diff(slots) == 1).all() else None
-            if (values := self._values(self.X[rows[places]], in_place)) is not in_place:
+            values = self._values(self.X[rows[places]], in_place)
+            if values is not in_place:
                 self._store[slots] = values
-            self._slots[rows[places]], self._holders[slots], self._used[slots] = slots, rows[places], self._clock + 0.5
+            self._slots[rows[places]] = slots
+            self._row_in_slot[slots] = rows[places]
+            self._last_used[slots] = self._clock + 0.5
             yield places, slots
 
     def block(self, rows: Ints, columns: Ints) -> Floats:
-        distinct, back = np.unique(rows, return_inverse=True)
+        distinct, inverse = np.unique(rows, return_inverse=True)
         block = np.empty((len(rows), len(columns)))
         for places, slots in self._visit(distinct):
             where = np.full(len(distinct), -1)
             where[places] = slots
-            wanted = np.flatnonzero(where[back] >= 0)
+            wanted = np.flatnonzero(where[inverse] >= 0)
             if len(wanted) == len(rows):
-                _gather(self._store, where[back], columns, block)
+                _gather(self._store, where[inverse], columns, block)
             else:
-                _gather(self._store, where[back[wanted]], columns, part := np.empty((len(wanted), len(columns))))
+                part = np.empty((len(wanted), len(columns)))
+                _gather(self._store, where[inverse[wanted]], columns, part)
                 block[wanted] = part
         return block
 
-    def times(self, amounts: Floats, rows: Ints | None = None) -> Floats:
-        """Return ``amounts @ K[rows]``, of shape (n_outputs, n). Rows whose amounts are zero cost nothing."""
-        used = np.flatnonzero(amounts.any(axis=0))
-        out = np.zeros((len(amounts), self.n))
+    def times(self, dual_coef: Floats, rows: Ints | None = None) -> Floats:
+        """Return ``dual_coef @ K[rows]``, of shape (n_outputs, n). Rows whose coefficients are zero cost nothing."""
+        used = np.flatnonzero(dual_coef.any(axis=0))
+        out = np.zeros((len(dual_coef), self.n))
         for places, slots in self._visit(used if rows is None else rows[used]):
-            _accumulate(self._store, slots, amounts.take(used[places], axis=1), out)
+            _accumulate(self._store, slots, dual_coef.take(used[places], axis=1), out)
         return out

@@ -44,33 +44,37 @@ def _row_roots(diagonal: Floats, starts: Ints, vectors: Floats, signs: Floats, f
 
 
 class KernelSpace:
-    """Scores are ``mixing @ amounts @ K + constant**2 * sum(amounts)``, with one amount for each output and row.
+    """Scores are ``mixing @ dual_coef @ K + constant**2 * sum(dual_coef)``.
 
-    Weights are (2, n_outputs, n_samples): the amounts, then their scores on the training rows. ``positions`` ties
-    the outputs to one direction, as ``CutPointDesign`` does.
+    A model is (2, n_outputs, n_samples): the dual coefficients, then their scores on the training rows. ``positions``
+    ties the outputs to one direction, as ``CutPointDesign`` does.
     """
 
     def __init__(self, gram: Gram, constant: float, positions: Floats | None = None) -> None:
-        self.gram, self.constant, self.positions, self.n_samples = gram, constant, positions, gram.n
+        self.gram = gram
+        self.constant = constant
+        self.positions = positions
+        self.n_samples = gram.n
 
-    def _mixed(self, amounts: Floats) -> Floats:
-        return amounts if self.positions is None else (self.positions @ amounts)[None]
+    def _mixed(self, dual_coef: Floats) -> Floats:
+        return dual_coef if self.positions is None else (self.positions @ dual_coef)[None]
 
-    def times(self, amounts: Floats, rows: Ints | None = None) -> Floats:
-        scores = self.gram.times(self._mixed(amounts), rows)
+    def times(self, dual_coef: Floats, rows: Ints | None = None) -> Floats:
+        scores = self.gram.times(self._mixed(dual_coef), rows)
         if self.positions is not None:
             scores = self.positions[:, None] * scores
-        scores += self.constant**2 * amounts.sum(axis=1, keepdims=True)
+        scores += self.constant**2 * dual_coef.sum(axis=1, keepdims=True)
         return scores
 
-    def weights(self, amounts: Floats) -> Floats:
-        return np.stack([amounts, self.times(amounts)])
+    def weights(self, dual_coef: Floats) -> Floats:
+        """Return the model that has these dual coefficients."""
+        return np.stack([dual_coef, self.times(dual_coef)])
 
-    def expand(self, weights: Floats) -> tuple[Floats, Floats]:
+    def expand(self, coef: Floats) -> tuple[Floats, Floats]:
         """Return each output's coefficient of each row's kernel, and its intercept."""
-        mixed = self._mixed(weights[0])
+        mixed = self._mixed(coef[0])
         coefficients = mixed if self.positions is None else self.positions[:, None] * mixed
-        return coefficients, self.constant**2 * weights[0].sum(axis=1)
+        return coefficients, self.constant**2 * coef[0].sum(axis=1)
 
     def zeros(self, n_outputs: int) -> Floats:
         return np.zeros((2, n_outputs, self.n_samples))
@@ -84,11 +88,11 @@ class KernelSpace:
             return 0.0
         return product
 
-    def scores(self, weights: Floats) -> Floats:
-        return np.ascontiguousarray(weights[1].T)
+    def scores(self, coef: Floats) -> Floats:
+        return np.ascontiguousarray(coef[1].T)
 
     def pull_back(self, gradient: Floats) -> Floats:
-        # Amounts that are lost in rounding beside the largest would each cost a row of the kernel.
+        # Coefficients that are lost in rounding beside the largest would each cost a row of the kernel.
         return self.weights(np.where(np.abs(gradient.T) > 1e-17 * np.abs(gradient).max(), gradient.T, 0.0))
 
     def directions(self, C: float) -> Callable[[Curvature, Floats, float], Floats]:
@@ -98,53 +102,63 @@ class KernelSpace:
         system = _System(self, C, curvature)
         if len(system.owners) == 0:
             return -gradient
-        step = self.weights(system.spread(system.solve(system.bend(system.read(gradient[1]))))) - gradient
+        unknowns = system.solve(system.couple(system.gather(gradient[1])))
+        step = self.weights(system.scatter(unknowns)) - gradient
         return step if self.inner(step, gradient) < 0 else -gradient
 
 
 class _System:
-    """Newton's system, in as few unknowns as the loss has directions that bend.
+    """Newton's system, in as few unknowns as the loss has directions of curvature.
 
-    With C times the curvature written as ``B N B'``, the step is ``B y - gradient``, where
+    With C times the curvature written as ``B N B'``, by Woodbury's identity the step is ``B y - gradient``, where
     ``(I + N B'KB) y = N B'K gradient``. Each column of B is a vector over the outputs of one row, its owner. N is the
     identity unless the loss couples rows.
     """
 
     def __init__(self, space: KernelSpace, C: float, curvature: Curvature) -> None:
-        self.space, self._coupling = space, None
+        self.space = space
+        self._coupling = None
         n_samples, k = curvature.diagonal.shape
-        reach = C * (space.gram.diagonal + space.constant**2)
+        scale = C * (space.gram.diagonal + space.constant**2)
         factors, signs = curvature.factors, curvature.signs
         if curvature.owners is not None and curvature.vectors is not None and signs is not None:
-            order, roots = np.argsort(curvature.owners, kind="stable"), np.zeros((n_samples, k - 1, k))
+            order = np.argsort(curvature.owners, kind="stable")
+            roots = np.zeros((n_samples, k - 1, k))
             starts = np.searchsorted(curvature.owners[order], np.arange(n_samples + 1))
-            floors = 1e-12 * curvature.diagonal.max(axis=1) + 1e-9 / np.maximum(reach, 1e-100)
+            floors = 1e-12 * curvature.diagonal.max(axis=1) + 1e-9 / np.maximum(scale, 1e-100)
             _row_roots(curvature.diagonal, starts, curvature.vectors[order], signs[order], floors, roots)
-            owners, vectors, factors = np.arange(n_samples).repeat(k - 1), roots.reshape(-1, k), None
+            owners = np.arange(n_samples).repeat(k - 1)
+            vectors = roots.reshape(-1, k)
+            factors = None
         else:
             raising = 0.0 if factors is None or signs is None else factors.power(2).T @ np.maximum(signs, 0)
-            owners, vectors = np.arange(n_samples), np.sqrt(curvature.diagonal[:, 0] + raising)[:, None]
-        # Directions that, all together, bend far less than the penalty does are left out.
+            owners = np.arange(n_samples)
+            vectors = np.sqrt(curvature.diagonal[:, 0] + raising)[:, None]
+        # Directions that, all together, have far less curvature than the penalty are left out.
         strengths = space.gram.diagonal[owners] * (space._mixed(vectors.T) ** 2).sum(axis=0)
         strengths = C * (strengths + space.constant**2 * (vectors**2).sum(axis=1))
         order = np.argsort(strengths)
         kept = np.sort(order[np.cumsum(strengths[order]) > 0.1])
-        self.owners, self.vectors, self.strengths = owners[kept], np.sqrt(C) * vectors[kept], strengths[kept]
+        self.owners = owners[kept]
+        self.vectors = np.sqrt(C) * vectors[kept]
+        self.strengths = strengths[kept]
         if factors is not None and signs is not None:
             scales = 1 / vectors[kept, 0]
             self._coupling = curvature.diagonal[kept, 0] * scales**2, (factors.tocsc()[:, kept] * scales).tocsr(), signs
 
-    def bend(self, columns: Floats) -> Floats:
+    def couple(self, columns: Floats) -> Floats:
         """Multiply by N."""
         if self._coupling is None:
             return columns
         diagonal, factors, signs = self._coupling
         return (diagonal * columns.T).T + factors.T @ (signs * (factors @ columns).T).T
 
-    def read(self, scores: Floats) -> Floats:
+    def gather(self, scores: Floats) -> Floats:
+        """Multiply by B'."""
         return np.einsum("ij,ji->i", self.vectors, scores[:, self.owners])
 
-    def spread(self, unknowns: Floats) -> Floats:
+    def scatter(self, unknowns: Floats) -> Floats:
+        """Multiply by B."""
         return np.array([np.bincount(self.owners, part * unknowns, self.space.n_samples) for part in self.vectors.T])
 
     def _rows(self, chosen: Ints | slice) -> Floats:
@@ -161,12 +175,16 @@ class _System:
     def solve(self, target: Floats) -> Floats:
         size = len(target)
         if size <= _DIRECT:
-            matrix = self.bend(self._rows(slice(None)))
+            matrix = self.couple(self._rows(slice(None)))
             matrix[np.diag_indices(size)] += 1
             if self._coupling is not None:
                 return lu_solve(lu_factor(matrix, overwrite_a=True, check_finite=False), target, check_finite=False)
             return cho_solve(_factor(matrix), target, check_finite=False)
+        return self._solve_iteratively(target)
 
+    def _solve_iteratively(self, target: Floats) -> Floats:
+        """GMRES, preconditioned by a Nystrom approximation of B'KB (Williams and Seeger, 2001)."""
+        size = len(target)
         # Strong directions are the likeliest to be drawn.
         draws = np.random.default_rng(0).exponential(size=size) / self.strengths
         chosen = np.argsort(draws)[: max(50, min(700, _SKETCH // size))]
@@ -178,16 +196,16 @@ class _System:
         explained = np.einsum("ij,ij->j", sketch, sketch)
         diagonal = 1 + np.maximum(self.strengths - explained, 0)
         accuracy = min(1e-2, max(1e-9, 0.3 / (1 + np.einsum("ij,ij->i", sketch, sketch).max() + diagonal.max())))
-        bent = self.bend(sketch.T) / diagonal[:, None]
-        factor = lu_factor(sketch @ bent + np.eye(len(sketch)), check_finite=False)
+        coupled = self.couple(sketch.T) / diagonal[:, None]
+        factor = lu_factor(sketch @ coupled + np.eye(len(sketch)), check_finite=False)
 
         def precondition(vector: Floats) -> Floats:
             vector = vector / diagonal
-            return vector - bent @ lu_solve(factor, sketch @ vector, check_finite=False)
+            return vector - coupled @ lu_solve(factor, sketch @ vector, check_finite=False)
 
         def times(vector: Floats) -> Floats:
             unknowns = precondition(vector)
-            return unknowns + self.bend(self.read(self.space.times(self.spread(unknowns))))
+            return unknowns + self.couple(self.gather(self.space.times(self.scatter(unknowns))))
 
         operator = LinearOperator((size, size), times, dtype=np.float64)
         return precondition(gmres(operator, target, rtol=accuracy, restart=150, maxiter=2)[0])
