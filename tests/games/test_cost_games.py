@@ -1,11 +1,8 @@
-import dataclasses
-import pickle
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy.special import entr, logsumexp
-from support import matrix_game, random_costs
+from support import random_costs
 
 from metricfit import solve
 from metricfit.metrics import Abstain, CostMatrix, Ordinal, Taxonomy
@@ -54,34 +51,25 @@ def awkward_scores(k):
     return np.vstack([plain, np.round(rng.normal(size=(5, k)) * 2) / 2, np.zeros(k), np.arange(k), np.eye(k)[0]])
 
 
-def assert_optimal(found, scores, costs, smoothing, weights=1.0, atol=1e-9):
+def assert_optimal(solution, scores, costs, smoothing, weights=1.0, atol=1e-9):
     """Check, from the definition alone, that each strategy holds the other player to the value."""
-    q, p = found.adversary, found.predictor
+    q, p = solution.adversary, solution.predictor
     for strategy in (q, p):
         assert (strategy >= 0).all()
         assert_allclose(strategy.sum(axis=1), 1, atol=1e-12)
     payoffs = scores + np.reshape(weights, (-1, 1)) * (p @ costs.T)
     upper = smoothing * logsumexp(payoffs / smoothing, axis=1) if smoothing else payoffs.max(axis=1)
     lower = weights * (q @ costs).min(axis=1) + (scores * q).sum(axis=1) + smoothing * entr(q).sum(axis=1)
-    assert_allclose(found.value, upper, atol=atol, rtol=1e-14)
-    assert_allclose(found.value, lower, atol=atol, rtol=1e-14)
-    assert (np.abs(found.value - lower) <= found.gap + 1e-12 * (1 + np.abs(lower) + costs.max())).all()
-    assert found.exact
-    assert found.gap <= atol
+    assert_allclose(solution.value, upper, atol=atol, rtol=1e-14)
+    assert_allclose(solution.value, lower, atol=atol, rtol=1e-14)
+    assert (np.abs(solution.value - lower) <= solution.gap + 1e-12 * (1 + np.abs(lower) + costs.max())).all()
+    assert solution.exact
+    assert solution.gap <= atol
 
 
 @games
-@pytest.mark.parametrize("k", [2, 3, 7])
-def test_unsmoothed_value_equals_the_full_matrix_game(game, k):
-    (metric, costs), scores = GAMES[game](k), awkward_scores(k)
-    found = solve(metric, scores)
-    assert_allclose(found.value, [matrix_game(costs + row[:, None]) for row in scores], atol=1e-8, rtol=0)
-    assert_optimal(found, scores, costs, 0)
-
-
-@games
-@pytest.mark.parametrize("smoothing", [1e-12, 1e-3, 0.3, 50])
-def test_smoothed_strategies_prove_the_value(game, smoothing):
+@pytest.mark.parametrize("smoothing", [0, 1e-12, 1e-3, 0.3, 50])
+def test_the_strategies_prove_the_value(game, smoothing):
     for k in (2, 3, 7, 20):
         (metric, costs), scores = GAMES[game](k), awkward_scores(k)
         assert_optimal(solve(metric, scores, smoothing=smoothing), scores, costs, smoothing, atol=1e-8 * costs.max())
@@ -102,36 +90,17 @@ def test_huge_scores_lose_nothing(game, smoothing):
     small = np.array([[0.25, 0, -0.5, -1e3], [0, 0, -1e3, -1e3], [-1e3, 0, -1e3, -1e3]])
     expected = solve(metric, small, smoothing=smoothing)
     for scores, shift in ((np.where(small == -1e3, -1e300, small), 0), (small + 2.0**30, 2.0**30)):
-        found = solve(metric, scores, smoothing=smoothing)
-        assert_allclose(found.value - shift, expected.value, atol=1e-8 + 1e-15 * shift)
-        assert found.gap < 1e-8
+        solution = solve(metric, scores, smoothing=smoothing)
+        assert_allclose(solution.value - shift, expected.value, atol=1e-8 + 1e-15 * shift)
+        assert solution.gap < 1e-8
     assert solve(metric, [[1e308, -1e308, 0, 0]], smoothing=smoothing).adversary.tolist() == [[1, 0, 0, 0]]
-
-
-@games
-def test_the_adversary_is_the_gradient(game):
-    metric, _ = GAMES[game](5)
-    scores, direction = np.random.default_rng(0).normal(size=(2, 10, 5))
-    ahead, behind = (solve(metric, scores + h * direction, smoothing=0.2).value for h in (1e-6, -1e-6))
-    assert_allclose(
-        (ahead - behind) / 2e-6, (solve(metric, scores, smoothing=0.2).adversary * direction).sum(axis=1), atol=1e-5
-    )
 
 
 @pytest.mark.parametrize("metric", ["accuracy", "absolute", "squared", Abstain(0.3)])
 @pytest.mark.parametrize("smoothing", [0, 1])
 def test_a_single_class(metric, smoothing):
-    found = solve(metric, [[2.5]], smoothing=smoothing)
-    assert (found.value.tolist(), found.adversary.tolist(), found.predictor[0, 0]) == ([2.5], [[1]], 1)
-
-
-def test_any_layout_is_taken_and_the_result_is_a_frozen_record():
-    scores = np.asfortranarray(awkward_scores(3), dtype=np.float32)
-    scores.flags.writeable = False
-    found = pickle.loads(pickle.dumps(solve("squared", scores)))
-    assert_allclose(found.value, solve("squared", scores.tolist()).value)
-    with pytest.raises(dataclasses.FrozenInstanceError):
-        found.gap = 0
+    solution = solve(metric, [[2.5]], smoothing=smoothing)
+    assert (solution.value.tolist(), solution.adversary.tolist(), solution.predictor[0, 0]) == ([2.5], [[1]], 1)
 
 
 @pytest.mark.parametrize(

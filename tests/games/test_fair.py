@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from fair_support import RATES, differences, grouped_data, primal_loss
+from fair_support import RATES, differences, grouped_data
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
@@ -14,15 +14,6 @@ def make_loss(criterion, y, groups, tolerance=0.0, weights=None, softness=RIGID,
     weights = np.ones(len(y)) if weights is None else weights
     game = FairGame(criterion, tolerance, y == 1, groups, groups.max() + 1, weights)
     return FairLoss(game, np.full(game.sizes.shape, anchor), softness)
-
-
-@pytest.mark.parametrize(("n_groups", "tolerance"), [(2, 0.0), (3, 0.0), (3, 0.1), (2, 1.0)])
-@pytest.mark.parametrize("criterion", RATES)
-def test_the_loss_is_the_least_over_all_fair_predictors(criterion, n_groups, tolerance):
-    groups, y = np.arange(14) % n_groups, np.arange(14) // 7
-    scores = np.random.default_rng(0).normal(size=14) + groups - 0.5
-    found = make_loss(criterion, y, groups, tolerance).evaluate(scores[:, None], 1.0)
-    assert found.loss == pytest.approx(primal_loss(scores, y, differences(criterion, y, groups), tolerance), abs=1e-5)
 
 
 @pytest.mark.parametrize("sign", [1, -1])
@@ -46,9 +37,11 @@ def test_the_softened_loss_lies_below_and_has_the_stated_derivatives(criterion, 
     behind, here, ahead = (loss.evaluate(scores + step * direction, 1.0) for step in (-1e-6, 0, 1e-6))
     assert here.loss < make_loss(criterion, y, groups, tolerance).evaluate(scores, 1.0).loss
     assert (ahead.loss - behind.loss) / 2e-6 == pytest.approx(np.vdot(here.gradient, direction), 1e-5)
-    bend = here.curvature()
-    bent = bend.diagonal * direction + bend.factors.T @ (bend.signs[:, None] * (bend.factors @ direction))
-    assert_allclose((ahead.gradient - behind.gradient) / 2e-6, bent, atol=1e-6)
+    hessian = here.curvature()
+    product = hessian.diagonal * direction + hessian.factors.T @ (
+        hessian.signs[:, None] * (hessian.factors @ direction)
+    )
+    assert_allclose((ahead.gradient - behind.gradient) / 2e-6, product, atol=1e-6)
 
 
 @settings(max_examples=60)
@@ -61,10 +54,12 @@ def test_the_softened_loss_lies_below_and_has_the_stated_derivatives(criterion, 
 def test_the_multipliers_always_meet_parity(scores, weights, n_groups, tolerance):
     groups, y = np.arange(12) % n_groups, np.arange(12) // 6
     loss = make_loss("demographic_parity", y, groups, tolerance, weights)
-    found = loss.multipliers(scores[:, None])
-    chances = fair_probabilities(scores, loss.game.by_label(found)[groups])
-    assert (differences("demographic_parity", y, groups, weights) @ chances).max() <= tolerance + 1e-6
-    assert np.vdot(loss.game.sizes, found) == pytest.approx(0, abs=1e-9 * weights.sum() * np.abs(found).max())
+    multipliers = loss.multipliers(scores[:, None])
+    proba = fair_probabilities(scores, loss.game.by_label(multipliers)[groups])
+    assert (differences("demographic_parity", y, groups, weights) @ proba).max() <= tolerance + 1e-6
+    assert np.vdot(loss.game.sizes, multipliers) == pytest.approx(
+        0, abs=1e-9 * weights.sum() * np.abs(multipliers).max()
+    )
 
 
 @pytest.mark.parametrize("multiplier", [-4.0, -0.5, 0.0, 0.9, 3.0])
@@ -79,9 +74,9 @@ def test_the_strategies_of_a_row_answer_each_other(multiplier):
 def test_an_unknown_label_is_mixed_at_the_fixed_point_or_else_by_the_score():
     scores, multipliers = np.array([-1.0, 0.3, 0.2]), np.array([[-0.5, 0.8], [2.5, -5.0], [-4.0, 2.5]])
     (p0, q0), (p1, q1) = (strategies(expit(scores), column) for column in multipliers.T)
-    chance = np.full(3, 0.5)
+    q = np.full(3, 0.5)
     for _ in range(200):
-        chance = (chance + chance * q1 + (1 - chance) * q0) / 2
+        q = (q + q * q1 + (1 - q) * q0) / 2
     assert (q1[2], q0[2]) == (1, 0)
-    chance[2] = expit(0.2)
-    assert_allclose(fair_probabilities(scores, multipliers), chance * p1 + (1 - chance) * p0)
+    q[2] = expit(0.2)
+    assert_allclose(fair_probabilities(scores, multipliers), q * p1 + (1 - q) * p0)

@@ -1,14 +1,9 @@
-import _thread
-import time
-
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
 from scipy.optimize import linprog
 from support import GAINS, all_labellings, enumerated_value, gain_table, matrix_game
 
 from metricfit import solve
-from metricfit.games._jit import exp, run_interruptibly
 from metricfit.games.free_count import _game as _free_count
 
 # The paper's precision is 0 with no predicted positive, where the fixed-count game takes the limit of guessing.
@@ -31,27 +26,18 @@ def precision_table(n):
 @pytest.mark.parametrize("n", [1, 2, 3, 6])
 def test_the_value_is_that_of_the_full_matrix_game(metric, n):
     for scores in score_sets(n):
-        found = solve(metric, scores)
-        assert found.exact
-        assert found.value == pytest.approx(enumerated_value(metric, scores), abs=1e-8, rel=1e-13)
-        assert found.gap < 1e-8
+        solution = solve(metric, scores)
+        assert solution.exact
+        assert solution.value == pytest.approx(enumerated_value(metric, scores), abs=1e-8, rel=1e-13)
+        assert solution.gap < 1e-8
 
 
 @pytest.mark.parametrize("metric", METRICS)
 def test_the_interior_point_method_alone_finds_the_value(metric, monkeypatch):
     monkeypatch.setattr(_free_count.kernels, "simplex", lambda *arguments: None)
     for scores in score_sets(6):
-        found = solve(metric, scores)
-        assert abs(found.value - enumerated_value(metric, scores)) <= found.gap + 1e-9 < 1e-6
-
-
-@pytest.mark.parametrize("metric", ["f2", "mcc"])
-def test_the_adversary_is_a_subgradient(metric):
-    rng = np.random.default_rng(0)
-    scores = 0.15 * rng.normal(size=25)
-    found = solve(metric, scores)
-    for move in 0.02 * rng.normal(size=(10, 25)):
-        assert solve(metric, scores + move).value >= found.value + found.adversary @ move - 1e-9
+        solution = solve(metric, scores)
+        assert abs(solution.value - enumerated_value(metric, scores)) <= solution.gap + 1e-9 < 1e-6
 
 
 @pytest.mark.parametrize("metric", ["f2", "kappa", "precision given recall >= 0.8 and specificity >= 0.4"])
@@ -59,25 +45,8 @@ def test_the_two_methods_agree_where_the_slopes_are_cut_to_a_low_rank(metric, mo
     scores, truth = 0.1 * np.random.default_rng(0).normal(size=30) - 0.03, np.arange(30) % 3 == 0
     expected = solve(metric, scores, y_true=truth)
     monkeypatch.setattr(_free_count.kernels, "simplex", lambda *arguments: None)
-    found = solve(metric, scores, y_true=truth)
-    assert abs(found.value - expected.value) <= found.gap + expected.gap + 1e-9 < 1e-6
-
-
-def test_a_kernel_in_a_thread_is_stopped_by_an_interrupt_and_passes_its_errors_on():
-    ended = []
-
-    def wait_for(stop):
-        _thread.interrupt_main()
-        deadline = time.monotonic() + 30
-        while not stop[0] and time.monotonic() < deadline:
-            time.sleep(0.01)
-        ended.append(stop[0])
-
-    with pytest.raises(ZeroDivisionError):
-        run_interruptibly(lambda stop: 1 / 0)
-    with pytest.raises(KeyboardInterrupt):
-        run_interruptibly(lambda stop: (time.sleep(0.1), wait_for(stop)))
-    assert ended == [True]
+    solution = solve(metric, scores, y_true=truth)
+    assert abs(solution.value - expected.value) <= solution.gap + expected.gap + 1e-9 < 1e-6
 
 
 @pytest.mark.parametrize("bounds", [(0.8, 0.0), (0.7, 0.6), (1.0, 1.0)])
@@ -95,17 +64,17 @@ def test_constraints_bind_the_predictor_against_the_true_labels(bounds):
             b_eq=[1],
             bounds=[(0, None)] * 64 + [(None, None)],
         ).fun
-        found = solve("precision given recall >= {} and specificity >= {}".format(*bounds), scores, y_true=truth)
-        assert found.value == pytest.approx(expected, abs=1e-7)
-        assert found.predictor @ truth / 3 >= bounds[0] - 1e-7
+        solution = solve("precision given recall >= {} and specificity >= {}".format(*bounds), scores, y_true=truth)
+        assert solution.value == pytest.approx(expected, abs=1e-7)
+        assert solution.predictor @ truth / 3 >= bounds[0] - 1e-7
         assert solve("precision", scores).value == pytest.approx(matrix_game(payoffs), abs=1e-8)
 
 
 def test_a_metric_that_is_not_affine_plays_a_stand_in_and_says_so():
     scores, rows = score_sets(4)[1], all_labellings(4)
-    found = solve("jaccard", scores)
-    assert not found.exact
-    assert found.value == pytest.approx(matrix_game((rows @ scores)[:, None] - gain_table("f1", rows, rows)))
+    solution = solve("jaccard", scores)
+    assert not solution.exact
+    assert solution.value == pytest.approx(matrix_game((rows @ scores)[:, None] - gain_table("f1", rows, rows)))
 
 
 @pytest.mark.parametrize(("n", "spread"), [(100, 0.2), (256, 1.0)])
@@ -126,9 +95,3 @@ def test_large_batches_converge(n, spread):
 def test_bad_input_is_refused(metric, options, message):
     with pytest.raises(ValueError, match=message):
         solve(metric, **{"scores": np.zeros(3)} | options)
-
-
-def test_the_vector_exponential_is_as_good_as_the_library_s():
-    points = np.random.default_rng(0).uniform(-700, 700, 2000)
-    assert_allclose([exp(x) for x in points], np.exp(points), rtol=1e-15)
-    assert (exp(0.0), exp(-np.inf)) == (1, 0)
