@@ -8,8 +8,8 @@ from click.testing import CliRunner
 from metricfit.cli import main
 
 
-def run(line, code=0):
-    result = CliRunner().invoke(main, line, catch_exceptions=False)
+def run(line, code=0, **options):
+    result = CliRunner().invoke(main, line, catch_exceptions=False, **options)
     assert result.exit_code == code, result.output
     return result
 

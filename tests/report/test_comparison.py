@@ -40,3 +40,12 @@ def test_constraints_costs_and_raw_columns_are_taken():
 def test_the_verdict_is_plain_about_noise_and_losses(lead, words):
     table = pd.DataFrame({"lead": [0, 0, lead], "standard_error": 0.01}, index=[USUAL, RIVAL, OURS])
     assert words in _verdict(table, {USUAL: []})
+
+
+@pytest.mark.parametrize(
+    ("cells", "remedy"), [(["01/02/2024", "03/04/2024"], "pandas.to_datetime"), ([*map(str, range(19)), "<5"], "NaN")]
+)
+def test_a_python_caller_is_told_of_no_flag(cells, remedy):
+    with pytest.raises(ValueError, match=remedy) as refusal:
+        compare(pd.DataFrame({"x": np.resize(cells, 20)}), np.arange(20) % 2)
+    assert "--" not in str(refusal.value)

@@ -6,9 +6,8 @@ from typing import Any
 
 import click
 
-from metricfit import __version__
-from metricfit.cli import _jobs
-from metricfit.cli._messages import Commands
+from metricfit._version import __version__
+from metricfit.cli._terminal import Commands
 
 _INPUT = click.Path(exists=True, dir_okay=False, allow_dash=True)
 _TABLE_MODELS = ("linear", "rbf", "poly", "boosted")
@@ -26,6 +25,14 @@ def _together(*options: Callable[..., Any]) -> Callable[..., Any]:
     return lambda command: functools.reduce(lambda inner, option: option(inner), reversed(options), command)
 
 
+def _keep_traceback(context: click.Context, parameter: click.Parameter, value: bool) -> None:
+    if value:
+        context.meta["traceback"] = True
+
+
+_traceback_option = click.option(
+    "--traceback", is_flag=True, expose_value=False, callback=_keep_traceback, help="Show where an error arose."
+)
 _SEED = click.IntRange(0, 2**32 - 1)
 _reading_options = _together(
     click.option("--delimiter", metavar="CHAR", callback=_delimiter, help="What separates cells.  [default: detect]"),
@@ -56,6 +63,7 @@ _task_options = _together(
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(__version__, prog_name="metricfit")
+@_traceback_option
 def main() -> None:
     """Train a model on the metric it will be judged by.
 
@@ -94,16 +102,19 @@ def main() -> None:
 @click.option("--left", metavar="COLUMN", help="Matching: the column that names a pair's left item.")
 @click.option("--right", metavar="COLUMN", help="Matching: the column that names a pair's right item.")
 @_reading_options
+@_traceback_option
 def fit(**options: Any) -> None:
     """Fit a model to a table, or to sentences in CoNLL form, and save it.
 
     The model is fitted on every row. A second fit gives a held-out score, for a table beside logistic regression's.
     """
-    _jobs.fit(options)
+    from metricfit.cli import _run
+
+    _run.fit(options)
 
 
 @main.command()
-@click.argument("model", type=_MODEL)
+@click.argument("model_file", metavar="MODEL", type=_MODEL)
 @click.argument("data", type=_INPUT)
 @click.option(
     "-o",
@@ -114,21 +125,27 @@ def fit(**options: Any) -> None:
 )
 @click.option("--seed", type=_SEED, metavar="N", help="Fairness: draw decisions from the probabilities.")
 @_reading_options
+@_traceback_option
 def predict(**options: Any) -> None:
     """Write a CSV with a prediction for each row, in order."""
-    _jobs.apply("predict", options)
+    from metricfit.cli import _run
+
+    _run.predict(options)
 
 
 @main.command()
-@click.argument("model", type=_MODEL)
+@click.argument("model_file", metavar="MODEL", type=_MODEL)
 @click.argument("data", type=_INPUT)
 @click.option("--target", metavar="COLUMN", help="The column of true labels.  [default: as in training]")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @click.option("--plot", type=click.Path(dir_okay=False), help="Fairness: draw error against violation in this file.")
 @_reading_options
+@_traceback_option
 def evaluate(**options: Any) -> None:
     """Score a saved model on labelled rows."""
-    _jobs.apply("evaluate", options)
+    from metricfit.cli import _run
+
+    _run.evaluate(options)
 
 
 @main.command()
@@ -138,12 +155,15 @@ def evaluate(**options: Any) -> None:
 @click.option("--jobs", type=int, metavar="N", help="The folds to fit at once; -1 for every core.  [default: 1]")
 @click.option("--report", metavar="PAGE.html", type=click.Path(dir_okay=False), help="Also write a page of results.")
 @_reading_options
+@_traceback_option
 def compare(**options: Any) -> None:
     """Find out whether training on the metric helps on this data.
 
     It cross-validates log loss at its usual decision and at its best, beside training on the metric.
     """
-    _jobs.compare(options)
+    from metricfit.cli import _run
+
+    _run.compare(options)
 
 
 @main.command()
@@ -159,4 +179,4 @@ def demo() -> None:
     """Fit, save, load and predict, on data bundled with scikit-learn."""
     from metricfit.cli._demo import run_demo
 
-    run_demo()
+    run_demo(main)

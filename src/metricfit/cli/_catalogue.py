@@ -1,9 +1,8 @@
 """``metricfit metrics``."""
 
-import click
-
-from metricfit.cli._messages import print_table
+from metricfit.cli._terminal import print_tables, print_text
 from metricfit.metrics._names import NAMED
+from metricfit.report._results import Table
 
 _GUIDE = """
 Formulas use these names, the counts tp fp fn tn, ap an (actual positives and negatives),
@@ -29,5 +28,5 @@ def run_metrics() -> None:
         ["roc_auc", "two", "the area under the ROC curve"],
         ["precision@50, recall@5%", "two", "among the rows that score highest"],
     ]
-    print_table(["metric", "classes", "meaning"], rows, numbers=False)
-    click.echo(_GUIDE)
+    print_tables([Table(["metric", "classes", "meaning"], rows)], numbers=False)
+    print_text(_GUIDE)

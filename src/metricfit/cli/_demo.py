@@ -7,16 +7,20 @@ import click
 import numpy as np
 from sklearn.datasets import load_diabetes
 
-from metricfit._model_files import load
-from metricfit.cli._apply import run_evaluate, run_predict
-from metricfit.cli._fit import run_fit
-from metricfit.cli._messages import note
+from metricfit._caller import note
+from metricfit.cli._terminal import print_text
+
+_COMMANDS = (
+    "fit patients.csv --target course --metric f2 --no-search -o diabetes.model",
+    "evaluate diabetes.model later.csv",
+    "predict diabetes.model new.csv",
+)
 
 
-def run_demo() -> None:
+def run_demo(main: click.Group) -> None:
     table = load_diabetes(as_frame=True, scaled=False).frame
     table["course"] = np.where(table.pop("target") > 230, "severe", "mild")
-    click.echo(
+    print_text(
         "Which diabetes patients will have a severe course within a year? Missing one is worse than a\n"
         "false alarm, so the metric is F2. The data is scikit-learn's, from Efron and others (2004)."
     )
@@ -25,10 +29,8 @@ def run_demo() -> None:
         table[:-100].to_csv("patients.csv", index=False)
         table[-100:].to_csv("later.csv", index=False)
         table[-5:].drop(columns="course").to_csv("new.csv", index=False)
-        click.echo("\n$ metricfit fit patients.csv --target course --metric f2 --no-search -o diabetes.model")
-        run_fit("patients.csv", "course", "diabetes.model", metric="f2", search=False)
-        click.echo("\n$ metricfit evaluate diabetes.model later.csv")
-        saved = load("diabetes.model")
-        run_evaluate(saved, "diabetes.model", "later.csv")
-        click.echo("\n$ metricfit predict diabetes.model new.csv")
-        run_predict(saved, "diabetes.model", "new.csv")
+        for command in _COMMANDS:
+            print_text(f"\n$ metricfit {command}")
+            name, *arguments = command.split()
+            with main.commands[name].make_context(name, arguments, click.get_current_context()) as context:
+                context.command.invoke(context)

@@ -4,12 +4,20 @@ import gzip
 import os
 import re
 import sys
-from typing import Any
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import IO, Any
 
 import pandas as pd
 
-from metricfit.cli._messages import note
+from metricfit._caller import note
+from metricfit.cli._terminal import print_bytes, print_text
 from metricfit.storage._atomic import replacing
+
+_BLOCK = 2**20
+_FORMULA = re.compile(r"\s*[-+=@]\s*\S|[\t\r]")
+_NUMBER = re.compile(r"[-+]?[\d.,]+(?:[eE][-+]?\d+)?")
 
 
 def check_output(output: str, *inputs: str | None) -> None:
@@ -17,36 +25,63 @@ def check_output(output: str, *inputs: str | None) -> None:
     if not os.path.isdir(os.path.dirname(output) or "."):
         raise ValueError(f"Cannot write {output}: the folder {os.path.dirname(output)} does not exist.")
     for path in inputs:
-        if path not in (None, "-") and os.path.isfile(output) and os.path.samefile(output, str(path)):
+        if path and "-" not in (path, output) and os.path.isfile(output) and os.path.samefile(output, path):
             raise ValueError(f"Writing {output} would overwrite an input file; choose another name.")
 
 
+@contextmanager
+def _writing(output: str) -> Iterator[IO[bytes] | gzip.GzipFile]:
+    """Yield a stream for a file, gzipped if its name says so, or for "-". Nothing arrives unless all is written."""
+    if output in ("-", "/dev/stdout"):
+        with tempfile.SpooledTemporaryFile(16 * _BLOCK) as spool:
+            yield spool
+            spool.seek(0)
+            while lines := b"".join(spool.readlines(_BLOCK)):
+                if sys.stdout.isatty() or not hasattr(sys.stdout, "buffer"):
+                    print_text(lines.decode(), end="")
+                else:
+                    print_bytes(lines)
+    elif output.endswith(".gz"):
+        with replacing(output) as stream, gzip.GzipFile("", "wb", fileobj=stream) as compressed:
+            yield compressed
+    else:
+        with replacing(output) as stream:
+            yield stream
+
+
 def write_output(content: bytes, output: str, what: str) -> None:
-    """Write to a file, gzipped if its name says so, or to standard output for "-"."""
-    if output == "-":
-        sys.stdout.buffer.write(content)
-        sys.stdout.buffer.flush()
-        return
-    with replacing(output) as stream:
-        stream.write(gzip.compress(content) if output.endswith(".gz") else content)
-    note(f"Wrote {what} to {output}.")
+    with _writing(output) as stream:
+        stream.write(content)
+    if output != "-":
+        note(f"Wrote {what} to {output}.")
 
 
-def _defused(cell: Any) -> Any:
-    """Return text that a spreadsheet would run as a formula with an apostrophe in front, which keeps it text."""
-    risky = (
-        isinstance(cell, str) and re.match(r"\s*[-+=@]\s*\S|[\t\r]", cell) and not re.fullmatch(r"[-+]?[\d.]+", cell)
-    )
-    return f"'{cell}" if risky else cell
+def write_table(pieces: Iterable[pd.DataFrame], output: str) -> None:
+    """Write the pieces of a table as one CSV file in UTF-8."""
+    n_rows = 0
+    with _writing(output) as stream:
+        for piece in pieces:
+            stream.write(_without_formulas(piece).to_csv(index=False, header=not n_rows, lineterminator="\n").encode())
+            n_rows += len(piece)
+    if output != "-":
+        note(f"Wrote {n_rows} predictions to {output}.")
 
 
-def write_table(table: pd.DataFrame, output: str) -> None:
-    safe = table.rename(columns=_defused)
-    changed = list(safe.columns) != list(table.columns)
-    for name, cells in safe.items():
-        texts = () if cells.dtype.kind in "biuf" else cells.dropna().unique()
-        if risky := {text: _defused(text) for text in texts if _defused(text) != text}:
-            safe[name], changed = cells.replace(risky), True
-    if changed:
+def _is_formula(cell: Any) -> bool:
+    return isinstance(cell, str) and bool(_FORMULA.match(cell)) and not _NUMBER.fullmatch(cell)
+
+
+def _without_formulas(table: pd.DataFrame) -> pd.DataFrame:
+    """Put an apostrophe before text that a spreadsheet would run as a formula, which keeps it text."""
+
+    def as_text(cell: Any) -> Any:
+        if not _is_formula(cell):
+            return cell
         note("Text that starts with =, +, - or @ was written after an apostrophe, so that no spreadsheet runs it.")
-    write_output(safe.to_csv(index=False, lineterminator="\n").encode(), output, f"{len(table)} predictions")
+        return f"'{cell}"
+
+    table = table.rename(columns=as_text)
+    for name, cells in table.items():
+        if cells.dtype.kind not in "biuf" and any(map(_is_formula, cells.unique())):
+            table[name] = cells.map(as_text)
+    return table

@@ -14,6 +14,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_array
 
+from metricfit._caller import in_terms
 from metricfit._checks import Array, Floats, Ints, check_choice
 from metricfit._warnings import warn
 from metricfit.estimators._convergence import draw_seed
@@ -21,12 +22,11 @@ from metricfit.estimators._folds import make_folds
 from metricfit.estimators._progress import count_progress
 from metricfit.estimators._training import Training, check_target
 from metricfit.estimators.classifier._classifier import MetricClassifier
-from metricfit.metrics import Metric, PerOutput
+from metricfit.metrics import Metric
 from metricfit.metrics._base import ConstraintReport
 from metricfit.metrics._lookup import MetricLike
-from metricfit.metrics._ranking import RankingMetric
-from metricfit.report._holdout import judge
 from metricfit.report._models import KINDS, is_small, new_model
+from metricfit.report._results import Table, constraint_cells, judge, metric_heading
 from metricfit.storage._atomic import PathLike, replacing
 from metricfit.tables._encoder import TableEncoder
 
@@ -66,9 +66,26 @@ class Comparison:
         """Write one page that needs no other file and no network."""
         from metricfit.report._page import page
 
-        content = page(self).encode()
+        content = page(self, summary(self)).encode()
         with replacing(path) as stream:
             stream.write(content)
+
+
+def summary(result: Comparison) -> Table:
+    """Return the main table."""
+    name = metric_heading(result.metric)
+    rules = [report["constraint"] for report in next(iter(result.constraints.values()))]
+    rows = [
+        [
+            str(model),
+            f"{value:.4f}",
+            "" if number == 1 else f"{lead:+.4f} ± {error:.4f}",
+            f"{seconds:.2f}",
+            *constraint_cells(result.constraints[str(model)]),
+        ]
+        for number, (model, (value, lead, error, seconds)) in enumerate(result.table.iterrows())
+    ]
+    return Table([f"{len(result.folds)} folds", name, "lead over the best decision", "seconds a fit", *rules], rows)
 
 
 def compare(
@@ -142,7 +159,7 @@ def compare_encoded(
     """Compare on the columns that an encoder has chosen, or on plain features."""
     check_choice(model, "model", KINDS)
     base = MetricClassifier(metric, pos_label=pos_label, random_state=random_state)
-    if isinstance(resolved := base._check_parameters(), PerOutput):
+    if (resolved := base._check_parameters()).per_output() is not None:
         raise ValueError("compare takes a target of one column; compare each output on its own.")
     data = check_target(
         resolved,
@@ -165,17 +182,14 @@ def compare_encoded(
         return {name: join([fold[name][part] for fold in found]) for name in models}
 
     values, tested = pd.DataFrame(gathered("value", list)), np.concatenate([test for _, test in folds])
-    leads = values.sub(values[RIVAL], axis=0) * (1 if data.metric.greater_is_better else -1)
+    leads = values.sub(values[RIVAL], axis=0) * data.metric.sign
     # Folds share training rows, so their differences are not independent: Nadeau and Bengio's correction (2003).
     overlap = np.mean([len(test) / len(train) for train, test in folds])
     errors = leads.std() * np.sqrt(1 / leads.count() + overlap)
     table = pd.DataFrame({"value": values.mean(), "lead": leads.mean() + 0.0, "standard_error": errors})
     table["seconds"] = gathered("seconds", np.mean)
     truth, predictions = data.classes[data.codes[tested]], gathered("predicted", np.concatenate)
-    ranked = isinstance(data.metric, RankingMetric)
-    constraints = {
-        name: [] if ranked else judge(data.metric, truth, one).constraints for name, one in predictions.items()
-    }
+    constraints = {name: data.metric.check_constraints(truth, one) for name, one in predictions.items()}
     return Comparison(
         table=table,
         folds=values,
@@ -212,7 +226,7 @@ def _fold(
         model = clone(model).fit(X, data.codes[train]) if name == USUAL else clone(model).fit(X, y[train], costs=costs)
         seconds, scores = time.perf_counter() - start, model.decision_function(held_out)
         predicted = data.classes[model.predict(held_out)] if name == USUAL else model.predict(held_out, test_costs)
-        judged = data.sign * scores if isinstance(metric, RankingMetric) else predicted
+        judged = data.sign * scores if metric.takes_scores else predicted
         value = judge(metric, y[test], judged, test_costs).value
         scores = scores if len(data.classes) == 2 else np.empty(0)
         found[name] = {"value": value, "seconds": seconds, "predicted": predicted, "scores": scores}
@@ -227,7 +241,8 @@ def _verdict(table: pd.DataFrame, constraints: dict[str, list[ConstraintReport]]
     elif lead > 0:
         text = f"metricfit beats log loss with the best decision, by {amount}."
     else:
-        text = f"Log loss with the best decision wins, by {amount}; use smoothing=inf."
+        remedy = in_terms(python="use smoothing=inf", command="fit with --smoothing inf")
+        text = f"Log loss with the best decision wins, by {amount}; {remedy}."
     lead, error = table.loc[USUAL, ["lead", "standard_error"]]
     if abs(lead) > 2 * error and not constraints[USUAL]:
         text += (

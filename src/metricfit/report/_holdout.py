@@ -1,83 +1,22 @@
 """One held-out comparison of a model with logistic regression, at its default decision and at its best."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import Pipeline
 
-from metricfit._checks import Array, Floats, Ints
+from metricfit._checks import Array, Ints
 from metricfit.decisions._threshold import best_cut
 from metricfit.estimators.classifier._classifier import MetricClassifier
 from metricfit.estimators.classifier._priced import row_costs
 from metricfit.estimators.classifier._search import MetricClassifierCV
-from metricfit.metrics import ConfusionMetric, CostMatrix, Metric
-from metricfit.metrics._base import ConstraintReport
-from metricfit.metrics._costs import CostMetric
-from metricfit.metrics._labels import label_array, locate, positive_sign
-from metricfit.metrics._ranking import RankingMetric
-from metricfit.metrics._row_costs import arranged, paid
+from metricfit.metrics import ConfusionMetric
+from metricfit.metrics._labels import label_array, positive_sign
+from metricfit.metrics._row_costs import arranged
+from metricfit.report._results import Result, judge
 
 HELD_OUT = 0.25
-# A larger confusion matrix is not shown.
-MAX_SHOWN_CLASSES = 20
-
-
-@dataclass(frozen=True)
-class Result:
-    """How one set of predictions fares."""
-
-    value: float
-    constraints: list[ConstraintReport]
-
-
-def judge(metric: Metric, y: Array, predicted: Array, costs: Floats | None = None) -> Result:
-    if costs is not None and isinstance(metric, CostMatrix):
-        actions = label_array(metric.actions())
-        return Result(float(paid(metric, costs, actions, actions, y, predicted).mean()), [])
-    constraints = metric.report_constraints(metric.counts(y, predicted)) if isinstance(metric, ConfusionMetric) else []
-    return Result(metric(y, predicted), constraints)
-
-
-def metric_name(metric: Metric) -> str:
-    return "mean cost" if isinstance(metric, CostMatrix) else str(metric)
-
-
-def metric_heading(metric: Metric) -> str:
-    return metric_name(metric) + ("" if metric.greater_is_better else " (lower is better)")
-
-
-def constraint_cells(reports: Sequence[ConstraintReport]) -> list[str]:
-    return [f"{report['value']:.4f} {'met' if report['met'] else 'missed'}" for report in reports]
-
-
-def results_table(title: str, metric: Metric, results: Mapping[str, Result]) -> tuple[list[str], list[list[str]]]:
-    """Return the headings, and a row for each model."""
-    constraints = [report["constraint"] for report in next(iter(results.values())).constraints]
-    rows = [[name, f"{found.value:.4f}", *constraint_cells(found.constraints)] for name, found in results.items()]
-    return [title, metric_heading(metric), *constraints], rows
-
-
-def confusion(
-    y: Array, predicted: Array, classes: list[Any], more: Sequence[Any] = ()
-) -> tuple[list[Any], list[Any], Array]:
-    """Return the true labels, the actions and their counts. The classes come first, then ``more`` actions."""
-    truths, actions = (
-        list(dict.fromkeys([*classes, *y.tolist()])),
-        list(dict.fromkeys([*classes, *more, *predicted.tolist()])),
-    )
-    counts = np.zeros((len(truths), len(actions)), dtype=int)
-    np.add.at(counts, (locate(y.tolist(), truths, "labels"), locate(predicted.tolist(), actions, "actions")), 1)
-    return truths, actions, counts
-
-
-def confusion_table(truths: list[Any], actions: list[Any], counts: Array) -> tuple[list[str], list[list[str]]]:
-    rows = [[str(truth), *map(str, row)] for truth, row in zip(truths, counts, strict=True)]
-    return ["truth \\ predicted", *map(str, actions)], rows
 
 
 def held_out_rows(y: Array, seed: int) -> Ints:
@@ -108,7 +47,7 @@ def held_out_results(model: Pipeline, table: pd.DataFrame, y: Array, test: Ints)
     rival = plain = LogisticRegression(C=getattr(classifier, "C", 1.0), max_iter=2000).fit(X_train, codes)
     if searched:  # the C that suits the best decision may not suit the usual one
         rival = clone(plain).set_params(C=_best_for_log_loss(classifier)).fit(X_train, codes)
-    if isinstance(metric, RankingMetric):
+    if metric.takes_scores:
         sign = positive_sign(metric.pos_label, classes)
         rankers = {"metricfit": classifier, "logistic regression": rival}
         return {name: judge(metric, y[test], sign * one.decision_function(X_test)) for name, one in rankers.items()}
@@ -117,7 +56,7 @@ def held_out_results(model: Pipeline, table: pd.DataFrame, y: Array, test: Ints)
         "metricfit": classifier.predict(X_test, test_costs),
         f"logistic regression, {usual}": classes[plain.predict(X_test)],
     }
-    if isinstance(metric, CostMetric):
+    if metric.is_cost:
         listed = metric.cost_table(classes.tolist())
         each = listed.costs if test_costs is None else arranged(metric, test_costs, classes.tolist(), listed.actions)
         cheapest = (rival.predict_proba(X_test)[:, None] @ each)[:, 0].argmin(axis=1)

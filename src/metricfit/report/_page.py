@@ -1,7 +1,7 @@
 """A comparison as one HTML page. Every text that comes from data goes through ``escape``."""
 
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from html import escape
 from typing import TYPE_CHECKING, Any
 
@@ -9,13 +9,11 @@ import numpy as np
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from metricfit.metrics._ranking import RankingMetric
-from metricfit.report._holdout import (
+from metricfit.report._results import (
     MAX_SHOWN_CLASSES,
+    Table,
     confusion,
     confusion_table,
-    constraint_cells,
-    metric_heading,
     metric_name,
 )
 
@@ -36,30 +34,13 @@ svg { max-width: 100%; height: auto } .note { color: #566072; font-size: .9rem }
 """
 
 
-def _table(headings: Sequence[Any], rows: Iterable[Sequence[Any]], caption: str = "") -> str:
+def _table(table: Table, caption: str = "") -> str:
     def line(tag: str, cells: Sequence[Any]) -> str:
         first, *rest = (escape(str(cell)) for cell in cells)
         return f"<tr><th>{first}</th>{''.join(f'<{tag}>{cell}</{tag}>' for cell in rest)}</tr>"
 
-    body, caption = "".join(line("td", row) for row in rows), caption and f"<caption>{escape(caption)}</caption>"
-    return f"<table>{caption}<thead>{line('th', headings)}</thead><tbody>{body}</tbody></table>"
-
-
-def summary(result: "Comparison") -> tuple[list[str], list[list[str]]]:
-    """Return the headings and the rows of the main table."""
-    name = metric_heading(result.metric)
-    rules = [report["constraint"] for report in next(iter(result.constraints.values()))]
-    rows = [
-        [
-            str(model),
-            f"{value:.4f}",
-            "" if number == 1 else f"{lead:+.4f} ± {error:.4f}",
-            f"{seconds:.2f}",
-            *constraint_cells(result.constraints[str(model)]),
-        ]
-        for number, (model, (value, lead, error, seconds)) in enumerate(result.table.iterrows())
-    ]
-    return [f"{len(result.folds)} folds", name, "lead over the best decision", "seconds a fit", *rules], rows
+    body, caption = "".join(line("td", row) for row in table.rows), caption and f"<caption>{escape(caption)}</caption>"
+    return f"<table>{caption}<thead>{line('th', table.headings)}</thead><tbody>{body}</tbody></table>"
 
 
 def _threshold_plot(result: "Comparison", classes: np.ndarray) -> str:
@@ -79,21 +60,21 @@ def _threshold_plot(result: "Comparison", classes: np.ndarray) -> str:
     return stream.getvalue()[stream.getvalue().index("<svg") :]
 
 
-def page(result: "Comparison") -> str:
+def page(result: "Comparison", summary: Table) -> str:
     title, classes = escape(f"Does training on {metric_name(result.metric)} help?"), np.unique(result._truth)
     parts = [
         f"<h1>{title}</h1><p class=verdict>{escape(result.verdict)}</p>",
-        f"<div class=side>{_table(*summary(result))}</div>",
+        f"<div class=side>{_table(summary)}</div>",
         f"<p class=note>Means over the folds of {len(result._truth)} held-out rows. Leads are paired, with one "
         "standard error, widened because folds share training rows. A lead within two of those is noise.</p>",
     ]
     if len(classes) <= MAX_SHOWN_CLASSES:
         tables = [
-            _table(*confusion_table(*confusion(result._truth, predicted, classes.tolist())), name)
+            _table(confusion_table(*confusion(result._truth, predicted, classes.tolist())), name)
             for name, predicted in result._predictions.items()
         ]
         parts.append(f"<h2>Confusion matrices</h2><div class=side>{''.join(tables)}</div>")
-    if len(classes) == 2 and not isinstance(result.metric, RankingMetric):
+    if len(classes) == 2 and not result.metric.takes_scores:
         parts.append(f"<h2>The metric against the threshold</h2>{_threshold_plot(result, classes)}")
     return (
         '<!doctype html><html lang=en><meta charset=utf-8><meta name=viewport content="width=device-width">'

@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 
+from metricfit._caller import in_terms
 from metricfit._checks import Array, Floats
 from metricfit.tables._cells import distinct_texts
 
@@ -32,9 +33,9 @@ def date_order(cells: pd.Series, name: str, fallback: str | None = None) -> str 
         return "dmy" if day_first else "mdy"
     doubtful = next((match[0] for match in found if int(match["first"]) != int(match["second"])), None)
     if doubtful and fallback is None:
+        remedy = in_terms(python="convert it with pandas.to_datetime", command="pass --dates dmy or --dates mdy")
         raise ValueError(
-            f"Column {name!r} holds dates such as {doubtful!r}, which may have the day or the month first; "
-            "pass --dates dmy or --dates mdy."
+            f"Column {name!r} holds dates such as {doubtful!r}, which may have the day or the month first; {remedy}."
         )
     return fallback
 

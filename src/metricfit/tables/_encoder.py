@@ -12,6 +12,7 @@ from scipy import sparse
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
+from metricfit._caller import in_terms
 from metricfit._checks import Array, Floats, listing, place_of, suggestion
 from metricfit.tables._cells import as_text, match_names
 from metricfit.tables._dates import as_days, date_order, looks_like_dates
@@ -19,6 +20,7 @@ from metricfit.tables._units import as_quantities
 
 _IDENTIFIERS = ("id", "identifier", "key", "no", "nr", "number", "row", "uuid")
 MAX_CATEGORIES = 1000
+EMPTY = "is empty"
 # Past this many cells, features that are mostly one-hot are held as a sparse matrix.
 _DENSE_CELLS = 20_000_000
 
@@ -115,10 +117,13 @@ def _numbers_in(unit: str) -> str:
 
 
 def _unreadable(name: str, cells: pd.Series, wrong: Array, kind: str) -> ValueError:
+    remedy = in_terms(
+        python="make it NaN, or fit without the column",
+        command="mark it as missing with --missing, or fit without the column (--drop)",
+    )
     return ValueError(
         f"Column {name!r} holds {kind}, but {place_of(cells.index, wrong)} has "
-        f"{str(cells[wrong].iloc[0])!r} ({wrong.sum()} such cell(s) in all). Correct it, mark it as missing with "
-        "--missing, or fit without the column (--drop)."
+        f"{str(cells[wrong].iloc[0])!r} ({wrong.sum()} such cell(s) in all). Correct it, {remedy}."
     )
 
 
@@ -137,8 +142,8 @@ def _describe(name: str, cells: pd.Series, kept: bool) -> NumberColumn | TextCol
     known = numbers[~np.isnan(numbers)]
     if not wrong.any():
         if not kept and not unit and _numbers_the_rows(name, known):
-            return "looks like an identifier (--keep uses it)"
-        return NumberColumn.unscaled(name, unit=unit).fitted_to(numbers) if len(known) else "is empty"
+            return "looks like an identifier"
+        return NumberColumn.unscaled(name, unit=unit).fitted_to(numbers) if len(known) else EMPTY
     if looks_like_dates(cells):
         return DateColumn.unscaled(name, order=date_order(cells, name)).refitted(cells)
     # Codes such as 1, 2, 3, "more" are categories; a stray word among measurements is a fault in the file.
@@ -146,7 +151,7 @@ def _describe(name: str, cells: pd.Series, kept: bool) -> NumberColumn | TextCol
         raise _unreadable(name, cells, wrong, _numbers_in(unit))
     column, texts = TextColumn.fit(name, cells), as_text(cells)
     if not kept and len(set(texts) - {""}) > 0.75 * np.count_nonzero(texts != "") and len(cells) > 4:
-        return "is text that seldom repeats, like identifiers or numbers in mixed units (--keep uses it)"
+        return "is text that seldom repeats, like identifiers or numbers in mixed units"
     return column
 
 

@@ -10,21 +10,31 @@ from metricfit.tables._cost_columns import CostColumns
 
 
 class PricedPipeline(Pipeline):
-    """An encoder and a classifier, which is given each row's costs."""
+    """An encoder and a classifier, which is given each row's costs: those of its columns, or else ``costs``."""
 
     def __init__(self, steps: Any, *, columns: CostColumns) -> None:
         super().__init__(steps)
         self.columns = columns
 
-    def fit(self, X: pd.DataFrame, y: Any) -> Self:
-        self[1].fit(self[0].fit_transform(X), y, costs=self.columns.of(X))
+    def __getitem__(self, index: Any) -> Any:
+        if not isinstance(index, slice):
+            return super().__getitem__(index)
+        steps = Pipeline(self.steps)[index].steps
+        # The costs need the raw columns and the classifier, so a part that lacks either is a plain pipeline.
+        return PricedPipeline(steps, columns=self.columns) if len(steps) == len(self) else Pipeline(steps)
+
+    def _costs(self, X: pd.DataFrame, costs: Any) -> Any:
+        return self.columns.of(X) if costs is None else costs
+
+    def fit(self, X: pd.DataFrame, y: Any, sample_weight: Any = None, costs: Any = None) -> Self:
+        self[1].fit(self[0].fit_transform(X), y, sample_weight, costs=self._costs(X, costs))
         return self
 
-    def predict(self, X: pd.DataFrame) -> Array:
-        return self[1].predict(self[0].transform(X), costs=self.columns.of(X))
+    def predict(self, X: pd.DataFrame, costs: Any = None) -> Array:
+        return self[1].predict(self[0].transform(X), costs=self._costs(X, costs))
 
-    def score(self, X: pd.DataFrame, y: Any, sample_weight: Any = None) -> float:
-        return self[1].score(self[0].transform(X), y, sample_weight, costs=self.columns.of(X))
+    def score(self, X: pd.DataFrame, y: Any, sample_weight: Any = None, costs: Any = None) -> float:
+        return self[1].score(self[0].transform(X), y, sample_weight, costs=self._costs(X, costs))
 
 
 def row_costs(model: Any, table: pd.DataFrame) -> Floats | None:

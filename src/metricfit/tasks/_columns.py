@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from metricfit._caller import note
 from metricfit._checks import Array, listing, place_of, plain, suggestion
-from metricfit.cli._messages import note
 from metricfit.metrics._labels import label_array
 from metricfit.tables._cells import as_target, match_name
-from metricfit.tables._encoder import NumberColumn, TableEncoder, TextColumn
+from metricfit.tables._encoder import EMPTY, NumberColumn, TableEncoder, TextColumn
 from metricfit.tables._read import ReadOptions, read_table
+from metricfit.tasks._task import Options
 
 
 def find_column(table: pd.DataFrame, name: str, path: str, role: str) -> str:
@@ -73,8 +74,9 @@ def dropped_columns(table: pd.DataFrame, drop: Sequence[str], path: str, target:
     return dropped
 
 
-def new_encoder(table: pd.DataFrame, target: str, keep: Sequence[str], path: str, options: ReadOptions) -> TableEncoder:
-    return TableEncoder(target, tuple(options.missing), tuple(named_columns(table, keep, path, "--keep")))
+def new_encoder(table: pd.DataFrame, target: str, options: Options) -> TableEncoder:
+    keep = named_columns(table, options.keep, options.data, "--keep")
+    return TableEncoder(target, tuple(options.reading.missing), tuple(keep))
 
 
 def positive_class(classes: Array, counts: Array, positive: str | None) -> Any:
@@ -101,7 +103,7 @@ def two_classes(y: Array, target: str, purpose: str) -> tuple[Array, Array]:
 
 def describe_columns(encoder: TableEncoder, n_samples: int) -> None:
     for name, reason in encoder.left_out_.items():
-        note(f"Left out the column {name!r}, which {reason}.")
+        note(f"Left out the column {name!r}, which {reason}{'' if reason == EMPTY else '; --keep uses it'}.")
     numbers = [column for column in encoder.columns_ if isinstance(column, NumberColumn)]
     filled = [column.name for column in numbers if column.flagged]
     note(
@@ -113,16 +115,15 @@ def describe_columns(encoder: TableEncoder, n_samples: int) -> None:
         note(f"Filled missing numbers with the median, and marked them, in {listing(filled)}.")
 
 
-def read_for(encoder: TableEncoder, path: str, labels: Sequence[str], reading: dict[str, Any]) -> pd.DataFrame:
+def read_for(encoder: TableEncoder, path: str, labels: Sequence[str], reading: ReadOptions) -> pd.DataFrame:
     """Read a table for a saved model, which needs the encoder's columns and these columns of labels."""
-    options = ReadOptions(**reading)
-    options = replace(options, missing=(*options.missing, *encoder.missing))
+    options = replace(reading, missing=(*reading.missing, *encoder.missing))
     texts = [column.name for column in encoder.columns_ if isinstance(column, TextColumn)]
     return read_table(path, options, [*labels, *texts], [column.name for column in encoder.columns_], note)
 
 
 def read_labelled(
-    encoder: TableEncoder, path: str, target: str | None, labels: Sequence[str], reading: dict[str, Any]
+    encoder: TableEncoder, path: str, target: str | None, labels: Sequence[str], reading: ReadOptions
 ) -> tuple[pd.DataFrame, str]:
     """Read a table to evaluate a saved model on, and find its target: the given one, or that of training."""
     if (target := target or encoder.target) is None:
@@ -144,4 +145,4 @@ def naming_file(path: str) -> Iterator[None]:
     try:
         yield
     except ValueError as error:
-        raise ValueError(f"{path}: {error}") from None
+        raise ValueError(f"{path}: {error}") from error

@@ -1,14 +1,20 @@
 """What ``fit`` and ``compare`` make of a table and the options that say how it is judged."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from metricfit._caller import note
 from metricfit._checks import Array, Floats, listing, plain
-from metricfit.cli._columns import (
+from metricfit.metrics import Metric, get
+from metricfit.tables._cells import as_target
+from metricfit.tables._cost_columns import CostColumns
+from metricfit.tables._costs import read_costs
+from metricfit.tables._encoder import TableEncoder
+from metricfit.tables._read import read_table
+from metricfit.tasks._columns import (
     describe_columns,
     dropped_columns,
     find_column,
@@ -17,19 +23,11 @@ from metricfit.cli._columns import (
     new_encoder,
     positive_class,
 )
-from metricfit.cli._messages import note
-from metricfit.metrics import ConfusionMetric, Metric, Ordinal, get
-from metricfit.metrics._multiclass import QuadraticKappa
-from metricfit.metrics._ranking import RankingMetric
-from metricfit.tables._cells import as_target
-from metricfit.tables._cost_columns import CostColumns
-from metricfit.tables._costs import read_costs
-from metricfit.tables._encoder import TableEncoder
-from metricfit.tables._read import ReadOptions, read_table
+from metricfit.tasks._task import Options
 
 
 @dataclass(frozen=True)
-class Task:
+class Labelled:
     """The labelled rows, an encoder fitted on their features, and how predictions are judged."""
 
     table: pd.DataFrame
@@ -44,41 +42,31 @@ class Task:
         return None if self.priced is None else self.priced.of(self.table)
 
 
-def read_task(
-    data: str,
-    target: str,
-    metric: str | None,
-    costs: str | None,
-    positive: str | None,
-    levels: str | None,
-    drop: Sequence[str],
-    keep: Sequence[str],
-    options: ReadOptions,
-) -> Task:
-    judged, priced = get("accuracy" if metric is None else metric), None
-    table = read_table(data, options, [target], note=note)
-    target = find_column(table, target, data, "--target")
-    dropped = dropped_columns(table, drop, data, target)
+def read_for_fit(options: Options) -> Labelled:
+    data, costs, levels, positive = options.data, options.costs, options.levels, options.positive
+    judged, priced = get("accuracy" if options.metric is None else options.metric), None
+    table = read_table(data, options.reading, [str(options.target)], note=note)
+    target = find_column(table, str(options.target), data, "--target")
+    dropped = dropped_columns(table, options.drop, data, target)
     table, y = labelled_rows(table, target)
     classes, counts = np.unique(y, return_counts=True)
     _check_classes(classes, len(y), target, judged)
     if costs is not None:
-        judged, priced = read_costs(costs, classes.tolist(), options.decimal, table.drop(columns=target))
+        judged, priced = read_costs(costs, classes.tolist(), options.reading.decimal, table.drop(columns=target))
     if levels is not None:
         judged = _with_levels(judged, levels, classes)
-    binary = positive is not None or isinstance(judged, ConfusionMetric | RankingMetric)
+    binary = positive is not None or judged.is_binary
     pos_label = positive_class(classes, counts, positive) if binary else None
-    encoder = new_encoder(table, target, keep, data, options)
+    encoder = new_encoder(table, target, options)
     with naming_file(data):
         describe_columns(encoder.fit(table.drop(columns=dropped)), len(y))
-    return Task(table, y, encoder, judged, pos_label, priced)
+    return Labelled(table, y, encoder, judged, pos_label, priced)
 
 
 def _with_levels(metric: Metric, levels: str, classes: Array) -> Metric:
-    if not isinstance(metric, Ordinal | QuadraticKappa):
+    if not metric.is_ordered:
         raise ValueError("--levels orders the classes for --metric absolute, squared or qwk; pass one of those.")
-    ordered = Ordinal(as_target(pd.Series(levels.split(",")), classes.tolist()), getattr(metric, "power", 2))
-    return ordered if isinstance(metric, Ordinal) else QuadraticKappa(ordered.levels)
+    return metric.with_levels(as_target(pd.Series(levels.split(",")), classes.tolist()).tolist())
 
 
 def _check_classes(classes: Array, n_samples: int, target: str, metric: Metric) -> None:
@@ -89,7 +77,7 @@ def _check_classes(classes: Array, n_samples: int, target: str, metric: Metric) 
             f"The target {target!r} has {len(classes)} different values in {n_samples} rows ({listing(classes, 3)}); "
             "name a column of classes with --target, or group its values into levels."
         )
-    if isinstance(metric, ConfusionMetric | RankingMetric) and len(classes) > 2:
+    if metric.is_binary and len(classes) > 2:
         raise ValueError(
             f"The metric {str(metric)!r} needs two classes, but {target!r} has {len(classes)}: {listing(classes)}. "
             "Merge classes in the file, or use --metric accuracy, macro_f1 or --costs."

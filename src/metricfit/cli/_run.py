@@ -1,0 +1,103 @@
+"""Each command's course: check its options, call its job, then print and write the results."""
+
+import sys
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import click
+
+from metricfit._caller import note
+from metricfit._model_files import is_model_file, load, save
+from metricfit.cli._output import check_output, write_output, write_table
+from metricfit.cli._terminal import print_json, print_tables, print_text
+from metricfit.report._comparison import summary
+from metricfit.tables._read import ReadOptions
+from metricfit.tasks import _classify
+from metricfit.tasks._choice import task_of, task_to_fit
+from metricfit.tasks._task import READING, Options, Task
+
+Flags = dict[str, Any]
+_EVERY_JOB = frozenset({"data", "output", "model_file", "as_json"})
+
+
+def _given(flags: Flags) -> Flags:
+    return {name: value for name, value in flags.items() if value is not None and value != ()}
+
+
+def _options(flags: Flags) -> Options:
+    given = _given(flags)
+    given.pop("as_json", None)
+    if "metric" in given and "costs" in given:
+        raise ValueError("--metric and --costs each say how the model is judged; pass only one.")
+    reading = ReadOptions(**{name: given.pop(name) for name in READING & set(given)})
+    # A progress bar is for a terminal only.
+    options = Options(**given, reading=reading, verbose=int(sys.stderr.isatty()))
+    for path in filter(None, (options.output, options.report, options.plot)):
+        check_output(path, options.data, options.model_file, options.costs)
+    return options
+
+
+def _check_flags(flags: Flags, takes: Collection[str], needs: Sequence[str] = ()) -> None:
+    """Refuse a flag that would have no effect, and ask for one that the job needs."""
+    given = _given(flags)
+    if given.get("format") == "table":
+        del given["format"]  # it has chosen the job already
+    for option in click.get_current_context().command.params:
+        if option.name in given and option.name not in takes and option.name not in _EVERY_JOB:
+            raise ValueError(f"{option.opts[-1]} does not apply to this kind of model or file; leave it out.")
+        if option.name in needs and option.name not in given:
+            raise click.MissingParameter(param=option)
+
+
+def _open(command: str, flags: Flags) -> tuple[Task, Any]:
+    """Return the job of a saved model, and the model."""
+    model_file, data = flags["model_file"], flags["data"]
+    if not is_model_file(model_file) and is_model_file(data):
+        raise ValueError(f"The model comes first: metricfit {command} {data} {model_file}")
+    saved = load(model_file)
+    task = task_of(saved)
+    _check_flags(flags, task.TAKES[command])
+    return task, saved
+
+
+def fit(flags: Flags) -> None:
+    options = _options(flags)
+    task = task_to_fit(options)
+    _check_flags(flags, task.TAKES["fit"], task.NEEDS)
+    fitted = task.fit(options)
+    print_tables(fitted.tables)
+    save(fitted.model, options.output)
+    note(f"Saved {options.output}, fitted on {fitted.fitted_on}.")
+
+
+def predict(flags: Flags) -> None:
+    task, saved = _open("predict", flags)
+    options = _options(flags)
+    answers = task.predict(saved, options)
+    if isinstance(answers, str):
+        write_output(answers.encode(), options.output, "the tagged sentences")
+    else:
+        write_table(answers, options.output)
+
+
+def evaluate(flags: Flags) -> None:
+    task, saved = _open("evaluate", flags)
+    options = _options(flags)
+    evaluation = task.evaluate(saved, options)
+    if flags["as_json"]:
+        print_json(evaluation.record)
+    else:
+        print_tables(evaluation.tables)
+    if options.plot and evaluation.picture:
+        write_output(evaluation.picture, options.plot, "the plot")
+
+
+def compare(flags: Flags) -> None:
+    _check_flags(flags, _classify.TAKES["compare"], _classify.NEEDS)
+    options = _options(flags)
+    comparison = _classify.compare(options)
+    print_tables([summary(comparison)])
+    print_text(f"\n{comparison.verdict}")
+    if options.report is not None:
+        comparison.save_html(options.report)
+        note(f"Wrote {options.report}.")

@@ -1,0 +1,31 @@
+"""Which job a command is about."""
+
+from typing import Any
+
+from metricfit.tables._conll import has_conll_name, looks_like_sentences
+from metricfit.tasks import _classify, _fair, _match, _tag
+from metricfit.tasks._task import Options, Task
+
+_TASKS: tuple[Task, ...] = (_fair, _match, _tag, _classify)
+
+
+def task_to_fit(options: Options) -> Task:
+    if options.model == "matching" or options.group or options.left or options.right:
+        return _match
+    if options.sensitive or options.fairness:
+        return _fair
+    if _is_about_sentences(options):
+        return _tag
+    return _classify
+
+
+def task_of(saved: Any) -> Task:
+    return next(task for task in _TASKS if isinstance(saved, task.SAVED))
+
+
+def _is_about_sentences(options: Options) -> bool:
+    if options.format in ("conll", "conllu") or options.model in ("sequence", "tree"):
+        return True
+    if options.format is not None or options.model is not None or options.data == "-":
+        return False
+    return has_conll_name(options.data) or looks_like_sentences(options.data, surely=options.target is not None)

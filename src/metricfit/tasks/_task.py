@@ -1,0 +1,107 @@
+"""What every job is given, and what it returns."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any, NamedTuple, Protocol
+
+import pandas as pd
+
+from metricfit._caller import note
+from metricfit.report._results import Table
+from metricfit.tables._read import ReadOptions
+
+# The options that say how a table is read, and those that choose its columns for a fit.
+READING = frozenset(option.name for option in fields(ReadOptions))
+CHOOSING = frozenset({"target", "positive", "drop", "keep"})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """What the user asked for, under the names of the flags. None leaves the choice to the job."""
+
+    data: str
+    output: str = "-"
+    model_file: str = ""
+    format: str | None = None
+    reading: ReadOptions = field(default_factory=ReadOptions)
+
+    target: str | None = None
+    positive: str | None = None
+    levels: str | None = None
+    drop: Sequence[str] = ()
+    keep: Sequence[str] = ()
+    sensitive: Sequence[str] = ()
+    group: str | None = None
+    left: str | None = None
+    right: str | None = None
+
+    metric: str | None = None
+    costs: str | None = None
+    confidence: float | None = None
+    fairness: str | None = None
+    tolerance: float | None = None
+
+    model: str | None = None
+    C: float | None = None
+    smoothing: float | None = None
+    gamma: float | None = None
+    search: bool | None = None
+    seed: int | None = None
+    folds: int | None = None
+    jobs: int | None = None
+    verbose: int = 0
+
+    report: str | None = None
+    plot: str | None = None
+
+    def given(self, *names: str) -> dict[str, Any]:
+        """Return those of the named options that the user gave."""
+        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+
+
+class Fitted(NamedTuple):
+    """A model to save, its held-out results, and the words that follow "fitted on"."""
+
+    model: Any
+    tables: list[Table]
+    fitted_on: str
+
+
+class Evaluation(NamedTuple):
+    """The results of ``evaluate``, for programs and for people. ``picture`` is the file that ``--plot`` asks for."""
+
+    record: dict[str, Any]
+    tables: list[Table]
+    picture: bytes | None = None
+
+
+class Task(Protocol):
+    """One kind of job. Each is a module with these names, listed in ``_choice.py``."""
+
+    @property
+    def SAVED(self) -> tuple[type, ...]:
+        """The classes of saved model that it applies."""
+
+    @property
+    def TAKES(self) -> Mapping[str, frozenset[str]]:
+        """For each command, the options that have an effect. Any other is refused."""
+
+    @property
+    def NEEDS(self) -> tuple[str, ...]:
+        """The options that a fit cannot do without."""
+
+    def fit(self, options: Options) -> Fitted: ...
+
+    def predict(self, saved: Any, options: Options) -> Iterator[pd.DataFrame] | str:
+        """Return a table of answers, piece by piece, or the whole text of a file in another format."""
+
+    def evaluate(self, saved: Any, options: Options) -> Evaluation: ...
+
+
+def evaluation_record(metric: str, value: float, greater_is_better: bool, n_samples: int) -> dict[str, Any]:
+    """Return the keys that the JSON of ``evaluate`` starts with, for every kind of model."""
+    return {"metric": metric, "value": value, "greater_is_better": greater_is_better, "n_samples": n_samples}
+
+
+def note_none_held_out(what: str) -> None:
+    note(f"There are too few {what} to hold some out, so no score is shown.")
