@@ -5,6 +5,7 @@ from support import GAINS, all_labellings, enumerated_value, gain_table, matrix_
 
 from metricfit import solve
 from metricfit.games.free_count import _game as _free_count
+from metricfit.metrics import get
 
 # The paper's precision is 0 with no predicted positive, where the fixed-count game takes the limit of guessing.
 METRICS = [metric for metric in GAINS if metric != "precision"]
@@ -75,6 +76,23 @@ def test_a_metric_that_is_not_affine_plays_a_stand_in_and_says_so():
     solution = solve("jaccard", scores)
     assert not solution.exact
     assert solution.value == pytest.approx(matrix_game((rows @ scores)[:, None] - gain_table("f1", rows, rows)))
+
+
+def test_a_hard_training_batch_ends_early_with_a_gap_that_holds():
+    game = _free_count.FreeCountGame.of(get("precision given recall >= 0.8"), 100)
+    scores, truth = np.random.default_rng(0).normal(-0.1, 0.5, 100) / 25, 1.0 * (np.arange(100) % 4 == 0)
+    rough = game.play_batch(scores, truth, 1e-2)
+    assert _free_count.TIGHT_TOL < rough.gap / game.unit <= 1e-2
+    assert game.play(scores, truth, 1e-6).value <= rough.value + 1e-6
+    # The adversary is a subgradient to within the gap.
+    for move in (0 * scores, -0.5 * scores, truth / 50):
+        assert game.play(scores + move, truth, 1e-6).value >= rough.value + rough.adversary @ move - rough.gap
+
+
+def test_a_small_training_batch_is_solved_tightly_whatever_would_do():
+    game = _free_count.FreeCountGame.of(get("f1"), 25)
+    for scores in score_sets(25):
+        assert game.play_batch(scores, 1.0 * (scores > 0), 1e-2).gap <= _free_count.TIGHT_TOL
 
 
 @pytest.mark.parametrize(("n", "spread"), [(100, 0.2), (256, 1.0)])

@@ -21,7 +21,7 @@ from metricfit.games.ranking._game import RankedLoss
 from metricfit.metrics._confusion import ConfusionMetric
 from metricfit.metrics._ranking import RankingMetric
 
-FREE_COUNT_TOL = 1e-5
+FREE_COUNT_TOL = 1e-2
 
 
 class BatchLoss(NamedTuple):

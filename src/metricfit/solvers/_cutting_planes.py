@@ -5,6 +5,7 @@ largest planes, and that minimum is a lower bound on the objective (Teo, Vishwan
 for Regularized Risk Minimization", 2010).
 """
 
+import copy
 import math
 from dataclasses import replace
 
@@ -15,6 +16,7 @@ from scipy.special import entr
 from metricfit._checks import Floats, Ints
 from metricfit.games._batches import FreeCountBatches
 from metricfit.games._losses import Curvature, Evaluation
+from metricfit.games.free_count._game import TIGHT_TOL
 from metricfit.solvers._newton import Space, fit_newton
 from metricfit.solvers._result import LinearFit, Settings
 
@@ -59,6 +61,9 @@ class _Planes:
 
 def fit_batches(game: FreeCountBatches, space: Space, truth: Floats, batch_size: int, settings: Settings) -> LinearFit:
     """Minimise the penalty plus C times the losses of one random partition of the rows into batches."""
+    # A gradient step can bear a loose game, but here each game's gap adds to that of the fit.
+    game = copy.copy(game)
+    game.tol = TIGHT_TOL
     n = len(truth)
     batches = np.array_split(np.random.default_rng(settings.seed).permutation(n), math.ceil(n / batch_size))
     planes = _Planes(batches, n)

@@ -24,8 +24,12 @@ from metricfit.metrics._confusion import ConfusionMetric
 from metricfit.metrics._counts import CountFunction, Counts, apply, evaluate
 
 MAX_ROWS = 256
+# A gap, as a fraction of the metric's range, that is as good as exact for training.
+TIGHT_TOL = 1e-5
 # Up to this many rows, the simplex method ends well within a second.
 _QUICK_ROWS = 100
+# Up to this many, even the hardest game reaches the tight gap in about a tenth of a second.
+_SMALL_ROWS = 32
 _NEVER_STOP = np.zeros(1, np.bool_)
 
 
@@ -152,14 +156,22 @@ class FreeCountGame:
         return cls(table, slacks, exact)
 
     def play_batch(self, scores: Floats, truth: Floats, tol: float) -> FreeSolution:
-        """Solve for one batch of many: if its labels let no predictor meet the constraints, leave them out."""
-        try:
-            return self.play(scores, truth, tol)
-        except InfeasibleError:
-            return self.play(scores, None, tol)
+        """Solve for one batch of many: to a gap of ``tol``, or far less where that is quick.
 
-    def play(self, scores: Floats, truth: Floats | None, tol: float) -> FreeSolution:
-        """Solve to a gap of ``tol`` times the metric's range. Without the true labels, constraints are left out."""
+        If the batch's labels let no predictor meet the constraints, they are left out.
+        """
+        tight = min(tol, TIGHT_TOL)
+        loose = tol if self.n > _SMALL_ROWS else tight
+        try:
+            return self.play(scores, truth, tight, loose)
+        except InfeasibleError:
+            return self.play(scores, None, tight, loose)
+
+    def play(self, scores: Floats, truth: Floats | None, tol: float, loose_tol: float = 0.0) -> FreeSolution:
+        """Solve to a gap of ``tol`` times the metric's range, or to a larger ``loose_tol`` if the game proves hard.
+
+        Without the true labels, constraints are left out.
+        """
         n = self.n
         order = np.argsort(-scores, kind="stable")
         ranked = scores[order]
@@ -174,14 +186,15 @@ class FreeCountGame:
             game = free._replace(truth=truth[order], rates=rates, slacks=slacks + 1e-11)
             _check_feasible(game)
 
-        certificate = _solve(game, tol)
+        certificate = _solve(game, tol, max(tol, loose_tol))
         lower, upper = certificate.bounds.tolist()
         unconstrained = lower
         if game is not free:
-            work = _blank_certificate(n), np.empty(n + 1), np.empty((n + 1, n))
-            unconstrained = kernels.lower_bound(free, certificate.joint, certificate.size_proba, np.empty(0), *work)
+            unpriced = certificate.adversary._replace(prices=np.empty(0))
+            work = np.empty(n + 1), np.empty((n + 1, n))
+            unconstrained = kernels.lower_bound(free, unpriced, _blank_certificate(free), *work)
         adversary, predictor = np.empty(n), np.empty(n)
-        adversary[order] = np.minimum(certificate.joint.sum(axis=0), 1)
+        adversary[order] = np.minimum(certificate.adversary.joint.sum(axis=0), 1)
         predictor[order] = certificate.predictor
         shift = certain - self.floor
         return FreeSolution(
@@ -194,24 +207,26 @@ class FreeCountGame:
         )
 
 
-def _solve(game: kernels.Problem, tol: float) -> kernels.Certificate:
+def _solve(game: kernels.Problem, tol: float, loose_tol: float) -> kernels.Certificate:
     n = len(game.scores)
-    certificate = _blank_certificate(n)
+    certificate = _blank_certificate(game)
     n_pivots = min(1500 + n * n // 2, 6500)
     n_replies = 4 * n + 25
-    arguments = game, tol, n_pivots, n_replies, certificate
+    arguments = game, tol, loose_tol, n_pivots, n_replies, certificate
     if n <= _QUICK_ROWS:
         kernels.simplex(*arguments, _NEVER_STOP)
     else:
         kernels.simplex(*arguments, ~_NEVER_STOP)  # this only compiles it, which a thread could not break off
         run_interruptibly(kernels.simplex, *arguments)
-    if not certificate.bounds[1] - certificate.bounds[0] <= tol:
-        interior_point(game, tol, certificate)
+    if not certificate.bounds[1] - certificate.bounds[0] <= loose_tol:
+        interior_point(game, loose_tol, certificate)
     return certificate
 
 
-def _blank_certificate(n: int) -> kernels.Certificate:
-    return kernels.Certificate(np.array([-np.inf, np.inf]), np.zeros(n + 1), np.zeros((n + 1, n)), np.zeros(n))
+def _blank_certificate(game: kernels.Problem) -> kernels.Certificate:
+    n = len(game.scores)
+    adversary = kernels.Adversary(np.zeros(n + 1), np.zeros((n + 1, n)), np.zeros(len(game.rates)))
+    return kernels.Certificate(np.array([-np.inf, np.inf]), adversary, np.zeros(n))
 
 
 def _check_feasible(game: kernels.Problem) -> None:

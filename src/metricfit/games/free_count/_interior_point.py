@@ -21,7 +21,7 @@ import numpy as np
 from scipy.linalg.lapack import dgetrf, dgetrs
 
 from metricfit._checks import Floats
-from metricfit.games.free_count._simplex import Certificate, Problem, lower_bound
+from metricfit.games.free_count._simplex import Adversary, Certificate, Problem, lower_bound
 
 _MAX_STEPS = 300
 # The method gives up after this many steps without progress.
@@ -330,9 +330,8 @@ def _step(program: _Program, point: _Point, accuracy: float) -> _Point:
 def _certify(game: Problem, point: _Point, certificate: Certificate) -> float:
     """Enter both strategies in the certificate, and return the gap between them."""
     n = len(game.scores)
-    size_proba, joint = point.q.strategy()
-    work = np.empty(n + 1), np.empty((n + 1, n))
-    lower = lower_bound(game, joint, size_proba, point.prices.primal, certificate, *work)
+    adversary = Adversary(*point.q.strategy(), point.prices.primal)
+    lower = lower_bound(game, adversary, certificate, np.empty(n + 1), np.empty((n + 1, n)))
 
     # The adversary's best reply of each size takes the rows that gain it most.
     size_proba, joint = point.p.strategy()

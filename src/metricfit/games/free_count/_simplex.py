@@ -25,6 +25,10 @@ _LABELLING, _SLACK, _ARTIFICIAL, _CONSTRAINT, _VALUE = range(5)
 _BIG_M = 2.0
 # Pivoting that has brought the gap below this usually ends sooner than the interior point method would.
 _PROMISING = 0.02
+# After this many steps, a looser tolerance is accepted. Batches of a few dozen rows end long before.
+_PATIENCE = 2000
+# The weight of the best adversary so far in the blend that the predictor replies to.
+_REPLY_DAMPING = 0.9
 
 
 class Problem(NamedTuple):
@@ -38,17 +42,23 @@ class Problem(NamedTuple):
     slacks: Floats
 
 
-class Certificate(NamedTuple):
-    """The best lower and upper bound on the value so far, and the strategies that prove them.
+class Adversary(NamedTuple):
+    """``size_proba[l]`` is the probability of l positives, and ``joint[l, i]`` that of l with row i among them.
 
-    ``size_proba[l]`` is the adversary's probability of l positives, and ``joint[l, i]`` that of l positives with row i
-    among them. ``predictor[i]`` is row i's probability of a positive prediction.
+    ``joint[l]`` is undefined where ``size_proba[l]`` is 0. ``prices`` are the multipliers of the constraints.
     """
 
-    bounds: Floats
     size_proba: Floats
     joint: Floats
-    predictor: Floats
+    prices: Floats
+
+
+class Certificate(NamedTuple):
+    """The best lower and upper bound on the value so far, and the strategies that prove them."""
+
+    bounds: Floats
+    adversary: Adversary  # its joint is defined everywhere
+    predictor: Floats  # each row's probability of a positive prediction
 
 
 class Basis(NamedTuple):
@@ -298,8 +308,9 @@ def _ratio_test(basis: Basis, m: int, direction: Floats) -> int:
 
 
 @vector_kernel
-def _read_adversary(basis: Basis, m: int, joint: Floats, size_proba: Floats, prices: Floats) -> None:
+def _read_adversary(basis: Basis, m: int, adversary: Adversary) -> None:
     """Read the adversary's strategy, and the prices of the constraints, off the basis."""
+    size_proba, joint, prices = adversary
     n = joint.shape[1]
     total = 0.0
     for size in range(n + 1):
@@ -329,19 +340,12 @@ def _argmax(values: Floats) -> int:
 
 
 @vector_kernel
-def lower_bound(
-    game: Problem,
-    joint: Floats,
-    size_proba: Floats,
-    prices: Floats,
-    certificate: Certificate,
-    gains: Floats,
-    replies: Floats,
-) -> float:
+def lower_bound(game: Problem, adversary: Adversary, certificate: Certificate, gains: Floats, replies: Floats) -> float:
     """Return what an adversary guarantees, and keep it in the certificate if it is the best so far.
 
     ``replies[k]`` becomes the predictor's best reply of size k, and ``gains[k]`` what that reply is worth to it.
     """
+    size_proba, joint, prices = adversary
     n = len(game.scores)
     values, work = np.empty(n), np.empty(n)
     total_score = 0.0
@@ -363,11 +367,13 @@ def lower_bound(
     lower = -gains[_argmax(gains)]
     if lower > certificate.bounds[0]:
         certificate.bounds[0] = lower
+        best = certificate.adversary
+        _copy(best.prices, prices, len(prices))
         for size in range(n + 1):
-            if size_proba[size] > 0 or certificate.size_proba[size] > 0:
-                certificate.size_proba[size] = size_proba[size]
+            if size_proba[size] > 0 or best.size_proba[size] > 0:
+                best.size_proba[size] = size_proba[size]
                 for i in range(n):
-                    certificate.joint[size, i] = joint[size, i] if size_proba[size] > 0 else 0.0
+                    best.joint[size, i] = joint[size, i] if size_proba[size] > 0 else 0.0
     return lower
 
 
@@ -475,11 +481,63 @@ def _upper_bound(game: Problem, basis: Basis, m: int, pricing: _Pricing, certifi
 
 
 @vector_kernel
-def simplex(game: Problem, tol: float, n_pivots: int, n_replies: int, certificate: Certificate, stop: Array) -> None:
+def _best_guess(game: Problem, adversary: Adversary) -> None:
+    """Make an empty adversary the best one that draws its positives at random. Where scores tie, that is optimal."""
+    n = len(game.scores)
+    total_score = game.scores.sum()
+    values = np.empty(n + 1)
+    for size in range(n + 1):
+        conceded = -math.inf
+        for k in range(n + 1):
+            conceded = max(conceded, game.slopes[size, k] * (k * size / n) + game.offsets[size, k])
+        values[size] = total_score * size / n - conceded
+    size = _argmax(values)
+    adversary.size_proba[size] = 1.0
+    for i in range(n):
+        adversary.joint[size, i] = size / n
+
+
+@vector_kernel
+def _separate(
+    game: Problem, adversary: Adversary, certificate: Certificate, least_gain: float, gains: Floats, replies: Floats
+) -> None:
+    """Find replies that gain more than ``least_gain`` against the adversary of the basis, and improve the lower bound.
+
+    That adversary is a vertex, which is easy to exploit in ways that teach little. So the predictor replies to a
+    blend of it and the best adversary so far: in-out separation (Ben-Ameur and Neto, 2007). If no reply does well,
+    the blend is the new best, and it is tried again. ``gains`` become lower bounds on the gains against the vertex.
+    """
+    n = len(game.scores)
+    best = certificate.adversary
+    blend = Adversary(np.empty(n + 1), np.empty((n + 1, n)), np.empty(len(best.prices)))
+    for _ in range(8):
+        lower = certificate.bounds[0]
+        for c in range(len(best.prices)):
+            blend.prices[c] = _REPLY_DAMPING * best.prices[c] + (1 - _REPLY_DAMPING) * adversary.prices[c]
+        for size in range(n + 1):
+            proba = adversary.size_proba[size]
+            blend.size_proba[size] = _REPLY_DAMPING * best.size_proba[size] + (1 - _REPLY_DAMPING) * proba
+            if blend.size_proba[size] > 0:
+                for i in range(n):
+                    blend.joint[size, i] = _REPLY_DAMPING * best.joint[size, i]
+            if proba > 0:
+                _add(blend.joint[size], 1 - _REPLY_DAMPING, adversary.joint[size], n)
+        lower_bound(game, blend, certificate, gains, replies)
+        for k in range(n + 1):
+            gains[k] = (gains[k] + _REPLY_DAMPING * lower) / (1 - _REPLY_DAMPING)
+        if gains[_argmax(gains)] > least_gain:
+            return
+
+
+@vector_kernel
+def simplex(
+    game: Problem, tol: float, loose_tol: float, n_pivots: int, n_replies: int, certificate: Certificate, stop: Array
+) -> None:
     """Improve the certificate to a gap of ``tol``, for as long as each run of ``n_pivots`` makes good progress.
 
     It pivots until the listed predictions and the sizes in play are solved to ``inner_tol``. Then it prices every
-    size, and lists the predictor's best replies, of which there is room for ``n_replies``.
+    size, and lists the predictor's best replies, of which there is room for ``n_replies``. If that goes on for
+    long, a gap of ``loose_tol`` will do.
     """
     n = len(game.scores)
     capacity = n + 3 + n_replies
@@ -489,19 +547,21 @@ def simplex(game: Problem, tol: float, n_pivots: int, n_replies: int, certificat
         np.zeros(n + 1), np.zeros(capacity), np.zeros(n), np.zeros(capacity), np.zeros(n), np.empty((2, n))
     )
     direction = np.empty(capacity)
-    joint, size_proba, prices = np.empty((n + 1, n)), np.empty(n + 1), np.empty(len(game.rates))
+    adversary = Adversary(np.zeros(n + 1), np.empty((n + 1, n)), np.zeros(len(game.rates)))
     gains, replies = np.empty(n + 1), np.empty((n + 1, n))
+    _best_guess(game, adversary)
+    lower_bound(game, adversary, certificate, gains, replies)
     upper = inner_tol = math.inf
-    promising = _PROMISING
+    promising = first_promising = max(_PROMISING, 20 * loose_tol)
     pivots = 0
     for step in range(12 * n_pivots):
-        if stop[0]:
+        gap = certificate.bounds[1] - certificate.bounds[0]
+        if stop[0] or gap <= (tol if step < _PATIENCE else loose_tol):
             return
         if step and step % n_pivots == 0:
-            gap = certificate.bounds[1] - certificate.bounds[0]
             if gap > promising:
                 return
-            promising = max(0.7 * gap, 0.15 * _PROMISING)
+            promising = max(0.7 * gap, 0.15 * first_promising)
 
         infeasible = _update_multipliers(basis, m)
         kind, index = _most_violated(basis, m)
@@ -524,16 +584,16 @@ def simplex(game: Problem, tol: float, n_pivots: int, n_replies: int, certificat
         if upper == math.inf or infeasible:
             _copy(pricing.centre, p, m)
         upper = _upper_bound(game, basis, m, pricing, certificate)
-        _read_adversary(basis, m, joint, size_proba, prices)
+        _read_adversary(basis, m, adversary)
         for size in range(n + 1):
-            if size_proba[size] > 0:
+            if adversary.size_proba[size] > 0:
                 pricing.in_play[size] = 1.0
         if upper - p[0] > 2 * inner_tol:
             continue
-        lower_bound(game, joint, size_proba, prices, certificate, gains, replies)
-        if certificate.bounds[1] - certificate.bounds[0] <= tol:
-            return
+        lower_bound(game, adversary, certificate, gains, replies)
         inner_tol = max(0.1 * (upper - certificate.bounds[0]), 0.25 * tol)
+        if p[0] + gains[_argmax(gains)] > inner_tol:
+            _separate(game, adversary, certificate, inner_tol - p[0], gains, replies)
         for _ in range(3):
             k = _argmax(gains)
             if p[0] + gains[k] <= inner_tol:
