@@ -14,7 +14,7 @@ from sklearn.model_selection import train_test_split
 from sklearn.preprocessing import StandardScaler
 from torch import nn
 
-from metricfit.decisions._threshold import best_cut
+from metricfit.decisions._threshold import best_threshold
 from metricfit.metrics import ConfusionMetric
 from metricfit.torch import MetricLoss
 
@@ -57,7 +57,7 @@ def train(loss, data, seed, batch_size=128, n_epochs=100):
 def select(metric, history, data, tuned=False):
     """Return the validation and test metric of the best validation epoch."""
     metric, (_, y_valid), (_, y_test) = ConfusionMetric(metric), *data[1:]
-    cuts = [best_cut(metric, valid, y_valid == 1, None).threshold if tuned else 0.0 for valid, _ in history]
+    cuts = [best_threshold(metric, valid, y_valid == 1, None).value if tuned else 0.0 for valid, _ in history]
     values = [metric(y_valid, valid > cut) for (valid, _), cut in zip(history, cuts, strict=True)]
     best = int(np.argmax(values))
     return values[best], metric(y_test, history[best][1] > cuts[best])

@@ -3,11 +3,13 @@
 import os
 import tokenize
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
@@ -18,7 +20,7 @@ from metricfit.estimators.classifier._priced import PricedPipeline
 from metricfit.estimators.fair import _records as _fair_records
 from metricfit.estimators.matcher import _records as _matcher_records
 from metricfit.estimators.taggers import _records as _tagger_records
-from metricfit.metrics import ConfusionMetric, PerOutput, get
+from metricfit.metrics import get
 from metricfit.metrics._lookup import MetricLike, dump_metric, restore_metric
 from metricfit.metrics._unsaved import UnsavedFunction
 from metricfit.storage._archive import NewerFileError, read_archive, starts_archive, write_archive
@@ -35,19 +37,9 @@ _KINDS = {
     **_matcher_records.KINDS,
     **_tagger_records.KINDS,
 }
-# What the zip, JSON and npy readers raise on bytes that they cannot use, and what a wrong record raises here.
-_DAMAGE = (
-    ArithmeticError,
-    AttributeError,
-    EOFError,
-    LookupError,
-    RuntimeError,
-    SyntaxError,
-    TypeError,
-    ValueError,
-    tokenize.TokenError,
-    zipfile.BadZipFile,
-)
+# What a wrong record raises, and what else the zip, JSON and npy readers raise on bytes that they cannot use.
+_WRONG_RECORD = (ArithmeticError, LookupError, TypeError, ValueError)
+_WRONG_BYTES = (*_WRONG_RECORD, EOFError, RuntimeError, SyntaxError, tokenize.TokenError, zipfile.BadZipFile)
 
 
 def save(model: Any, path: PathLike) -> None:
@@ -83,17 +75,25 @@ def load(path: PathLike, *, metric: MetricLike | None = None, kernel: Callable[.
         takes a DataFrame of raw columns, or lists of words.
     """
     data, name = Path(path).read_bytes(), os.fspath(path)
+    with _blaming_file(name, _WRONG_BYTES):
+        record = read_archive(data)
+    with _blaming_file(name, _WRONG_RECORD):
+        model = _restore(record)
+    _supply_functions(model[-1] if isinstance(model, Pipeline) else model, name, metric, kernel)
+    return model
+
+
+@contextmanager
+def _blaming_file(name: str, errors: tuple[type[Exception], ...]) -> Iterator[None]:
     try:
-        model = _restore(read_archive(data))
+        yield
     except NewerFileError as error:
         raise ValueError(f"{name} {error}; upgrade metricfit to open it.") from None
-    except _DAMAGE as error:
+    except errors as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
         raise ValueError(
             f"{name} is damaged, or is not a metricfit model file ({cause}). Restore it from a copy, or fit again."
-        ) from None
-    _supply_functions(model[-1] if isinstance(model, Pipeline) else model, name, metric, kernel)
-    return model
+        ) from error
 
 
 def is_model_file(path: PathLike) -> bool:
@@ -104,13 +104,16 @@ def is_model_file(path: PathLike) -> bool:
         return starts_archive(stream.read(64))
 
 
-def _supply_functions(last: Any, name: str, metric: MetricLike | None, kernel: Callable[..., Any] | None) -> None:
-    if isinstance(outputs := getattr(last, "_metric", None), PerOutput):
-        given = outputs if metric is None else get(metric)
-        if not isinstance(given, PerOutput) or len(given.metrics) != len(outputs.metrics):
-            raise ValueError(f"metric is {metric!r}; pass one for each of the {len(outputs.metrics)} outputs.")
-        for one, own, old in zip(last.estimators_, given.metrics, outputs.metrics, strict=True):
-            _supply_functions(one, name, None if own == old else own, kernel)
+def _supply_functions(
+    last: BaseEstimator, name: str, metric: MetricLike | None, kernel: Callable[..., Any] | None
+) -> None:
+    if hasattr(last, "estimators_"):
+        n_outputs = len(last.estimators_)
+        given = last._metric if metric is None else get(metric).per_output()
+        if given is None or len(given.metrics) != n_outputs:
+            raise ValueError(f"metric is {metric!r}; pass one for each of the {n_outputs} outputs.")
+        for one, own, old in zip(last.estimators_, given.metrics, last._metric.metrics, strict=True):
+            _supply_functions(one, name, None if get(own, pos_label=old.pos_label) == old else own, kernel)
         last.set_params(**{key: value for key, value in (("metric", metric), ("kernel", kernel)) if value is not None})
         return
     inner = getattr(last, "best_estimator_", last)
@@ -129,11 +132,13 @@ def _supply_functions(last: Any, name: str, metric: MetricLike | None, kernel: C
         raise ValueError(f"kernel= is for a model trained with a Python function as its kernel, and {name} was not.")
 
 
-def _supply(model: Any, metric: MetricLike) -> None:
-    saved, given = getattr(model, "_metric", "no metric"), get(metric)
-    if not (isinstance(saved, ConfusionMetric) and isinstance(saved._function, UnsavedFunction)):
-        raise ValueError(f"metric= is for a model trained on a Python function, but this file holds {str(saved)!r}.")
-    if not isinstance(given, ConfusionMetric):
+def _supply(model: BaseEstimator, metric: MetricLike) -> None:
+    saved, given = getattr(model, "_metric", None), get(metric)
+    if saved is None or saved.unsaved_function is None:
+        raise ValueError(
+            f"metric= is for a model trained on a Python function, but this file holds {str(saved or 'no metric')!r}."
+        )
+    if given.as_confusion() is not given:
         raise ValueError(
             f"metric is {given!r}; pass the function {saved.unsaved_function!r} that the model was trained on."
         )
@@ -172,8 +177,9 @@ def _restore(record: Record) -> Any:
         raise NewerFileError(f"holds a model of the unknown kind {record['kind']!r}")
     kind = _KINDS[record["kind"]]
     if kind.shell and "outputs" in record:
-        metric, each = restore_metric(record["metric"]), list(map(_restore, record["outputs"]))
-        if not isinstance(metric, PerOutput) or len(metric.metrics) != len(each):
+        metric = get(restore_metric(record["metric"])).per_output()
+        each = list(map(_restore, record["outputs"]))
+        if metric is None or len(metric.metrics) != len(each):
             raise ValueError("its metrics and its outputs disagree")
         return keep_outputs(kind.shell[1](record["parameters"]), metric, each)
     return kind.restore(record)

@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import Any
 
 _HOMES = {
-    "boosting._head": ["Head"],
+    "boosting._target": ["Head"],
     "decisions._rules": ["CutRule", "GameRule", "LargestRule"],
     "estimators.classifier._classifier": ["MetricClassifier"],
     "estimators.classifier._priced": ["PricedPipeline"],

@@ -138,7 +138,10 @@ def test_compile_and_func_agree_with_eager_mode(metric, options, classes):
 @pytest.mark.parametrize(("metric", "options", "classes"), ONE_OF_EACH)
 def test_the_operator_passes_opcheck(metric, options, classes):
     loss, (scores, y) = MetricLoss(metric, **options), batch(*classes)
-    report = torch.library.opcheck(_bridge.operator, (scores, y, None, loss._state, True, loss._engine(scores).handle))
+    engine = loss._engine(scores)
+    report = torch.library.opcheck(
+        _bridge.operator, (scores, y, None, None, loss._state_of(engine), True, engine.handle)
+    )
     assert set(report.values()) == {"SUCCESS"}
 
 

@@ -104,8 +104,8 @@ class XGBoost:
 
     def grow(self, derivatives: Derivatives) -> None:
         scores = self.booster.predict(self._data, output_margin=True, training=True).astype(np.float64)
-        gradient, bends = derivatives(scores.reshape(len(scores), -1))
-        self.booster.boost(self._data, self.n_rounds(), grad=gradient, hess=bends)
+        gradient, hessian = derivatives(scores.reshape(len(scores), -1))
+        self.booster.boost(self._data, self.n_rounds(), grad=gradient, hess=hessian)
 
     def n_rounds(self) -> int:
         return self.booster.num_boosted_rounds()

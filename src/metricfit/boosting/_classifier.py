@@ -11,22 +11,21 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from metricfit._checks import Array, Floats, Ints, check_choice, check_count, check_number
+from metricfit._warnings import warn
 from metricfit.boosting._backends import BACKENDS
 from metricfit.boosting._features import check_features
-from metricfit.boosting._targets import Head, target_for
-from metricfit.decisions._threshold import best_cut
+from metricfit.boosting._target import Target
 from metricfit.estimators._convergence import draw_seed
-from metricfit.estimators._folds import make_folds, validation_value
-from metricfit.estimators._outputs import fit_outputs, forget, outputs_of
+from metricfit.estimators._folds import make_folds
+from metricfit.estimators._outputs import fit_outputs, forget
 from metricfit.estimators._predictor import Predictor
 from metricfit.estimators._progress import count_progress
-from metricfit.estimators._trainers import warn_about
+from metricfit.estimators._scoring import Judge
 from metricfit.estimators._training import Training, check_target, refuse_dask
-from metricfit.estimators.classifier._classifier import MetricClassifier
 from metricfit.games._losses import check_smoothing
-from metricfit.metrics import ConfusionMetric
-from metricfit.metrics._base import ConstraintReport
+from metricfit.metrics import get
 from metricfit.metrics._lookup import MetricLike
+from metricfit.problems._options import check_confidence
 
 # The metric is measured after every so many rounds, and judged by the mean of that and its two neighbours.
 _STRIDE = 10
@@ -75,7 +74,8 @@ class BoostedMetricClassifier(Predictor):
     smoothing_ : float
     n_estimators_ : int
     best_score_ : float
-        The held-out metric, negated if lower is better. It is a little hopeful, having made the choices.
+        The held-out metric, negated if lower is better. It is optimistically biased, because the same rows chose the
+        settings.
     constraints_ : list of dict
         Each constraint, on the held-out scores.
     """
@@ -130,8 +130,8 @@ class BoostedMetricClassifier(Predictor):
         groups: ArrayLike | None = None,
     ) -> Self:
         """Fit as :class:`~metricfit.MetricClassifier` does. ``groups`` goes to the splitter."""
-        shared = {name: getattr(self, name) for name in ("metric", "pos_label", "confidence", "random_state")}
-        metric, smoothings = MetricClassifier(**shared)._check_parameters(), self._smoothings()
+        metric, smoothings = get(self.metric, pos_label=self.pos_label), self._smoothings()
+        check_confidence(self.confidence)
         BACKENDS[check_choice(self.backend, "backend", tuple(BACKENDS))]()
         check_count(self.n_estimators, "n_estimators")
         if self.early_stopping_rounds is not None:
@@ -141,7 +141,7 @@ class BoostedMetricClassifier(Predictor):
             {} if self.n_jobs is None else {"n_jobs": effective_n_jobs(self.n_jobs)}
         )
         refuse_dask(X, "BoostedMetricClassifier")
-        if outputs := outputs_of(metric, y):
+        if outputs := metric.per_output(y):
             return fit_outputs(self, outputs, X, y, sample_weight=sample_weight, costs=costs, groups=groups)
 
         forget(self)
@@ -158,14 +158,16 @@ class BoostedMetricClassifier(Predictor):
         best = max(runs, key=lambda run: run.value)
 
         self._set_boosters(best.saved)
-        self._head = target_for(held_out, best.smoothing).tuned(best.scores, self.confidence, final=True)
-        self.classes_, self._metric, self._rule = data.classes, data.metric, self._head.rule
-        self.smoothing_, self.n_estimators_, self.best_score_ = best.smoothing, best.n_rounds, best.value
-        self.constraints_: list[ConstraintReport] = []
-        if isinstance(data.metric, ConfusionMetric):
-            cut = best_cut(data.metric, best.scores[:, 0], held_out.positive, held_out.weights, self.confidence)
-            warn_about(data.metric, cut, float(np.ptp(best.scores)) == 0, self.confidence)
-            self.constraints_ = data.metric.report_constraints(cut.counts)
+        self._head, decided = Target(held_out, best.smoothing, self.confidence).decide(best.scores)
+        self._metric = data.metric
+        self._rule = decided.decision
+        self.classes_ = data.classes
+        self.smoothing_ = best.smoothing
+        self.n_estimators_ = best.n_rounds
+        self.best_score_ = best.value
+        self.constraints_ = decided.constraints
+        for message in decided.warnings:
+            warn(message)
         return self
 
     def _grow(
@@ -176,15 +178,14 @@ class BoostedMetricClassifier(Predictor):
         smoothing: float,
         options: dict[str, Any],
     ) -> _Run:
-        targets = [target_for(data.targets(train), smoothing) for train, _ in folds]
-        boosters, judge = [BACKENDS[self.backend]() for _ in folds], target_for(held_out, smoothing)
+        targets = [Target(data.targets(train), smoothing) for train, _ in folds]
+        boosters = [BACKENDS[self.backend]() for _ in folds]
+        validation = Target(held_out, smoothing)
         categorical = [place for place, known in enumerate(self._categories) if known is not None]
         for booster, target, (train, _) in zip(boosters, targets, folds, strict=True):
             booster.start(data.X[train], categorical, target.n_outputs, options, self.params or {})
-        features, parts = (
-            [data.X[test] for _, test in folds],
-            [np.zeros((len(test), judge.n_outputs)) for _, test in folds],
-        )
+        features = [data.X[test] for _, test in folds]
+        parts = [np.zeros((len(test), validation.n_outputs)) for _, test in folds]
 
         values: list[float] = []
         best = last = _Run(-math.inf, smoothing, 0, np.empty(0), [])
@@ -196,7 +197,8 @@ class BoostedMetricClassifier(Predictor):
                 if booster.n_rounds() > first:
                     scores += booster.scores(X, first)
             pooled = np.vstack(parts)
-            values.append(self._judge(judge.tuned(pooled, None, final=False), pooled, held_out))
+            head, _ = validation.decide(pooled, rough=True)
+            values.append(Judge(data.metric, data.classes, head.rule).validation_value(head.apply(pooled), held_out))
             if done and np.mean(values[-3:]) > best.value:
                 best = last._replace(value=float(np.mean(values[-3:])))
             last = _Run(float(np.mean(values[-2:])), smoothing, min(done + _STRIDE, self.n_estimators), pooled, [])
@@ -205,12 +207,6 @@ class BoostedMetricClassifier(Predictor):
         if self.early_stopping_rounds is None or last.value > best.value:
             best = last
         return best._replace(saved=[booster.saved(best.n_rounds) for booster in boosters])
-
-    @staticmethod
-    def _judge(head: Head, scores: Floats, rows: Training) -> float:
-        model = Predictor()
-        model.classes_, model._metric, model._rule = rows.classes, rows.metric, head.rule
-        return validation_value(model, head.apply(scores), rows)
 
     def _set_boosters(self, saved: list[Array], backend: str | None = None) -> None:
         self._backend, self._saved = backend or self.backend, saved

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, validate_data
 
 from metricfit.solvers.spaces._design import Matrix
@@ -14,7 +15,7 @@ def _texts(column: pd.Series) -> pd.Series:
     return column.astype(object).map(str, na_action="ignore")
 
 
-def check_features(model: Any, X: Any, reset: bool) -> Matrix:
+def check_features(model: BaseEstimator, X: Any, reset: bool) -> Matrix:
     """Text and categorical columns of a DataFrame become codes; a category unseen in training is missing."""
     if isinstance(X, pd.DataFrame):
         validate_data(model, X, skip_check_array=True, reset=reset)

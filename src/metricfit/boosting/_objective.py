@@ -1,17 +1,26 @@
 """``Objective``."""
 
-from typing import Any
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from metricfit._checks import Array, Floats, check_finite
-from metricfit.boosting._targets import Target, target_for
+from metricfit._checks import Array, Floats, Ints, check_finite
+from metricfit.boosting._target import Head, Target
 from metricfit.estimators._training import check_target
 from metricfit.games._losses import check_smoothing
-from metricfit.metrics import PerOutput, get
+from metricfit.metrics import Metric, get
 from metricfit.metrics._lookup import MetricLike
-from metricfit.metrics._ranking import RankingMetric
+
+
+class _DataSet(NamedTuple):
+    """A data set that is being trained on. Only its ``rows`` have any weight."""
+
+    labels: Array
+    weights: Array
+    rows: Ints
+    target: Target
 
 
 class Objective:
@@ -29,55 +38,72 @@ class Objective:
     """
 
     def __init__(self, metric: MetricLike, *, smoothing: float = 1.0) -> None:
-        self.metric, self.smoothing = get(metric), check_smoothing(smoothing)
-        if isinstance(self.metric, PerOutput):
+        self.metric = get(metric)
+        self.smoothing = check_smoothing(smoothing)
+        if self.metric.per_output():
             raise ValueError("A booster has one target; make an Objective for each output.")
-        self._target: Target | None = None
-        self._seen: tuple[Array, Array] | None = None
+        self._head: Head | None = None
+        self._bound_metric: Metric = self.metric
+        self._data_sets: WeakKeyDictionary[Any, _DataSet] = WeakKeyDictionary()
 
     def __deepcopy__(self, memo: Any) -> "Objective":
         return self  # LightGBM copies its parameters, but the user's object must learn the classes
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_data_sets"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Objective.__init__(self, state["metric"], smoothing=state["smoothing"])
+        if "_head" in state:
+            vars(self).update(state)
+        elif (target := state["_target"]) is not None:  # pickled by the first release
+            self._head = target.plain
+            self._bound_metric = target.data.metric
+
     def __call__(self, scores: Array, data: Any) -> tuple[Floats, Floats]:
         """Return the gradient and the Hessian."""
-        labels, weights = _labels(data)
-        if self._seen is None or not all(map(np.array_equal, self._seen, (labels, weights))):
-            checked = check_target(self.metric, None, labels, weights if weights.size else None, None)
-            self._target, self._seen = target_for(checked, self.smoothing), (labels, weights)
-        assert self._target is not None
-        rows, columns = self._target.data.rows, self._columns(scores)
+        labels, _, rows, target = self._data_set(data, is_first_round=np.ptp(scores) == 0)
+        columns = self._columns(scores, target.n_outputs)
         if len(rows) == len(labels):
-            gradient, bends = self._target.derivatives(columns)
+            gradient, hessian = target.derivatives(columns)
         else:
-            gradient, bends = np.zeros((2, *columns.shape))
-            gradient[rows], bends[rows] = self._target.derivatives(columns[rows])
-        return gradient.reshape(scores.shape), bends.reshape(scores.shape)
+            gradient, hessian = np.zeros((2, *columns.shape))
+            gradient[rows], hessian[rows] = target.derivatives(columns[rows])
+        self._head = target.aim()
+        return gradient.reshape(scores.shape), hessian.reshape(scores.shape)
 
-    def _columns(self, scores: ArrayLike) -> Floats:
-        if self._target is None:
-            raise ValueError("This Objective has not been trained with yet, so it does not know the classes.")
-        found = check_finite(scores, "scores")
-        found, wanted = found.reshape(len(found), -1), self._target.n_outputs
-        if found.shape[1] != wanted:
+    def _data_set(self, data: Any, is_first_round: bool) -> _DataSet:
+        """Each data set has a state of its own, since cross-validation takes turns with several."""
+        labels, weights = _labels(data)
+        known = self._data_sets.get(data)
+        if known is None or is_first_round or not all(map(np.array_equal, known[:2], (labels, weights))):
+            checked = check_target(self.metric, None, labels, weights if weights.size else None, None)
+            known = self._data_sets[data] = _DataSet(labels, weights, checked.rows, Target(checked, self.smoothing))
+            self._bound_metric = checked.metric
+        return known
+
+    def _columns(self, scores: ArrayLike, wanted: int) -> Floats:
+        columns = check_finite(scores, "scores")
+        columns = columns.reshape(len(columns), -1)
+        if columns.shape[1] != wanted:
             remedy = "leave num_class out" if wanted == 1 else f"set num_class={wanted}, and predict raw scores"
             raise ValueError(
-                f"The booster gives {found.shape[1]} score(s) a row, but {self.metric} needs {wanted}; {remedy}."
+                f"The booster gives {columns.shape[1]} score(s) a row, but {self.metric} needs {wanted}; {remedy}."
             )
-        return found
+        return columns
 
     def predict(self, scores: ArrayLike) -> Array:
         """Return the labels for a booster's raw scores (``raw_score=True``, or ``output_margin=True``)."""
-        columns = self._columns(scores)
-        assert self._target is not None
-        return self._target.plain.rule.decide(self._target.plain.apply(columns))
+        if self._head is None:
+            raise ValueError("This Objective has not been trained with yet, so it does not know the classes.")
+        return self._head.rule.predict(self._head.apply(self._columns(scores, self._head.coef.shape[1])))
 
     def evaluate(self, scores: Array, data: Any) -> tuple[Any, ...]:
         """Return the metric, as LightGBM's ``feval`` or XGBoost's ``custom_metric`` (set its ``maximize`` too)."""
         labels, weights = _labels(data)
-        predicted = self._columns(scores)[:, 0] if isinstance(self.metric, RankingMetric) else self.predict(scores)
-        assert self._target is not None
-        metric = self.metric if isinstance(self.metric, RankingMetric) else self._target.data.metric
-        value = metric(labels, predicted, weights if weights.size else None)
+        metric = self._bound_metric
+        judged = self._columns(scores, 1)[:, 0] if metric.takes_scores else self.predict(scores)
+        value = metric(labels, judged, weights if weights.size else None)
         # XGBoost parses the name, in which it takes several signs for separators.
         name = str(self.metric) if str(self.metric).isidentifier() else "metric"
         return (name, value) if hasattr(data, "num_row") else (name, value, metric.greater_is_better)

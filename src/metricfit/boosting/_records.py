@@ -4,7 +4,7 @@ from numbers import Integral
 
 from metricfit._checks import Array
 from metricfit.boosting import BoostedMetricClassifier
-from metricfit.boosting._targets import Head
+from metricfit.boosting._target import Head
 from metricfit.estimators._predictor_records import dump_predictor, restore_predictor
 from metricfit.estimators._records import Kind, dump_fitted, dump_parameters, restore_fitted, restore_parameters
 from metricfit.storage._records import Record, check_arrays, field
@@ -39,7 +39,8 @@ def _build(record: Record) -> BoostedMetricClassifier:
 
 
 def _restore(record: Record) -> BoostedMetricClassifier:
-    model, coef = _build(record["parameters"]), record["coef"]
+    model = _build(record["parameters"])
+    coef = field(record, "coef", Array)
     restore_fitted(model, record["fitted"], _FITTED)
     n_outputs, saved = restore_predictor(model, record), field(record, "boosters", list[Array])
     model._categories = field(record, "categories", list[list[str] | None])

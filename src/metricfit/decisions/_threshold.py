@@ -13,13 +13,18 @@ from metricfit.metrics._formula import Constraint
 
 
 @dataclass(frozen=True)
-class Cut:
-    """Rows that score above ``threshold`` are positive. ``shortfall`` is 0 if every constraint is met."""
+class Threshold:
+    """Rows that score above ``value`` are positive. ``shortfall`` is 0 if every constraint is met."""
 
-    threshold: float
+    value: float
     counts: Counts
     gain: float
     shortfall: float
+    # Gains closer than this differ only by the rounding of a shifted formula.
+    noise: float
+
+    def beats(self, other: "Threshold") -> bool:
+        return (-self.shortfall, self.gain - self.noise) > (-other.shortfall, other.gain)
 
 
 def _wilson(hits: Floats, trials: Floats, z: float) -> tuple[Floats, Floats]:
@@ -46,9 +51,9 @@ def _slack(constraint: Constraint, c: Counts, confidence: float | None) -> Float
     return np.nan_to_num(slack, nan=-1e100, neginf=-1e100)
 
 
-def best_cut(
+def best_threshold(
     metric: ConfusionMetric, scores: Floats, positive: Array, weights: Floats | None, confidence: float | None = None
-) -> Cut:
+) -> Threshold:
     """Return the best cut that meets the constraints, or failing that the one that comes closest."""
     order = np.argsort(scores)[::-1]
     ranked = scores[order]
@@ -71,7 +76,8 @@ def best_cut(
     gains = metric.sign * metric.value(counts)
     gains = np.where((shortfalls <= shortfalls.min()) & ~np.isnan(gains), gains, -np.inf)
     # Of cuts that tie, up to the rounding of a shifted formula, take the one that finds the most positives soonest.
-    tied = np.flatnonzero(gains >= gains.max() - 1e-11 * spread(metric.gain(grid)))
+    noise = 1e-11 * spread(metric.gain(grid))
+    tied = np.flatnonzero(gains >= gains.max() - noise)
     best = tied[np.argmax(tp[tied])]
 
     size = sizes[best]
@@ -80,4 +86,11 @@ def best_cut(
     else:
         beyond = max(1.0, ranked[0] - ranked[-1], 1e-6 * abs(ranked[0]))
         threshold = ranked[0] + beyond if size == 0 else ranked[-1] - beyond
-    return Cut(float(threshold), counts[best : best + 1], float(gains[best]), float(shortfalls[best]))
+    return Threshold(float(threshold), counts[best : best + 1], float(gains[best]), float(shortfalls[best]), noise)
+
+
+def top_threshold(scores: Floats, weights: Floats, n_top: float) -> float:
+    """Return the score that parts the top rows, of this total weight, from the rest."""
+    order = np.argsort(-scores)
+    last = scores[order[min(len(order) - 1, int(np.searchsorted(np.cumsum(weights[order]), n_top)))]]
+    return float(last + np.max(scores[scores < last], initial=scores.min() - 2)) / 2

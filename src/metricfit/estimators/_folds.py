@@ -1,4 +1,4 @@
-"""Validation rows: which they are, and how a model is scored on them."""
+"""Validation rows: which they are."""
 
 from numbers import Integral
 from typing import Any
@@ -6,14 +6,9 @@ from typing import Any
 import numpy as np
 from sklearn.model_selection import StratifiedGroupKFold, check_cv
 
-from metricfit._checks import Floats, Ints
+from metricfit._checks import Ints
 from metricfit._warnings import warn
-from metricfit.decisions._threshold import best_cut
-from metricfit.estimators._predictor import Predictor
 from metricfit.estimators._training import Training
-from metricfit.games._payoffs import spread
-from metricfit.metrics import ConfusionMetric
-from metricfit.metrics._counts import better_than_chance
 
 
 def stratified_folds(codes: Ints, n_folds: int, seed: int) -> list[tuple[Ints, Ints]]:
@@ -35,8 +30,8 @@ def make_folds(cv: Any, data: Training, X: Any, y: Any, groups: Any, seed: int) 
         splitter = StratifiedGroupKFold(cv) if isinstance(cv, Integral) else check_cv(cv, y, classifier=True)
         places = np.full(len(np.asarray(y)), -1)
         places[data.rows] = np.arange(len(data.rows))
-        found = [(places[train], places[test]) for train, test in splitter.split(X, y, groups)]
-        folds = [(train[train >= 0], test[test >= 0]) for train, test in found]
+        split = [(places[train], places[test]) for train, test in splitter.split(X, y, groups)]
+        folds = [(train[train >= 0], test[test >= 0]) for train, test in split]
     usable = [(train, test) for train, test in folds if len(test) and len(np.unique(data.codes[train])) > 1]
     if not usable:
         raise ValueError("No fold has two classes to train on and a row to validate on; use more rows or another cv.")
@@ -44,17 +39,3 @@ def make_folds(cv: Any, data: Training, X: Any, y: Any, groups: Any, seed: int) 
         message = f"{len(folds) - len(usable)} of {len(folds)} folds were left out: they leave one class to train on."
         warn(message)
     return usable
-
-
-def validation_value(model: Predictor, scores: Floats, rows: Training) -> float:
-    """Return the model's metric on held-out rows, greater being better.
-
-    A cut from training meets a constraint on new rows only about half the time, and the metric would reward the cuts
-    that miss it. So under constraints the scores are judged at the best cut that does meet them here.
-    """
-    metric = model._metric
-    if not (isinstance(metric, ConfusionMetric) and metric.constraints) or np.ptp(rows.codes) == 0:
-        return model._value(scores, rows.labels, rows.weights, rows.costs)
-    cut = best_cut(metric, rows.sign * scores[:, 0], rows.positive, rows.weights)
-    unit = spread(metric.gain(better_than_chance(float(cut.counts.ap[0]), float(cut.counts.an[0]))))
-    return cut.gain - unit * (1 + cut.shortfall) * (cut.shortfall > 0)

@@ -1,54 +1,79 @@
 """Targets of several columns. Nothing couples the outputs, so each gets a model of its own."""
 
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
 
 import numpy as np
-from sklearn.base import clone
+import pandas as pd
+from sklearn.base import BaseEstimator, clone
 
 from metricfit._checks import Array
-from metricfit.metrics import Metric, PerOutput
-from metricfit.metrics._multiclass import Macro, indicators, is_matrix
+from metricfit.metrics import PerOutput
+
+Model = TypeVar("Model", bound=BaseEstimator)
 
 
-def outputs_of(metric: Metric, y: Any) -> PerOutput | None:
-    """Return the metric of each column, if the target has several."""
-    if isinstance(metric, Macro) and y is not None and is_matrix(y):
-        return PerOutput([metric.binary] * indicators(y, "y").shape[1])
-    return metric if isinstance(metric, PerOutput) else None
-
-
-def fit_outputs(model: Any, metric: PerOutput, X: Any, y: Any, **arguments: Any) -> Any:
-    """Fit a copy of the model to each column. An output's weight, against the mean weight, multiplies its C."""
-    if arguments.pop("costs") is not None:
-        raise ValueError("costs are for a target of one column; fit each output on its own.")
-    found = []
-    for number, (own, column) in enumerate(zip(metric.metrics, metric.columns(y, "y"), strict=True)):
-        twin = clone(model).set_params(metric=own)
-        if "C" in twin.get_params():
-            twin.C *= metric.weights[number] / np.mean(metric.weights)
-        try:
-            found.append(twin.fit(X, column, **arguments))
-        except ValueError as error:
-            raise ValueError(f"Output {column.name!r}: {error}") from None
+def fit_outputs(model: Model, metric: PerOutput, X: Any, y: Any, **arguments: Any) -> Model:
+    """Fit a copy of the model to each column."""
+    twins = _twins(model, metric)
+    for twin, column in zip(twins, _columns(metric, y, arguments), strict=True):
+        with _naming(column):
+            twin.fit(X, column, **arguments)
     forget(model)
-    return keep_outputs(model, metric, found)
+    return keep_outputs(model, metric, twins)
 
 
-def forget(model: Any) -> None:
+def partial_fit_outputs(model: Model, metric: PerOutput, X: Any, y: Any, classes: Any, **arguments: Any) -> Model:
+    """Give one more piece to the model of each column. ``classes`` has a list for each, or is one list for all."""
+    twins = getattr(model, "estimators_", None) or _twins(model, metric)
+    if classes is None or np.ndim(next(iter(classes))) == 0:
+        classes = [classes] * len(twins)
+    if len(classes) != len(twins):
+        raise ValueError(f"classes has {len(classes)} lists; pass one for each of the {len(twins)} outputs.")
+    for twin, column, known in zip(twins, _columns(metric, y, arguments), classes, strict=True):
+        with _naming(column):
+            twin.partial_fit(X, column, known, **arguments)
+    return keep_outputs(model, metric, twins)
+
+
+def _twins(model: Model, metric: PerOutput) -> list[Model]:
+    """Return a copy of the model for each output. An output's weight, against the mean weight, multiplies its C."""
+    twins = [clone(model).set_params(metric=own) for own in metric.metrics]
+    for twin, weight in zip(twins, metric.weights, strict=True):
+        if "C" in twin.get_params():
+            twin.C *= weight / np.mean(metric.weights)
+    return twins
+
+
+def _columns(metric: PerOutput, y: Any, arguments: dict[str, Any]) -> list[pd.Series]:
+    if arguments["costs"] is not None:
+        raise ValueError("costs are for a target of one column; fit each output on its own.")
+    return metric.columns(y, "y")
+
+
+@contextmanager
+def _naming(column: pd.Series) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"Output {column.name!r}: {error}") from None
+
+
+def forget(model: BaseEstimator) -> None:
     """Remove what an earlier fit learnt."""
-    for name in [
-        name
-        for name in vars(model)
-        if name.endswith("_") or name in ("_rule", "_metric", "_kernel", "_stream", "_start")
-    ]:
-        delattr(model, name)
+    for name in list(vars(model)):
+        if name.endswith("_") or name in ("_rule", "_metric", "_kernel", "_stream", "_start"):
+            delattr(model, name)
 
 
-def keep_outputs(model: Any, metric: PerOutput, found: list[Any]) -> Any:
-    model.estimators_, model._metric, model.classes_ = found, metric, [one.classes_ for one in found]
+def keep_outputs(model: Model, metric: PerOutput, fitted: list[Model]) -> Model:
+    model.estimators_ = fitted
+    model._metric = metric
+    model.classes_ = [one.classes_ for one in fitted]
     for name in ("n_features_in_", "feature_names_in_"):
-        if hasattr(found[0], name):
-            setattr(model, name, getattr(found[0], name))
+        if hasattr(fitted[0], name):
+            setattr(model, name, getattr(fitted[0], name))
     return model
 
 

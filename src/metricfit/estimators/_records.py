@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
 from metricfit._checks import Array
 from metricfit.metrics._lookup import dump_metric, restore_metric
@@ -25,22 +26,22 @@ class Kind(NamedTuple):
     shell: tuple[Callable[[Any], Record], Callable[[Record], Any]] | None = None
 
 
-def dump_fitted(model: Any, hints: Record) -> Record:
+def dump_fitted(model: BaseEstimator, hints: Record) -> Record:
     return {name: getattr(model, name) for name in hints}
 
 
-def restore_fitted(model: Any, record: Record, hints: Record) -> None:
+def restore_fitted(model: BaseEstimator, record: Record, hints: Record) -> None:
     for name, hint in hints.items():
         setattr(model, name, field(record, name, hint))
 
 
-def restore_feature_names(model: Any, record: Record) -> None:
+def restore_feature_names(model: BaseEstimator, record: Record) -> None:
     if (names := field(record, "feature_names", Array | None)) is not None:
         check_arrays(sound=all(isinstance(name, str) for name in names.tolist()) and len(names) == model.n_features_in_)
         model.feature_names_in_ = names
 
 
-def dump_parameters(model: Any) -> Record:
+def dump_parameters(model: BaseEstimator) -> Record:
     parameters = model.get_params(deep=False)
     if "metric" in parameters:
         parameters["metric"] = dump_metric(parameters["metric"])
@@ -50,5 +51,5 @@ def dump_parameters(model: Any) -> Record:
 
 
 def restore_parameters(record: Record) -> Record:
-    record = {name: tuple(value) if isinstance(value, list) else value for name, value in record.items()}
+    record = {name: tuple(value) if isinstance(value, list) else value for name, value in dict(record).items()}
     return record | ({"metric": restore_metric(record["metric"])} if "metric" in record else {})

@@ -1,18 +1,21 @@
 """Training data, checked and coded."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.base import BaseEstimator
+from sklearn.utils import get_tags
 from sklearn.utils.validation import validate_data
 
 from metricfit._checks import Array, Floats, Ints, check_weights, listing, plain
-from metricfit.metrics import CostMatrix, Metric, Ordinal
+from metricfit.metrics import Metric
 from metricfit.metrics._costs import MAX_CLASSES
 from metricfit.metrics._labels import as_labels, factorize, in_order, locate, positive_sign
-from metricfit.metrics._multiclass import QuadraticKappa
-from metricfit.metrics._row_costs import check_costs, mean_costs
+from metricfit.metrics._row_costs import arranged, check_costs, mean_costs
+from metricfit.problems import Batch, Options, Problem, bind
 from metricfit.solvers.spaces._blocks import Blocks, is_dask
 from metricfit.solvers.spaces._design import Matrix
 
@@ -41,11 +44,27 @@ class Training:
     @property
     def sign(self) -> int:
         """For two classes, the factor that makes scores rise towards the positive one."""
-        return positive_sign(getattr(self.metric, "pos_label", None), self.classes)
+        return positive_sign(self.metric.pos_label, self.classes)
 
     @property
     def positive(self) -> Array:
         return self.codes == int(self.sign > 0)
+
+    @cached_property
+    def batch(self) -> Batch:
+        """The rows as a problem takes them."""
+        if self.costs is None:
+            return Batch(self.codes, self.weights)
+        classes = self.classes.tolist()
+        costs = arranged(self.metric, self.costs, classes, self.metric.cost_table(classes).actions)
+        return Batch(self.codes, self.weights, costs)
+
+    def problem(self, options: Options) -> Problem:
+        return bind(self.metric, self.classes, options, self.is_weighted)
+
+    @property
+    def is_weighted(self) -> bool:
+        return self.weights is not None and bool((self.weights != 1).any())
 
     def targets(self, rows: Ints) -> "Training":
         """Return some rows without their features, with every class still listed."""
@@ -54,7 +73,14 @@ class Training:
 
 
 def check_training(
-    model: Any, metric: Metric, X: Any, y: Any, sample_weight: Any, costs: Any, known: Any = None, reset: bool = True
+    model: BaseEstimator,
+    metric: Metric,
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    costs: Any,
+    known: Any = None,
+    reset: bool = True,
 ) -> Training:
     """Check the arguments of a fit. ``known`` lists the classes, if these rows are only some of the data."""
     if is_dask(X):
@@ -62,7 +88,7 @@ def check_training(
         return check_target(metric, check_blocks(model, X, reset), target, sample_weight, costs, known, model.pos_label)
     features, labels = validate_data(model, X, y, accept_sparse="csr", dtype=np.float64, reset=reset)
     y = y if isinstance(getattr(y, "dtype", None), pd.CategoricalDtype) else labels
-    pairwise = isinstance(kernel := getattr(model, "kernel", None), str) and kernel == "precomputed"
+    pairwise = get_tags(model).input_tags.pairwise
     if pairwise and features.shape[0] != features.shape[1]:
         raise ValueError(
             f"X has shape {features.shape}; a precomputed kernel is a square matrix over the training rows."
@@ -76,7 +102,7 @@ def refuse_dask(X: Any, user: str) -> None:
         raise ValueError(f"{user} needs its rows in memory; call X.compute(), or fit a linear MetricClassifier.")
 
 
-def check_blocks(model: Any, X: Any, reset: bool) -> Blocks:
+def check_blocks(model: BaseEstimator, X: Any, reset: bool) -> Blocks:
     """Check a Dask collection's columns, and its values where they are."""
     blocks = Blocks(X)
     sample = np.zeros((1, blocks.shape[1]))
@@ -95,7 +121,7 @@ def check_target(
     if X is not None and X.shape[0] != len(labels):
         raise ValueError(f"X has {X.shape[0]} rows and y has {len(labels)}; they must agree.")
     weights = None if sample_weight is None else check_weights(sample_weight, len(labels))
-    if not isinstance(metric, Ordinal | CostMatrix | QuadraticKappa):
+    if not metric.takes_fractional_labels:
         check_not_continuous(labels)
     listed = None if known is None else as_labels(known, "classes")
     if costs is not None:
@@ -107,8 +133,8 @@ def check_target(
         costs = None if costs is None else costs[rows]
 
     array, codes = code_labels(labels, listed, pos_label)
-    classes, unordered = list(map(plain, array)), isinstance(metric, Ordinal | QuadraticKappa) and metric.levels is None
-    if unordered and listed is None and len(classes) > max(100, len(labels) // 2):
+    classes = list(map(plain, array))
+    if metric.is_ordered and metric.levels is None and listed is None and len(classes) > max(100, len(labels) // 2):
         raise ValueError(f"y has {len(classes)} different values, so it looks continuous; group them into levels.")
     metric = metric.for_target(target, classes)
     return Training(X, array, codes, weights, costs, rows, metric)
@@ -118,8 +144,8 @@ def code_labels(
     labels: Array, listed: Array | None = None, pos_label: Any = None, limit: int = MAX_CLASSES
 ) -> tuple[Array, Ints]:
     """Return the sorted classes, which are those of the labels unless they are ``listed``, and each label's place."""
-    codes, found = factorize(labels)
-    classes = in_order(found if listed is None else factorize(listed)[1])
+    codes, present = factorize(labels)
+    classes = in_order(present if listed is None else factorize(listed)[1])
     if len(classes) < 2:
         raise ValueError(f"y holds one class only, {classes[0]!r}; a model needs two or more to tell apart.")
     if len(classes) > limit:
@@ -129,7 +155,7 @@ def code_labels(
         )
     if pos_label is not None and pos_label not in classes:
         raise ValueError(f"pos_label is {pos_label!r}, which is not among the labels {listing(classes)}.")
-    return np.array(classes, (labels if listed is None else listed).dtype), locate(found, classes, "classes")[codes]
+    return np.array(classes, (labels if listed is None else listed).dtype), locate(present, classes, "classes")[codes]
 
 
 def check_not_continuous(labels: Array) -> None:

@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
-from metricfit._checks import Floats
+import numpy as np
+
+from metricfit._checks import Array, Floats
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -34,3 +36,14 @@ class Equilibrium:
     gap: float
     exact: bool
     edge_adversary: Floats | None = None
+
+
+def even_out(keys: Array, weights: Floats | None, *strategies: Floats) -> list[Floats]:
+    """Average each strategy over rows that nothing tells apart. By symmetry it stays optimal."""
+    _, firsts, groups = np.unique(keys, return_index=True, return_inverse=True)
+    counted = np.ones(len(keys)) if weights is None else weights
+    fractions = counted / np.bincount(groups, counted)[groups]
+    # Averaged as offsets from one member, a group that is even already keeps every digit.
+    return [
+        (part[firsts] + np.bincount(groups, fractions * (part - part[firsts][groups])))[groups] for part in strategies
+    ]

@@ -20,7 +20,7 @@ from metricfit.games.cost._game import CostGame, RowSolutions
 from metricfit.games.cost._kernels import subtract_truth
 from metricfit.games.fixed_count._game import FixedCountGame, RankedSolution
 
-# Rows that bend the loss by less than this share of the most that a row can are left out of its second derivative.
+# Rows whose curvature is less than this share of the most that a row can have are left out of its second derivative.
 _FLAT = 1e-10
 DEFAULT_SMOOTHING = 0.3
 
@@ -47,10 +47,10 @@ class Curvature:
     vectors: Floats | None = None
 
     def times(self, scores: Floats) -> Floats:
-        bent = self.diagonal * scores
+        product = self.diagonal * scores
         if self.factors is not None:
-            bent += (self.factors.T @ (self.signs * (self.factors @ scores.ravel()))).reshape(bent.shape)
-        return bent
+            product += (self.factors.T @ (self.signs * (self.factors @ scores.ravel()))).reshape(product.shape)
+        return product
 
 
 @dataclass(frozen=True)
@@ -129,7 +129,7 @@ def class_scores(scores: Floats) -> Floats:
 
 def scaled_game(payoffs: Payoffs, n_samples: int, weights: Floats | None, temperature: float) -> FixedCountGame:
     """Return the fixed-count game in units that make its margin about 1 at any number of rows."""
-    return FixedCountGame(payoffs, n_samples, weights, stake=(1 - temperature) / payoffs.margin)
+    return FixedCountGame(payoffs, n_samples, weights, cost_scale=(1 - temperature) / payoffs.margin)
 
 
 class FixedCountLoss:
@@ -151,55 +151,55 @@ class FixedCountLoss:
     @property
     def constant_loss(self) -> float:
         """The unsmoothed loss of equal scores: what being right gains over guessing."""
-        return self.game.best - self.game.stake * float(self.payoffs.ends.max())
+        return self.game.best - self.game.cost_scale * float(self.payoffs.ends.max())
 
     def evaluate(self, scores: Floats, temperature: float) -> Evaluation:
         # The loss ignores a shift of all scores, and keeps more digits without one.
         centred = scores[:, 0] - float(self._truth @ scores[:, 0]) / self.payoffs.ap
-        found = self.game.play(centred, temperature)
-        q = found.adversary
+        solution = self.game.play(centred, temperature)
+        q = solution.adversary
         return Evaluation(
-            loss=found.value + self.game.best,
-            gap=self.game.gap(found, temperature),
-            gradient=(found.in_row_order(q * found.weights) - self._truth)[:, None],
-            entropy=lambda: float(found.weights @ (entr(q) + entr(1 - q))),
-            curvature=lambda: self._curvature(found, temperature, blind=not scores.any()),
+            loss=solution.value + self.game.best,
+            gap=self.game.gap(solution, temperature),
+            gradient=(solution.in_row_order(q * solution.weights) - self._truth)[:, None],
+            entropy=lambda: float(solution.weights @ (entr(q) + entr(1 - q))),
+            curvature=lambda: self._curvature(solution, temperature, blind=not scores.any()),
         )
 
-    def _curvature(self, found: RankedSolution, temperature: float, blind: bool) -> Curvature:
+    def _curvature(self, solution: RankedSolution, temperature: float, blind: bool) -> Curvature:
         """Rows that share a level keep their total mass, except as the metric conceded moves every cap at once."""
-        q = found.adversary
-        bends = found.weights * q * (1 - q) / temperature
+        q = solution.adversary
+        curvatures = solution.weights * q * (1 - q) / temperature
         # At zero scores only rounding parts the levels; one block gives the first step of log loss.
-        steps = np.flatnonzero(np.diff(found.levels[: 0 if blind else None]))
+        steps = np.flatnonzero(np.diff(solution.levels[: 0 if blind else None]))
         edges = np.concatenate([[0], steps + 1, [len(q)]])
         sizes = np.diff(edges)
-        masses = np.add.reduceat(bends, edges[:-1]) + 1e-300
+        masses = np.add.reduceat(curvatures, edges[:-1]) + 1e-300
         pooled = sizes > 1
         pulls = np.zeros(len(sizes))
-        if found.excess > 0 and len(sizes) > 1:
-            rises = np.diff(found.caps.room[edges])
-            pulls = rises / (masses + _FLAT * found.weights[edges[:-1]] / temperature)
+        if solution.excess > 0 and len(sizes) > 1:
+            rises = np.diff(solution.caps.room[edges])
+            pulls = rises / (masses + _FLAT * solution.weights[edges[:-1]] / temperature)
             pulls /= math.sqrt(rises @ pulls) or 1.0
         # Each row has an entry in the factor of its block and one in the last factor. Held by rows of the data,
         # the factors multiply the features in one sweep.
-        blocks, bends = found.in_row_order(owners_of(sizes)), found.in_row_order(bends)
+        blocks, curvatures = solution.in_row_order(owners_of(sizes)), solution.in_row_order(curvatures)
         n_pooled = np.count_nonzero(pooled)
         entries = np.column_stack([pooled / np.sqrt(masses), pulls]).take(blocks, axis=0)
-        entries *= bends[:, None]
+        entries *= curvatures[:, None]
         places = np.column_stack([(np.cumsum(pooled) - 1) * pooled, np.full(len(sizes), n_pooled)]).take(blocks, axis=0)
         starts = np.arange(0, entries.size + 1, 2)
         factors = sparse.csc_array((entries.ravel(), places.ravel(), starts), shape=(n_pooled + 1, len(q)))
-        return Curvature((bends * pooled[blocks])[:, None], factors, np.append(np.full(n_pooled, -1.0), 1.0))
+        return Curvature((curvatures * pooled[blocks])[:, None], factors, np.append(np.full(n_pooled, -1.0), 1.0))
 
     def link(self, scores: Floats, max_knots: int = 256) -> Floats:
         """Return the adversary's log-odds as a rising function of the score: knots of shape (2, n_knots)."""
-        found = self.game.play(scores, self.temperature)
-        ranked = scores[found.order]
-        steps = np.flatnonzero(np.diff(found.levels))
+        solution = self.game.play(scores, self.temperature)
+        ranked = scores[solution.order]
+        steps = np.flatnonzero(np.diff(solution.levels))
         rows = np.unique(np.concatenate([[0], steps, steps + 1]))
         if len(rows) > max_knots:
             rows = rows[np.linspace(0, len(rows) - 1, max_knots).astype(np.intp)]
         knots = ranked[rows[::-1]]
-        odds = (knots - found.centre - found.levels[rows[::-1]]) / self.temperature
+        odds = (knots - solution.centre - solution.levels[rows[::-1]]) / self.temperature
         return np.array([knots, np.maximum.accumulate(odds)])

@@ -54,6 +54,8 @@ class Metric(ABC):
     pos_label: Any = None
     # It is the mean of a cost for each row, which `cost_table` writes out.
     is_cost = False
+    # Every mistake costs 1, so its game needs no table, however many classes there are.
+    is_zero_one = False
     # Its classes lie on a line: see `positions`. `levels` is their order, if that was given.
     is_ordered = False
     levels: tuple[Any, ...] | None = None

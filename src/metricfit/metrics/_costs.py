@@ -26,8 +26,6 @@ class CostMetric(Metric):
 
     greater_is_better = False
     is_cost = True
-    # Every mistake costs 1, so a game needs no table, however many classes there are.
-    is_zero_one = False
 
     @abstractmethod
     def _costs(self, classes: Sequence[Any], actions: Sequence[Any]) -> Floats:

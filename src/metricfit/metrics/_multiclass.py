@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from metricfit._checks import Array, Floats, Ints, check_finite, check_weights
-from metricfit.metrics._base import CostTable, Metric
+from metricfit.metrics._base import Metric
 from metricfit.metrics._confusion import ConfusionMetric
 from metricfit.metrics._counts import COUNT_NAMES, Counts
 from metricfit.metrics._labels import declared, factorize, in_order, locate
@@ -153,13 +153,3 @@ def disagreement(sums: Floats) -> float:
     _, truth, predicted, squares, observed = (sums / sums[0]).tolist()
     chance = squares - 2 * truth * predicted
     return observed / chance if chance > 1e-12 else math.nan
-
-
-def kappa_costs(truths: Floats, actions: Sequence[Any], ratio: float, mean: float) -> CostTable:
-    """Return the costs whose minimum raises kappa from ``1 - ratio``: squared error, less that share of chance's.
-
-    ``truths`` places the classes among the actions, and ``mean`` is the mean true place.
-    """
-    places = np.arange(len(actions), dtype=np.float64)
-    ratio = 0.5 if math.isnan(ratio) else min(ratio, 0.9)
-    return CostTable((truths[:, None] - places) ** 2 - ratio * (places - mean) ** 2, actions, places)

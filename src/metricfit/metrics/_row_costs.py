@@ -7,7 +7,7 @@ import numpy as np
 
 from metricfit._checks import Array, Floats, check_finite, listing
 from metricfit.metrics._base import Metric
-from metricfit.metrics._costs import Abstain, CostMatrix, CostMetric
+from metricfit.metrics._costs import Abstain, CostMatrix
 from metricfit.metrics._labels import factorize, locate
 
 
@@ -23,7 +23,7 @@ def check_costs(costs: Any, n_samples: int) -> Floats:
 
 def mean_costs(metric: Metric, costs: Floats, weights: Floats | None, classes: Sequence[Any]) -> CostMatrix:
     """Return the mean table, with the labels that the metric gives to classes and extra actions."""
-    if not isinstance(metric, CostMetric):
+    if not metric.is_cost:
         raise ValueError(f"costs take the place of the metric, so they cannot go with {str(metric)!r}; leave one out.")
     labels = list(classes)
     if isinstance(metric, CostMatrix):
@@ -40,7 +40,7 @@ def mean_costs(metric: Metric, costs: Floats, weights: Floats | None, classes: S
     return CostMatrix(np.average(costs, axis=0, weights=weights), labels)
 
 
-def arranged(metric: CostMetric, costs: Floats, classes: Sequence[Any], actions: Sequence[Any]) -> Floats:
+def arranged(metric: Metric, costs: Floats, classes: Sequence[Any], actions: Sequence[Any]) -> Floats:
     """Return the costs of the given classes and actions, in their order."""
     rows, columns = list(classes), list(actions)
     if isinstance(metric, CostMatrix):
@@ -54,10 +54,17 @@ def arranged(metric: CostMetric, costs: Floats, classes: Sequence[Any], actions:
     return costs[:, locate(classes, rows, "costs")[:, None], locate(actions, columns, "costs")]
 
 
-def paid(metric: CostMetric, costs: Floats, classes: Array, actions: Array, truth: Array, predicted: Array) -> Floats:
+def paid(metric: Metric, costs: Floats, classes: Array, actions: Array, truth: Array, predicted: Array) -> Floats:
     """Return what each row's action costs, for a model of the given classes and actions."""
     known = metric.default_classes(0) if isinstance(metric, CostMatrix) else classes.tolist()
     (rows, true_labels), (columns, labels) = factorize(truth), factorize(predicted)
     table = arranged(metric, costs, known, actions.tolist())
     rows, columns = locate(true_labels, known, "costs")[rows], locate(labels, actions.tolist(), "costs")[columns]
     return table[np.arange(len(truth)), rows, columns]
+
+
+def pooled_costs(earlier: Metric, earlier_total: float, later: Metric, later_total: float) -> Metric:
+    """Return the mean table of two sets of rows, given the mean table and the total weight of each."""
+    if not (isinstance(earlier, CostMatrix) and isinstance(later, CostMatrix)):
+        return later
+    return CostMatrix(np.average([earlier.costs, later.costs], 0, [earlier_total, later_total]), later.labels)

@@ -1,74 +1,185 @@
-"""Metrics of the binary confusion matrix."""
+"""Metrics of the binary confusion matrix, with their constraints, by the fixed-count game.
 
+A constraint enters the game as a multiple of its formula: a Lagrangian. ``fit`` tries a grid of multipliers and
+``step`` adapts them. Either way, it is the threshold that meets the constraints in the end.
+"""
+
+import copy
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 from metricfit._checks import Array, Floats
-from metricfit.decisions._threshold import Cut, best_cut
+from metricfit.decisions._rules import CutRule
+from metricfit.decisions._threshold import Threshold, best_threshold
+from metricfit.games._batch_losses import BatchLoss, FixedCountBatches
+from metricfit.games._equilibrium import Equilibrium
 from metricfit.games._losses import FixedCountLoss
 from metricfit.games._payoffs import Payoffs, lagrangian, spread
-from metricfit.metrics._confusion import ConfusionMetric
-from metricfit.metrics._counts import better_than_chance
+from metricfit.games.fixed_count._solve import solve_fixed_count
+from metricfit.games.free_count._solve import solve_free_count
+from metricfit.metrics import ConfusionMetric
+from metricfit.metrics._base import ConstraintReport
+from metricfit.metrics._counts import Counts, better_than_chance, evaluate
+from metricfit.problems._base import Batch, Decided, Fit, Step, check_game_input, warm_started
+from metricfit.problems._binary import BinaryProblem, BinaryState, Rows
+from metricfit.problems._options import Options
 from metricfit.solvers._fits import fit_loss
-from metricfit.solvers._result import LinearFit, Settings
-from metricfit.solvers.spaces._design import Design
-from metricfit.solvers.spaces._kernel import KernelSpace
+from metricfit.solvers._result import Settings
+from metricfit.solvers.spaces._spaces import Spaces
 
-MULTIPLIERS = (1 / 8, 1 / 4, 1 / 2, 1.0, 2.0, 4.0, 8.0)
-
-
-@dataclass(frozen=True)
-class BinaryFit:
-    """A fitted direction, the loss that it minimises, its training scores, and the best cut of those."""
-
-    fit: LinearFit
-    loss: FixedCountLoss
-    scores: Floats
-    cut: Cut
+_MULTIPLIERS = (1 / 8, 1 / 4, 1 / 2, 1.0, 2.0, 4.0, 8.0)
+_LOG2_MULTIPLIER_RANGE = (-6.0, 4.0)
+# The running confusion matrix forgets at the pace of this many rows of the rarer class.
+_HORIZON = 500
+# Steps aim a little inside the constraints, since a threshold that just meets them misses them half of the time.
+_STEP_CONFIDENCE = 0.7
 
 
-def _games(metric: ConfusionMetric, ap: float, total: float, smoothing: float) -> Iterator[tuple[Payoffs, float]]:
-    """Yield the games worth fitting, each with its smoothing.
+class CountsProblem(BinaryProblem):
+    metric: ConfusionMetric
+    gives_probabilities = True
 
-    With constraints these are the metric plus a range of multiples of the constraints, and log loss. A search on
-    the multiplier would be cheaper, but the fit often collapses at the multiplier that such a search ends on.
-    """
-    if not metric.constraints:
-        yield Payoffs(metric.gain, ap, total).playable(), smoothing
-        return
-    stand_ins = set()
-    for multiplier in () if math.isinf(smoothing) else MULTIPLIERS:
-        gain = lagrangian(metric, ap, total, [multiplier] * len(metric.constraints))
-        payoffs = Payoffs(gain, ap, total).playable()
-        if payoffs.stand_in is None or payoffs.stand_in not in stand_ins:
-            stand_ins.add(payoffs.stand_in)
-            yield payoffs, smoothing
-    yield Payoffs(metric.gain, ap, total).playable(), math.inf
+    def __init__(self, metric: ConfusionMetric, classes: Array | Sequence[Any], options: Options) -> None:
+        super().__init__(metric, classes, options)
+        self._game = FixedCountBatches(metric, options.smoothing)
+        # Each candidate is a multiplier and a smoothing. A search on the multiplier would be cheaper than this grid,
+        # but the fit often collapses at the multiplier that such a search ends on.
+        self.candidates = [(0.0, options.smoothing)]
+        if metric.constraints:
+            grid = _MULTIPLIERS if self.temperature < 1 else ()
+            self.candidates = [*((multiplier, options.smoothing) for multiplier in grid), (0.0, math.inf)]
+            self.enough = 32  # a constraint takes more rows to measure
+            self.checkpointed = ("log2_multipliers", "counts")
+
+    def _payoffs(self, y: Batch, multipliers: Sequence[float]) -> Payoffs:
+        ap = float(y.counted @ self.positive(y))
+        gain = lagrangian(self.metric, ap, y.total, multipliers) if any(multipliers) else self.metric.gain
+        return Payoffs(gain, ap, y.total).playable()
+
+    def _losses(self, y: Batch) -> Iterator[tuple[tuple[float, float], FixedCountLoss]]:
+        """Yield each candidate with its loss, but for those that would train on the same stand-in as an earlier one."""
+        tried = set()
+        for multiplier, smoothing in self.candidates:
+            payoffs = self._payoffs(y, [multiplier] * len(self.metric.constraints))
+            if payoffs.stand_in is None or (payoffs.stand_in, smoothing) not in tried:
+                tried.add((payoffs.stand_in, smoothing))
+                yield (multiplier, smoothing), FixedCountLoss(payoffs, self.positive(y), y.weights, smoothing)
+
+    def fit(self, spaces: Spaces, y: Batch, settings: Settings, start: Fit | None = None) -> Fit:
+        """Fit a direction for each candidate, and keep the one whose best feasible threshold scores highest."""
+        space, settings = self.space(spaces), warm_started(settings, start)
+        best: Any = None
+        for candidate, loss in self._losses(y):
+            solution = fit_loss(loss, space, settings)
+            scores = space.scores(solution.weights)[:, 0]
+            threshold = self._threshold(scores, y)
+            if best is None or threshold.beats(best[0]):
+                best = threshold, candidate, loss, solution, scores
+        threshold, candidate, loss, solution, scores = best
+
+        link = loss.link(scores - threshold.value) if loss.temperature else None
+        no_gain = loss.temperature == 0 and settings.C * loss.constant_loss <= solution.objective * (1 + settings.tol)
+        decided = self._decided(threshold, loss.temperature, link, no_gain or float(np.ptp(scores)) <= 1e-9)
+        settled = copy.copy(self)
+        settled.candidates = [candidate]
+        return Fit(solution, *space.expand(solution.weights), decided, settled, loss.payoffs.stand_in is None)
+
+    def _multipliers(self, state: BinaryState) -> tuple[float, ...]:
+        """Return the constraints' multipliers, to the nearest half octave so that games can be reused."""
+        return tuple(2 ** (round(2 * log) / 2) for log in state.log2_multipliers.tolist())
+
+    def _play(self, state: BinaryState, rows: Rows) -> BatchLoss | None:
+        return self._game(*rows, self._multipliers(state))
+
+    def _step(self, state: BinaryState, rows: Rows) -> tuple[Step, BinaryState]:
+        if self.metric.constraints:
+            n_positive = np.count_nonzero(rows.truth)
+            fading = math.exp(-min(n_positive, len(rows.truth) - n_positive) / _HORIZON)
+            state = state._replace(counts=fading * state.counts + _cells(rows, 0.0))
+        return super()._step(state, rows)
+
+    def _learn(self, state: BinaryState, rows: Rows, played: BatchLoss, share: float) -> tuple[float, BinaryState]:
+        """Dual ascent: raise the multiplier of each constraint that the game's own threshold breaks, lower the rest.
+
+        That threshold need not meet the constraints, and log loss has none, so those centre on the metric's best.
+        """
+        constraints = self.metric.constraints
+        if not (constraints or self.temperature == 1) or not math.isfinite(played.threshold):
+            return played.threshold, state
+        if constraints:
+            counts = Counts(*_cells(rows, played.threshold))
+            grid = better_than_chance(counts.ap[0], counts.an[0])
+            slacks = [c.slack(evaluate(c.formula, counts)[0]) / spread(evaluate(c.formula, grid)) for c in constraints]
+            logs = state.log2_multipliers - share * np.clip(np.nan_to_num(slacks), -0.2, 0.2)
+            state = state._replace(log2_multipliers=np.clip(logs, *_LOG2_MULTIPLIER_RANGE))
+        return best_threshold(self.metric, rows.scores, rows.truth > 0, rows.weights, _STEP_CONFIDENCE).value, state
+
+    def is_exact(self, state: BinaryState, y: Batch) -> bool:
+        return np.ptp(y.codes) == 0 or self._payoffs(y, self._multipliers(state)).stand_in is None
+
+    def report_constraints(self, state: BinaryState) -> list[ConstraintReport]:
+        if state.counts.any():
+            return self.metric.report_constraints(Counts(*state.counts))
+        return [
+            {"constraint": c.text, "value": np.nan, "bound": c.bound, "met": False} for c in self.metric.constraints
+        ]
+
+    def _threshold(self, scores: Floats, y: Batch) -> Threshold:
+        return best_threshold(self.metric, scores, self.positive(y), y.weights, self.options.confidence)
+
+    def decide(self, scores: Floats, y: Batch, rough: bool = False) -> Decided:
+        column = scores[:, 0]
+        if np.ptp(y.codes) == 0:
+            sure = np.array([[0.0], [10.0 if self.positive(y)[0] else -10.0]])
+            return Decided(self._rule(self.temperature, sure), self._beyond(column, y))
+        threshold, link = self._threshold(column, y), None
+        if self.temperature and not rough:
+            payoffs = self._payoffs(y, [1.0] * len(self.metric.constraints))
+            link = FixedCountLoss(payoffs, self.positive(y), y.weights, self.options.smoothing).link(
+                column - threshold.value
+            )
+        return self._decided(threshold, self.temperature, link, float(np.ptp(column)) == 0)
+
+    def _rule(self, temperature: float, link: Floats | None) -> CutRule:
+        """Return the rule, given knots of the positive class's log-odds against its score less the threshold."""
+        link = np.zeros((2, 1)) if link is None else link
+        return CutRule(self.classes, temperature, link if self.sign > 0 else -link[:, ::-1])
+
+    def _decided(self, threshold: Threshold, temperature: float, link: Floats | None, flat: bool) -> Decided:
+        """Warn if there was nothing to learn, nothing was learnt, or a constraint is not met."""
+        metric, counts, warnings = self.metric, threshold.counts, []
+        if constant := metric.best_constant(float(counts.ap[0]), float(counts.an[0])):
+            example = "recall given precision" if constant == "positive" else "specificity given recall"
+            warnings.append(
+                f"Predicting every row {constant} maximises {str(metric)!r}, so there is nothing to learn; "
+                f"add a constraint, as in '{example} >= 0.8'."
+            )
+        elif flat:
+            warnings.append(
+                "The fitted scores are constant, or no better than that; raise smoothing, or check the features."
+            )
+        reports = metric.report_constraints(counts)
+        if threshold.shortfall > 0:
+            reached = "; ".join(f"{c['constraint']} (best value reached: {c['value']:.4g})" for c in reports)
+            margin = "" if self.options.confidence is None else f" with confidence {self.options.confidence:g}"
+            warnings.append(
+                f"The constraints cannot all be met{margin} on the training rows: {reached}. Loosen a bound."
+            )
+        return Decided(self._rule(temperature, link), self.sign * threshold.value, reports, warnings)
+
+    @staticmethod
+    def solve(
+        metric: Any, scores: Floats, smoothing: float, weights: Any, n_positive: float | None, y_true: Any
+    ) -> Equilibrium:
+        weights = check_game_input(metric, scores, 1, weights)
+        if n_positive is None:
+            return solve_free_count(metric, scores, weights, smoothing, y_true)
+        return solve_fixed_count(metric, scores, weights, n_positive, smoothing)
 
 
-def fit_confusion(
-    metric: ConfusionMetric,
-    design: Design | KernelSpace,
-    positive: Array,
-    weights: Floats | None,
-    smoothing: float,
-    confidence: float | None,
-    settings: Settings,
-) -> BinaryFit:
-    """Fit a direction for each candidate game, and keep the one whose best feasible cut scores highest."""
-    counted = np.ones(len(positive)) if weights is None else weights
-    ap, total = float(counted @ positive), float(counted.sum())
-    noise = 1e-11 * spread(metric.gain(better_than_chance(ap, total - ap)))
-    best = None
-    for payoffs, its_smoothing in _games(metric, ap, total, smoothing):
-        loss = FixedCountLoss(payoffs, positive, weights, its_smoothing)
-        fit = fit_loss(loss, design, settings)
-        scores = design.scores(fit.weights)[:, 0]
-        cut = best_cut(metric, scores, positive, weights, confidence)
-        if best is None or (-cut.shortfall, cut.gain - noise) > (-best.cut.shortfall, best.cut.gain):
-            best = BinaryFit(fit, loss, scores, cut)
-    assert best is not None
-    return best
+def _cells(rows: Rows, threshold: float) -> Floats:
+    """Return tp, fp, fn and tn."""
+    return np.bincount(2 * (rows.scores <= threshold) + (rows.truth == 0), rows.weights, minlength=4).astype(np.float64)

@@ -7,7 +7,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import Pipeline
 
 from metricfit._checks import Array, Ints
-from metricfit.decisions._threshold import best_cut
+from metricfit.decisions._threshold import best_threshold
 from metricfit.estimators.classifier._classifier import MetricClassifier
 from metricfit.estimators.classifier._priced import row_costs
 from metricfit.estimators.classifier._search import MetricClassifierCV
@@ -67,7 +67,7 @@ def held_out_results(model: Pipeline, table: pd.DataFrame, y: Array, test: Ints)
     else:
         sign = positive_sign(metric.pos_label, classes)
         scores, positive = sign * rival.decision_function(X_train), y[train] == metric.pos_label
-        cut = best_cut(metric, scores, positive, None, classifier.confidence)
-        called = sign * rival.decision_function(X_test) > cut.threshold
+        cut = best_threshold(metric, scores, positive, None, classifier.confidence)
+        called = sign * rival.decision_function(X_test) > cut.value
         predictions["logistic regression, best threshold"] = classes[::sign][called.astype(np.intp)]
     return {name: judge(metric, y[test], predicted, test_costs) for name, predicted in predictions.items()}

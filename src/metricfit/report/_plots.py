@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from metricfit.games._batches import cost_losses
+from metricfit.games._batch_losses import cost_losses
 from metricfit.games._losses import check_smoothing
 from metricfit.games.cost._game import cost_game
 from metricfit.metrics import Abstain, get

@@ -14,7 +14,7 @@ from scipy import sparse
 from scipy.special import entr
 
 from metricfit._checks import Floats, Ints
-from metricfit.games._batches import FreeCountBatches
+from metricfit.games._batch_losses import FreeCountBatches
 from metricfit.games._losses import Curvature, Evaluation
 from metricfit.games.free_count._game import TIGHT_TOL
 from metricfit.solvers._newton import Space, fit_newton

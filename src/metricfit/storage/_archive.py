@@ -14,8 +14,8 @@ import numpy as np
 from metricfit._checks import plain
 from metricfit._version import __version__
 from metricfit.storage._atomic import PathLike, replacing
+from metricfit.storage._migrations import FORMAT_VERSION, migrate
 
-FORMAT_VERSION = 1
 _INDEX = "model.json"
 _KINDS = "biufUMm"
 
@@ -70,7 +70,7 @@ def _read_array(data: bytes) -> np.ndarray:
 
 
 def read_archive(data: bytes) -> Any:
-    """Return what ``write_archive`` was given, with tuples as lists."""
+    """Return what ``write_archive`` was given, with tuples as lists, in the present version of the format."""
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         if _INDEX not in archive.namelist():
             raise ValueError(f"it has no {_INDEX}")
@@ -100,4 +100,4 @@ def read_archive(data: bytes) -> Any:
                 return float(value["$float"])
             return {key: unpack(item) for key, item in value.items()}
 
-        return unpack(index["model"])
+        return migrate(unpack(index["model"]), index["version"])

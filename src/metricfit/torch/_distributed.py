@@ -26,3 +26,8 @@ def gather(columns: Floats, device: torch.device) -> tuple[Floats, slice]:
     start = sum(sizes[: dist.get_rank()])
     joined = np.hstack([part.numpy()[:, :size] for part, size in zip(parts, sizes, strict=True)])
     return joined, slice(start, start + columns.shape[1])
+
+
+def add_up(sums: Floats, device: torch.device) -> Floats:
+    """Return the sum of a vector over all processes."""
+    return gather(sums[:, None], device)[0].sum(axis=1)

@@ -7,17 +7,14 @@ import torch
 from torch import Tensor, nn
 
 from metricfit._checks import check_choice, check_finite
-from metricfit.games._losses import DEFAULT_SMOOTHING, check_smoothing
+from metricfit.games._losses import DEFAULT_SMOOTHING
 from metricfit.games.free_count._game import check_options
-from metricfit.metrics import ConfusionMetric, PerOutput, get
+from metricfit.metrics import get
 from metricfit.metrics._base import ConstraintReport
-from metricfit.metrics._costs import Accuracy, CostMetric
 from metricfit.metrics._lookup import MetricLike
-from metricfit.metrics._multiclass import Macro, QuadraticKappa
-from metricfit.metrics._ranking import RankingMetric
-from metricfit.torch._bridge import play
-from metricfit.torch._compound import KappaEngine, MacroEngine
-from metricfit.torch._engines import BinaryEngine, CostEngine, Options
+from metricfit.problems import Options
+from metricfit.torch._bridge import Inputs, play
+from metricfit.torch._engine import Engine, LossOptions
 from metricfit.torch._tensors import check_scores, check_shape, to_floats
 
 
@@ -67,12 +64,9 @@ class MetricLoss(nn.Module):
     tensor([1, 0, 1, 0])
     """
 
-    _binary: BinaryEngine | None
-    _costs: CostEngine | MacroEngine | None
-    _multilabel: bool
-    _options: Options
     outputs: nn.ModuleList
-    _state: Tensor
+    _options: LossOptions
+    _multilabel: bool
 
     def __init__(
         self,
@@ -88,62 +82,61 @@ class MetricLoss(nn.Module):
     ) -> None:
         super().__init__()
         self.metric = get(metric)
-        free = check_choice(game, "game", ("fixed_count", "free_count")) == "free_count"
-        check_choice(reduction, "reduction", ("mean", "sum", "none"))
+        free = isinstance(game, str) and game == "free_count"
         if smoothing is None:
             smoothing = 0.0 if free else DEFAULT_SMOOTHING
-        smoothing = check_smoothing(smoothing)
-        if free:
-            check_options(smoothing=smoothing)
+        Options(smoothing=smoothing, game=game)
+        check_choice(reduction, "reduction", ("mean", "sum", "none"))
         if queue is True or not isinstance(queue or 0, Integral) or (queue or 0) < 0:
             raise ValueError(f"queue is {queue!r}; pass a number of rows, or 0 for no queue.")
-        options = Options(
-            game, smoothing, bool(center), 0 if free else int(queue or 0), reduction, ignore_index, distributed
-        )
-
-        self._options, self._multilabel = options, False
-        self._binary = self._costs = None
-        self._state = torch.zeros(0, dtype=torch.float64, device="cpu")
+        queue = 0 if free else int(queue or 0)
+        self._options = LossOptions(game, float(smoothing), bool(center), queue, reduction, ignore_index, distributed)
+        self._multilabel = False
         self.outputs = nn.ModuleList()
-        if isinstance(self.metric, PerOutput):
+        if outputs := self.metric.per_output():
             if reduction == "none":
                 raise ValueError(
                     "reduction is 'none', but the losses of several outputs are averaged; pass 'mean' or 'sum'."
                 )
-            self.outputs.extend(MetricLoss(own, **vars(options)) for own in self.metric.metrics)
-            return
-        if free and not isinstance(self.metric, ConfusionMetric | CostMetric):
-            raise ValueError(f"The metric {self.metric} has no free-count game; leave out game=.")
+            self.outputs.extend(MetricLoss(own, **self._options._asdict()) for own in outputs.metrics)
+        self._start_engines()
 
-        binary = ConfusionMetric("accuracy") if isinstance(self.metric, Accuracy) else self.metric
-        if isinstance(self.metric, CostMetric) and not free:
-            self._costs = CostEngine(self.metric, options)
-        elif isinstance(self.metric, Macro | QuadraticKappa) and reduction != "none":
-            self._costs = (MacroEngine if isinstance(self.metric, Macro) else KappaEngine)(self.metric, options)
-        if isinstance(binary, ConfusionMetric | RankingMetric) and reduction != "none":
-            if binary.pos_label not in (None, 1):
-                raise ValueError(
-                    f"pos_label is {binary.pos_label!r}, but a loss takes 1 as the positive class; recode the targets."
-                )
-            self._binary = BinaryEngine(binary, options)
-        if self._costs is None and self._binary is None:
+    def _start_engines(self) -> None:
+        """Make the engine of one score for each row, and that of a score for each class, as the metric takes them."""
+        metric, options = self.metric, self._options
+        self._one_score: Engine | None = None
+        self._class_scores: Engine | None = None
+        if metric.pos_label not in (None, 1):
             raise ValueError(
-                f"The metric {str(self.metric)!r} is a cost for each row, which has one game only; leave out game=."
-                if isinstance(binary, CostMetric)
-                else f"reduction is 'none', but {str(self.metric)!r} judges a whole batch; pass 'mean' or 'sum'."
+                f"pos_label is {metric.pos_label!r}, but a loss takes 1 as the positive class; recode the targets."
             )
-        size = self._binary.memory.size if self._binary else KappaEngine.size * isinstance(self._costs, KappaEngine)
-        # Not a buffer: it stays on the CPU in double precision whatever happens to the model, and is never broadcast.
-        self._state = torch.zeros(size, dtype=torch.float64, device="cpu")
+        if metric.is_binary or (metric.is_zero_one and options.reduction != "none"):
+            self._one_score = Engine(metric.as_confusion() or metric, options, score_per_class=False)
+        if not (metric.is_binary or self.outputs or (self._one_score and options.game == "free_count")):
+            self._class_scores = Engine(metric, options, score_per_class=True)
+        # Not buffers: they stay on the CPU in double precision whatever happens to the model, and are never broadcast.
+        self._state: dict[str, Tensor] = {}
+        for engine in self._engines():
+            if engine.per_row and not engine.prototype.has_row_losses:
+                raise ValueError(
+                    f"reduction is 'none', but {str(metric)!r} judges a whole batch; pass 'mean' or 'sum'."
+                )
+            self._state |= {name: torch.from_numpy(part) for name, part in engine.prototype.init()._asdict().items()}
 
-    def _engine(self, scores: Tensor) -> BinaryEngine | CostEngine | MacroEngine:
+    def _engines(self) -> list[Engine]:
+        return [engine for engine in (self._one_score, self._class_scores) if engine is not None]
+
+    def _engine(self, scores: Tensor) -> Engine:
         check_scores(scores, "scores")
         single = scores.ndim == 1 or (scores.ndim == 2 and scores.shape[1] == 1)
-        engine = self._binary if single else self._costs if scores.ndim > 1 and scores.shape[1] > 1 else None
+        engine = self._one_score if single else self._class_scores if scores.ndim > 1 and scores.shape[1] > 1 else None
         if engine is None:
-            wanted = "(n, k) or (n, k, ...), with a score for each class" if self._costs else "(n,) or (n, 1)"
+            wanted = "(n, k) or (n, k, ...), with a score for each class" if self._class_scores else "(n,) or (n, 1)"
             raise ValueError(f"scores has shape {tuple(scores.shape)}; the metric {str(self.metric)!r} takes {wanted}.")
         return engine
+
+    def _state_of(self, engine: Engine) -> list[Tensor]:
+        return [self._state[name] for name in engine.state_names]
 
     def _each(self, values: Any, name: str) -> Any:
         """Return a tensor for each output, from a list of them or from the columns of one."""
@@ -153,14 +146,14 @@ class MetricLoss(nn.Module):
         return parts
 
     def _tables(self, costs: Tensor, scores: Tensor) -> Tensor:
-        """Return each row's table of costs as a row of numbers."""
-        if type(self._engine(scores)) is not CostEngine:
+        """Return the costs as (n_rows, n_classes, n_actions)."""
+        if not (self.metric.is_cost and self._engine(scores) is self._class_scores):
             raise ValueError("costs need a score for each class, and a cost metric such as 'accuracy' to stand in for.")
         wanted = (scores.shape[0], *scores.shape[2:], scores.shape[1])
         if not isinstance(costs, Tensor) or costs.shape[:-1] != wanted or costs.shape[-1] < wanted[-1]:
-            found = tuple(costs.shape) if isinstance(costs, Tensor) else type(costs).__name__
-            raise ValueError(f"costs is {found}; pass a tensor of shape ({', '.join(map(str, wanted))}, n_actions).")
-        return costs.detach().flatten(-2).flatten(0, -2).cpu().double()
+            given = tuple(costs.shape) if isinstance(costs, Tensor) else type(costs).__name__
+            raise ValueError(f"costs is {given}; pass a tensor of shape ({', '.join(map(str, wanted))}, n_actions).")
+        return costs.detach().flatten(0, -3)
 
     def forward(
         self, scores: Tensor, target: Tensor, sample_weight: Tensor | None = None, costs: Tensor | None = None
@@ -169,42 +162,35 @@ class MetricLoss(nn.Module):
 
         ``costs``, shaped (*target.shape, n_classes, n_actions), gives each row its own table in place of the metric.
         """
-        if isinstance(self.metric, PerOutput):
-            parts = zip(
-                self.outputs,
-                self._each(scores, "scores"),
-                self._each(target, "target"),
-                self.metric.weights,
-                strict=True,
-            )
+        if self.outputs:
+            weights = self.metric.per_output().weights
+            parts = zip(self.outputs, self._each(scores, "scores"), self._each(target, "target"), weights, strict=True)
             losses = [weight * loss(own, truth, sample_weight, costs) for loss, own, truth, weight in parts]
-            return torch.stack(losses).sum() / sum(self.metric.weights)
+            return torch.stack(losses).sum() / sum(weights)
         engine = self._engine(scores)
         tables = None if costs is None else self._tables(costs, scores)
         training = self.training and scores.requires_grad and torch.is_grad_enabled()
-        shapes: tuple[Any, ...] = (scores.shape[:1], (scores.shape[0], 1))
-        targets = shapes
-        if isinstance(engine, MacroEngine):
-            self._multilabel = getattr(target, "shape", None) == scores.shape
+        if engine is self._one_score:
+            shapes: tuple[Any, ...] = (scores.shape[:1], (scores.shape[0], 1))
+            check_shape(target, "target", *shapes)
+            check_options(weighted=sample_weight is not None and self._options.game == "free_count")
+        else:
             shapes = (scores.shape[:1] + scores.shape[2:],)
-            targets = (scores.shape,) if self._multilabel else shapes
-            target, scores = check_shape(target, "target", *targets), _rows(scores)
-            target = _rows(target) if self._multilabel else target
-            targets = (target.shape,)
-        elif engine is self._costs:
-            shapes = targets = (scores.shape[:1] + scores.shape[2:],)
-            if isinstance(target, Tensor) and target.is_floating_point():
-                raise TypeError(f"target is {target.dtype}; a cost metric takes class numbers, so pass target.long().")
+            target = self._class_target(target, scores, shapes[0])
             scores = _rows(scores)
-        elif sample_weight is not None and self._options.game == "free_count":
-            check_options(weighted=True)
-        weights = None if sample_weight is None else check_shape(sample_weight, "sample_weight", *shapes).detach()
-        if tables is not None:
-            # The engine takes them together: each row's weight, then its table.
-            ones = torch.ones_like(tables[:, 0]) if weights is None else weights.reshape(-1).to(tables)
-            weights = torch.column_stack([ones, tables])
-        loss = play(engine, scores, check_shape(target, "target", *targets), weights, self._state, training)
+        if sample_weight is not None:
+            sample_weight = check_shape(sample_weight, "sample_weight", *shapes).detach()
+        loss = play(engine, scores, Inputs(target, sample_weight, tables), self._state_of(engine), training)
         return loss.reshape(shapes[0]) if engine.per_row else loss
+
+    def _class_target(self, target: Tensor, scores: Tensor, shape: torch.Size) -> Tensor:
+        """Check the target of a score for each class: class numbers, or a matrix of labels if the metric takes one."""
+        if self.metric.takes_label_matrix:
+            self._multilabel = getattr(target, "shape", None) == scores.shape
+            return _rows(target) if self._multilabel else check_shape(target, "target", shape)
+        if isinstance(target, Tensor) and target.is_floating_point():
+            raise TypeError(f"target is {target.dtype}; a cost metric takes class numbers, so pass target.long().")
+        return check_shape(target, "target", shape)
 
     @torch.compiler.disable
     def predict(self, scores: Tensor, costs: Tensor | None = None) -> Tensor:
@@ -213,35 +199,50 @@ class MetricLoss(nn.Module):
         Actions are numbered as the columns of the metric's costs: the classes first, so abstaining is ``k``.
         A macro average whose last target was a matrix gives a matrix, as do several outputs.
         """
-        if isinstance(self.metric, PerOutput):
+        if self.outputs:
             pairs: Any = zip(self.outputs, self._each(scores, "scores"), strict=True)
             return torch.stack([loss.predict(own, costs) for loss, own in pairs], dim=1)
         engine = self._engine(scores)
         tables = None if costs is None else to_floats(self._tables(costs, scores))
         if self._multilabel:
             return (scores > 0).long()
-        if isinstance(engine, KappaEngine):
-            engine.sums = self._state.numpy().copy()
-        if isinstance(engine, BinaryEngine):
+        if engine is self._one_score:
             if scores.isnan().any():
                 check_finite(to_floats(scores), "scores")
             return (scores.reshape(-1) > 0).long()
-        actions = torch.from_numpy(engine.decide(to_floats(_rows(scores)), tables))
+        state = [part.numpy() for part in self._state_of(engine)]
+        actions = torch.from_numpy(engine.decide(to_floats(_rows(scores)), tables, state))
         return actions.to(scores.device, torch.int64).reshape(scores.shape[:1] + scores.shape[2:])
 
     @property
     def constraints_(self) -> list[ConstraintReport]:
         """For each constraint: its text, its value at ``score > 0`` on recent training rows, its bound, and ``met``."""
-        return self._binary.memory.report(self._state.numpy()) if self._binary else []
+        if self._one_score is None:
+            return []
+        problem = self._one_score.prototype
+        return problem.report_constraints(problem.fresh_state._make(map(Tensor.numpy, self._state_of(self._one_score))))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy needs engines of its own, which the options are enough to make."""
+        state = {
+            name: value
+            for name, value in vars(self).items()
+            if name not in ("_one_score", "_class_scores", "_compiled_call_impl")
+        }
+        return state | {"_options": self._options._asdict()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = _from_first_release(state) if "_binary" in state else state
+        super().__setstate__(state | {"_options": LossOptions(**state["_options"])})
+        self._start_engines()
+        for name, part in state["_state"].items():
+            self._state[name].copy_(part)
 
     def _parts(self, prefix: str) -> dict[str, Tensor]:
-        """Return the views of the state that a checkpoint holds: none except for constraints and weighted kappa."""
-        if isinstance(self._costs, KappaEngine):
-            return {f"{prefix}moments": self._state}
-        if self._binary is None or not self._binary.metric.constraints:
-            return {}
-        memory = self._binary.memory
-        return {f"{prefix}log2_multipliers": self._state[memory.logs], f"{prefix}counts": self._state[memory.cells]}
+        """Return the parts of the state that a checkpoint holds."""
+        return {
+            prefix + name: self._state[name] for engine in self._engines() for name in engine.prototype.checkpointed
+        }
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
         destination.update({key: part.clone() for key, part in self._parts(prefix).items()})
@@ -275,3 +276,20 @@ class MetricLoss(nn.Module):
 
 def _rows(scores: Tensor) -> Tensor:
     return scores if scores.ndim == 2 else scores.movedim(1, -1).reshape(-1, scores.shape[1])
+
+
+def _from_first_release(state: dict[str, Any]) -> dict[str, Any]:
+    """That release pickled its engines, and held the state in one vector."""
+    vector, options = state["_state"].cpu(), vars(state["_options"])
+    parts = {}
+    if state["_binary"] is not None:
+        # Four counters, the length and the head of a ring of rows, the counts, the multipliers, and then the ring.
+        length, head = int(vector[4]), int(vector[5])
+        ring_start = len(vector) - 3 * options["queue"]
+        queue = vector[ring_start:].reshape(3, options["queue"]).roll(-head, dims=1)
+        queue[:, length:] = 0
+        parts = {"counts": vector[6:10], "log2_multipliers": vector[10:ring_start], "queue": queue}
+    elif len(vector):
+        parts = {"moments": vector}
+    kept = {name: value for name, value in state.items() if name not in ("_binary", "_costs")}
+    return kept | {"_options": options, "_state": parts}

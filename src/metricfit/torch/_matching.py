@@ -12,7 +12,7 @@ from metricfit.games._losses import check_smoothing, temperature_of
 from metricfit.games.matching._decoding import decide
 from metricfit.games.matching._game import play as play_game
 from metricfit.games.matching._network import Network, Pairs
-from metricfit.torch._bridge import play, register
+from metricfit.torch._bridge import Call, Inputs, play, register
 from metricfit.torch._tensors import check_scores, to_floats
 
 
@@ -47,9 +47,8 @@ class _MatchingEngine:
         # A copy needs a handle of its own.
         return type(self), self.arguments
 
-    def __call__(
-        self, scores: Floats, target: Array, weights: Floats | None, state: Floats, training: bool, device: torch.device
-    ) -> tuple[Floats | float, Floats]:
+    def __call__(self, call: Call, state: list[Floats]) -> tuple[Floats | float, Floats]:
+        scores, target = call.scores, call.target
         partial, temperature, reduction, ignore_index, tol = self.arguments
         size, gradient = len(scores), np.zeros(scores.shape)
         if not target.size:
@@ -124,7 +123,6 @@ class MatchingLoss(nn.Module):
         check_choice(reduction, "reduction", ("mean", "sum", "none"))
         options = temperature_of(self._smoothing), reduction, ignore_index, check_number(tol, "tol")
         self._full, self._partial = _MatchingEngine(False, *options), _MatchingEngine(True, *options)
-        self._no_state = torch.zeros(0, dtype=torch.float64, device="cpu")
 
     def forward(
         self, scores: Tensor, target: Tensor, mask: Tensor | None = None, unmatched: Tensor | float | None = None
@@ -152,7 +150,7 @@ class MatchingLoss(nn.Module):
                 "a column's number for each row."
             )
         engine = self._full if unmatched is None else self._partial
-        loss = play(engine, table.flatten(1), target, None, self._no_state, False)
+        loss = play(engine, table.flatten(1), Inputs(target), [], False)
         return loss.reshape(scores.shape[:-2]) if engine.per_row else loss
 
     @torch.compiler.disable

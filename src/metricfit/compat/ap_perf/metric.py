@@ -17,7 +17,7 @@ from metricfit.compat.ap_perf.expression import (
     UnsupportedMetric,
     sqrt,
 )
-from metricfit.games._batches import FREE_COUNT_TOL
+from metricfit.games._batch_losses import FREE_COUNT_TOL
 from metricfit.games.free_count._game import FreeCountGame, Table, check_size, tabulate
 from metricfit.metrics._counts import Counts, evaluate
 

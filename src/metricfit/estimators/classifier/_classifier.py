@@ -1,30 +1,36 @@
 """``MetricClassifier``."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from metricfit._checks import Floats, check_choice, check_count, check_flag, check_number, listing
+from metricfit._warnings import warn
 from metricfit.estimators._convergence import draw_seed, record_convergence, solver_settings, solving, warn_if_short
-from metricfit.estimators._dispatch import train
-from metricfit.estimators._outputs import fit_outputs, forget, outputs_of
+from metricfit.estimators._outputs import fit_outputs, forget, partial_fit_outputs
 from metricfit.estimators._predictor import Predictor
-from metricfit.estimators._trainers import Trained
 from metricfit.estimators._training import Training, check_blocks, check_training, refuse_dask
-from metricfit.estimators.classifier._spaces import Spaces
-from metricfit.estimators.classifier._streaming import Stream, advance, new_stream, stream_design, with_earlier_costs
-from metricfit.games._losses import DEFAULT_SMOOTHING, check_smoothing
-from metricfit.games.free_count._game import check_options, check_size
-from metricfit.metrics import ConfusionMetric, Metric, get
-from metricfit.metrics._costs import CostMetric
+from metricfit.estimators.classifier._kernels import make_kernel
+from metricfit.estimators.classifier._streaming import (
+    RECENT,
+    Stream,
+)
+from metricfit.games._losses import DEFAULT_SMOOTHING
+from metricfit.metrics import Metric, get
 from metricfit.metrics._labels import as_labels
 from metricfit.metrics._lookup import MetricLike
+from metricfit.metrics._row_costs import pooled_costs
+from metricfit.problems import Fit, Options
 from metricfit.solvers.spaces._blocks import is_dask
 from metricfit.solvers.spaces._design import Matrix
 from metricfit.solvers.spaces._gram import Kernel
+from metricfit.solvers.spaces._spaces import Spaces
+from metricfit.storage._migrations import upgrade_stream
 
 
 def _is_linear(model: "MetricClassifier") -> bool:
@@ -152,7 +158,7 @@ class MetricClassifier(Predictor):
 
     def _check_parameters(self) -> Metric:
         solver_settings(self)
-        check_smoothing(self.smoothing)
+        self._options()
         if not callable(self.kernel):
             check_choice(self.kernel, "kernel", ("linear", "rbf", "poly", "precomputed"))
         if not (isinstance(self.gamma, str) and self.gamma in ("scale", "auto")):
@@ -160,14 +166,25 @@ class MetricClassifier(Predictor):
         check_count(self.degree, "degree")
         check_number(self.coef0, "coef0", zero=True)
         check_number(self.cache_size, "cache_size")
-        check_choice(self.ordinal_form, "ordinal_form", ("levels", "cut_points"))
-        if check_choice(self.game, "game", ("fixed_count", "free_count")) == "free_count":
-            check_size(check_count(self.batch_size, "batch_size"))
-            check_options(smoothing=0.0 if self.smoothing == DEFAULT_SMOOTHING else self.smoothing)
         check_flag(self.fit_intercept, "fit_intercept")
-        if self.confidence is not None and not 0.5 <= check_number(self.confidence, "confidence") < 1:
-            raise ValueError(f"confidence is {self.confidence!r}; pass a level from 0.5 up to 1, such as 0.9.")
         return get(self.metric, pos_label=self.pos_label)
+
+    def _options(self) -> Options:
+        unsmoothed = self.game == "free_count" and self.smoothing == DEFAULT_SMOOTHING
+        return Options(
+            smoothing=0.0 if unsmoothed else self.smoothing,
+            game=self.game,
+            batch_size=self.batch_size,
+            ordinal_form=self.ordinal_form,
+            confidence=self.confidence,
+        )
+
+    def _spaces(self, data: Training) -> Spaces:
+        if self.kernel == "linear":
+            return Spaces(data.X, self.fit_intercept)
+        kernel = make_kernel(self.kernel, self.gamma, self.degree, self.coef0, data)
+        X = data.X.toarray() if self.kernel == "precomputed" and sparse.issparse(data.X) else data.X
+        return Spaces(X, self.fit_intercept, kernel, self.cache_size)
 
     def _is_smoothed(self) -> bool:
         return self.smoothing != 0 and self.game != "free_count"
@@ -181,37 +198,42 @@ class MetricClassifier(Predictor):
         Its classes are in sorted order, unless the metric is a ``CostMatrix`` of the same shape, whose labels it takes.
         """
         metric = self._check_parameters()
-        if outputs := outputs_of(metric, y):
+        if outputs := metric.per_output(y):
             return fit_outputs(self, outputs, X, y, sample_weight=sample_weight, costs=costs)
         if self.kernel != "linear":
             refuse_dask(X, "A kernel model")
         forget(self)
         data = check_training(self, metric, X, y, sample_weight, costs)
-        self._fit(data, Spaces(self, data))
+        problem, spaces = data.problem(self._options()), self._spaces(data)
+        with solving(self) as settings:
+            fit = problem.fit(spaces, data.batch, settings)
+        self._keep(data, fit, spaces.kernel)
+        if spaces.kernel is None:
+            self._start = fit.solution.weights, data.batch.total, fit.decided.threshold  # where partial_fit would go on
         warn_if_short(self)
         return self
 
-    def _fit(self, data: Training, spaces: Spaces) -> None:
-        with solving(self) as settings:
-            trained = train(self, data, spaces, settings)
-        self._keep(data, trained, None if spaces.gram is None else spaces.gram.kernel)
-        if spaces.gram is None:
-            # partial_fit would go on from here.
-            self._start = trained.fit.weights, float(data.counted.sum()), trained.cut
-
-    def _keep(self, data: Training, trained: Trained, kernel: Kernel | None = None) -> None:
+    def _keep(self, data: Training, fit: Fit, kernel: Kernel | None = None) -> None:
+        sign, decided = fit.settled.sign, fit.decided
         if kernel is None:
-            self.coef_ = np.ascontiguousarray(trained.coef)
+            self.coef_ = np.ascontiguousarray(sign * fit.coef)
         else:
-            used = np.flatnonzero(trained.coef.any(axis=0))
-            self.support_, self.dual_coef_ = data.rows[used], trained.coef.take(used, axis=1)
+            used = np.flatnonzero(fit.coef.any(axis=0))
+            self.support_ = data.rows[used]
             self.support_vectors_: Matrix = np.empty((0, 0)) if kernel.kind == "precomputed" else data.X[used]
-            self._kernel, self.gamma_ = kernel, kernel.gamma
-        self.intercept_ = trained.intercept - trained.cut * self.fit_intercept
-        self.threshold_ = 0.0 if self.fit_intercept else trained.cut
-        self.classes_, self._metric, self._rule = data.classes, data.metric, trained.rule
-        self.exact_, self.constraints_ = trained.exact, trained.constraints
-        record_convergence(self, trained.fit)
+            self.dual_coef_ = sign * fit.coef.take(used, axis=1)
+            self.gamma_ = kernel.gamma
+            self._kernel = kernel
+        self.intercept_ = sign * fit.intercept - decided.threshold * self.fit_intercept
+        self.threshold_ = 0.0 if self.fit_intercept else decided.threshold
+        self.classes_ = data.classes
+        self.exact_ = fit.exact
+        self.constraints_ = decided.constraints
+        self._metric = data.metric
+        self._rule = decided.decision
+        record_convergence(self, fit.solution)
+        for message in decided.warnings:
+            warn(message)
 
     @available_if(_is_linear)
     def partial_fit(
@@ -224,32 +246,36 @@ class MetricClassifier(Predictor):
     ) -> Self:
         """Take one pass of stochastic steps over one more piece of the data, which should be scaled and shuffled.
 
-        The first call needs every label in ``classes``, unless it follows ``fit``. A confusion metric's cut is the
-        best one on the last 8,192 rows.
+        The first call needs every label in ``classes``, unless it follows ``fit``; a target of several columns needs a
+        list of labels for each, or ``[0, 1]`` for all. Thresholds and offsets are the best on the last 8,192 rows.
         """
         metric, first = self._check_parameters(), not self.__sklearn_is_fitted__()
-        if not isinstance(metric, CostMetric | ConfusionMetric):
-            raise ValueError(
-                f"partial_fit takes costs and confusion metrics, and not {metric}; use fit, or MetricLoss."
-            )
         refuse_dask(X, "partial_fit")
         if first and classes is None:
             raise ValueError("classes must be passed on the first call to partial_fit: list every label of the data.")
+        if outputs := (metric if first else self._metric).per_output(y):
+            return partial_fit_outputs(self, outputs, X, y, classes, sample_weight=sample_weight, costs=costs)
         if not first and classes is not None and set(as_labels(classes, "classes")) != set(self.classes_):
             raise ValueError(f"classes is not the same as on the last call, when it was {listing(self.classes_)}.")
         known = classes if first else self.classes_
         data = check_training(self, metric if first else self._metric, X, y, sample_weight, costs, known, reset=first)
-        zeros = stream_design(self, data).zeros(1 if len(data.classes) == 2 else len(data.classes))
-        stream = vars(self).get("_stream") or new_stream(*vars(self).get("_start", (zeros, 0.0)))
-        if costs is not None and not first:
-            data = with_earlier_costs(data, self._metric, stream.seen)
-        if stream.weights.shape != zeros.shape:
-            raise ValueError("The model's form has changed since it was last fitted; clone it to start again.")
-        trained = advance(self, data, stream, draw_seed(self))
-        self._keep(data, trained)
-        self.__dict__.pop("_start", None)
+        # The first release ignored these options here, so they warn where fit refuses.
+        options = self._options().checked(data.metric, len(data.classes), data.is_weighted, strict=False)
+        stream = vars(self).get("_stream") or ("_start" in vars(self) and Stream.starting_at(*self._start))
+        if costs is not None and stream:
+            data = replace(data, metric=pooled_costs(self._metric, stream.seen, data.metric, data.counted.sum()))
+        problem, spaces = data.problem(replace(options, queue=RECENT)), self._spaces(data)
+        stream = stream or Stream.starting_at(problem.space(spaces).zeros(problem.n_outputs))
+        self._keep(data, stream.advance(problem, spaces, data.batch, self.C, draw_seed(self)))
         self._stream: Stream = stream
+        self.__dict__.pop("_start", None)
         return self
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_stream" in state and "fitted_cut" in vars(state["_stream"]):  # pickled by the first release
+            record = upgrade_stream(vars(state["_stream"]), state["_metric"].pos_label, state["classes_"])
+            state = state | {"_stream": Stream.from_record(record)}
+        super().__setstate__(state)
 
     def _apply(self, X: Matrix) -> Floats:
         with np.errstate(over="ignore", invalid="ignore"):

@@ -1,7 +1,6 @@
 """``MetricClassifier`` and ``MetricClassifierCV`` as they are stored in a model file."""
 
 from collections.abc import Iterable
-from dataclasses import asdict
 from functools import partial
 from numbers import Integral
 from typing import Any
@@ -24,7 +23,7 @@ from metricfit.estimators.classifier._search import MetricClassifierCV
 from metricfit.estimators.classifier._streaming import Stream
 from metricfit.metrics._unsaved import UnsavedFunction, function_name
 from metricfit.solvers.spaces._gram import Kernel
-from metricfit.storage._records import Record, built, check_arrays
+from metricfit.storage._records import Record, check_arrays, field
 
 _FITTED = {"intercept_": Array, "threshold_": float | Array, "exact_": bool, "constraints_": list[dict], **CONVERGENCE}
 _LINEAR = _FITTED | {"coef_": Array}
@@ -40,7 +39,7 @@ def _restore_kernel(record: Any) -> Any:
     return record if isinstance(record, str) else UnsavedFunction(str(record["function"]), "kernel")
 
 
-def _parameters(model: Any) -> Record:
+def _parameters(model: MetricClassifier | MetricClassifierCV) -> Record:
     parameters = dump_parameters(model) | {"kernel": _dump_kernel(model.kernel)}
     if isinstance(model, MetricClassifierCV):
         if not isinstance(model.cv, Integral):  # a splitter is code, so only its number of folds is kept
@@ -63,11 +62,13 @@ def _dump(model: MetricClassifier) -> Record:
         **dump_predictor(model),
     }
     if linear:
-        return record | ({"stream": asdict(model._stream)} if "_stream" in vars(model) else {"start": model._start})
+        return record | ({"stream": model._stream.to_record()} if "_stream" in vars(model) else {"start": model._start})
     rows = model.support_vectors_
     if sparse.issparse(rows):
         rows = {"data": rows.data, "indices": rows.indices, "indptr": rows.indptr}
-    return record | {"kernel": vars(model._kernel) | {"kind": _dump_kernel(model._kernel.kind)}, "rows": rows}
+    kernel = model._kernel
+    stored = {"kind": _dump_kernel(kernel.kind), "gamma": kernel.gamma, "degree": kernel.degree, "coef0": kernel.coef0}
+    return record | {"kernel": stored, "rows": rows}
 
 
 def _restore(record: Record) -> MetricClassifier:
@@ -78,14 +79,13 @@ def _restore(record: Record) -> MetricClassifier:
     if linear:
         check_arrays((model.coef_, (n_outputs, n_features)))
         if "stream" in record:
-            model._stream = stream = built(Stream, record["stream"])
-            parts = [(part, stream.weights.shape) for part in (stream.weights, stream.average, stream.squares)]
-            check_arrays(*parts, (stream.recent, (4, stream.recent.shape[1])))
+            model._stream = Stream.from_record(record["stream"])
         else:
             model._start = record["start"][0], float(record["start"][1]), record["start"][2]
         return model
 
-    model._kernel = kernel = Kernel(**record["kernel"] | {"kind": _restore_kernel(record["kernel"]["kind"])})
+    stored = record["kernel"]
+    model._kernel = kernel = Kernel(_restore_kernel(stored["kind"]), stored["gamma"], stored["degree"], stored["coef0"])
     MetricClassifier(
         kernel=kernel.kind, gamma=kernel.gamma, degree=kernel.degree, coef0=kernel.coef0
     )._check_parameters()
@@ -94,9 +94,9 @@ def _restore(record: Record) -> MetricClassifier:
     if kernel.kind == "precomputed":
         check_arrays(sound=((support >= 0) & (support < n_features)).all())
     elif isinstance(rows, dict):
-        check_arrays((rows["data"], rows["indices"].shape))
-        check_arrays(sound=rows["indices"].dtype.kind == rows["indptr"].dtype.kind == "i")
-        rows = sparse.csr_array((rows["data"], rows["indices"], rows["indptr"]), (n_rows, n_features))
+        indices, indptr = field(rows, "indices", Array), field(rows, "indptr", Array)
+        check_arrays((rows["data"], indices.shape), sound=indices.dtype.kind == indptr.dtype.kind == "i")
+        rows = sparse.csr_array((rows["data"], indices, indptr), (n_rows, n_features))
         rows.check_format(full_check=True)
     else:
         check_arrays((rows, (n_rows, n_features)))

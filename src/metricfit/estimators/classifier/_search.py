@@ -3,9 +3,8 @@
 import itertools
 import math
 import time
-import warnings
-from collections.abc import Iterable, Sequence
-from typing import Any, Self
+from collections.abc import Iterable
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,23 +15,33 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from metricfit._checks import Floats, Ints
 from metricfit._warnings import warn_unconverged
-from metricfit.estimators._convergence import draw_seed
-from metricfit.estimators._folds import make_folds, validation_value
-from metricfit.estimators._outputs import fit_outputs, forget, outputs_of
+from metricfit.estimators._convergence import draw_seed, solving
+from metricfit.estimators._folds import make_folds
+from metricfit.estimators._outputs import fit_outputs, forget
 from metricfit.estimators._predictor import Predictor
 from metricfit.estimators._progress import count_progress
+from metricfit.estimators._scoring import Judge
 from metricfit.estimators._training import Training, check_training, refuse_dask
 from metricfit.estimators.classifier._classifier import MetricClassifier
-from metricfit.estimators.classifier._spaces import Spaces, check_kernel_size, resolve_gamma
-from metricfit.metrics import Ordinal
+from metricfit.estimators.classifier._kernels import check_kernel_size, resolve_gamma
 from metricfit.metrics._lookup import MetricLike
-from metricfit.metrics._multiclass import QuadraticKappa
+from metricfit.problems import Fit
 
 LINEAR_CS, KERNEL_CS = (0.01, 0.1, 1.0, 10.0, 100.0), (1.0, 10.0, 100.0)
 GAMMA_FACTORS = (1 / 16, 1 / 4, 1.0, 4.0)
 _SHARED = ("kernel", "degree", "coef0", "cache_size", "fit_intercept", "pos_label", "confidence", "tol", "max_iter")
 # Fits on folds only rank the candidates, which a looser gap does as well.
 _FOLD_TOL = 10
+
+Params = dict[str, Any]
+
+
+class _Trial(NamedTuple):
+    """How one candidate did on one fold."""
+
+    value: float
+    seconds: float
+    gap: float
 
 
 class MetricClassifierCV(Predictor):
@@ -119,27 +128,28 @@ class MetricClassifierCV(Predictor):
         self.random_state = random_state
         self.verbose = verbose
 
-    def _grid(self, base: MetricClassifier, data: Training) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
-        """Return the settings that need a path of their own, and the path, along which each fit starts the next."""
+    def _grid(self, base: MetricClassifier, data: Training) -> tuple[list[Params], list[Params]]:
+        """Return the forms of model, and the path of C and smoothing that each of them is fitted along."""
 
-        def values(name: str, given: Any) -> list[Any]:
-            found = [] if isinstance(given, str) or not isinstance(given, Iterable) else list(given)
-            if not found:
+        def values(name: str, given: Any, default: Iterable[Any] | None = None) -> list[Any]:
+            given = default if given is None else given
+            listed = [] if isinstance(given, str) or not isinstance(given, Iterable) else list(given)
+            if not listed:
                 raise ValueError(f"{name}s is {given!r}; pass a list of the values of {name} to try.")
-            for value in found:
+            for value in listed:
                 clone(base).set_params(**{name: value})._check_parameters()
-            return list(dict.fromkeys(found))
+            return list(dict.fromkeys(listed))
 
-        own = {}
+        forms = {}
         if self.kernel in ("rbf", "poly"):
-            default = [factor * resolve_gamma("scale", data) for factor in GAMMA_FACTORS]
-            own["gamma"] = values("gamma", default if self.gammas is None else self.gammas)
-        if isinstance(data.metric, Ordinal | QuadraticKappa) and len(data.classes) > 2:
-            own["ordinal_form"] = values("ordinal_form", self.ordinal_forms)
-        Cs = sorted(values("C", (LINEAR_CS if self.kernel == "linear" else KERNEL_CS) if self.Cs is None else self.Cs))
+            scale = resolve_gamma("scale", data)
+            forms["gamma"] = values("gamma", self.gammas, [factor * scale for factor in GAMMA_FACTORS])
+        if data.metric.is_ordered and len(data.classes) > 2:
+            forms["ordinal_form"] = values("ordinal_form", self.ordinal_forms)
+        Cs = sorted(values("C", self.Cs, LINEAR_CS if self.kernel == "linear" else KERNEL_CS))
         smoothings = sorted(values("smoothing", self.smoothings), reverse=True)
         path = [{"C": C, "smoothing": smoothing} for smoothing in smoothings for C in Cs]
-        return [dict(zip(own, chosen, strict=True)) for chosen in itertools.product(*own.values())], path
+        return [dict(zip(forms, chosen, strict=True)) for chosen in itertools.product(*forms.values())], path
 
     def fit(
         self,
@@ -153,42 +163,52 @@ class MetricClassifierCV(Predictor):
         shared = {name: getattr(self, name) for name in _SHARED}
         base = MetricClassifier(self.metric, random_state=self.random_state, **shared)
         metric = base._check_parameters()
-        if outputs := outputs_of(metric, y):
+        if outputs := metric.per_output(y):
             return fit_outputs(self, outputs, X, y, sample_weight=sample_weight, costs=costs, groups=groups)
         refuse_dask(X, "MetricClassifierCV")
         forget(self)
         data = check_training(self, metric, X, y, sample_weight, costs)
         if self.kernel != "linear":
             check_kernel_size(len(data.codes))
-        (owners, path), folds = self._grid(base, data), make_folds(self.cv, data, X, y, groups, draw_seed(base))
-        loose = clone(base).set_params(metric=data.metric, tol=_FOLD_TOL * self.tol, random_state=draw_seed(base))
-        jobs = [delayed(_walk)(clone(loose).set_params(**own), data, *fold, path) for own in owners for fold in folds]
-        with count_progress(self.verbose, len(jobs)) as tick:
-            walks = [tick(walk) for walk in Parallel(n_jobs=self.n_jobs, return_as="generator")(jobs)]
-        candidates = [step | own for own in owners for step in path]
-        found = np.reshape(walks, (len(owners), len(folds), len(path), 3)).transpose(3, 1, 0, 2)
-        values, seconds, gaps = found.reshape(3, len(folds), -1)
+        forms, path = self._grid(base, data)
+        folds = make_folds(self.cv, data, X, y, groups, draw_seed(base))
+        loose = clone(base).set_params(tol=_FOLD_TOL * self.tol, random_state=draw_seed(base))
 
-        means = values.mean(axis=0)
-        tied = np.flatnonzero(means >= means.max() - 1e-12 * abs(means.max()))
+        jobs = [
+            delayed(_fit_path)(clone(loose).set_params(**form), path, data, *fold) for form in forms for fold in folds
+        ]
+        with count_progress(self.verbose, len(jobs)) as tick:
+            paths = [tick(trials) for trials in Parallel(n_jobs=self.n_jobs, return_as="generator")(jobs)]
+        # From a path for each form and fold, to the trials of all candidates for each fold.
+        trials = np.array([list(itertools.chain(*paths[fold :: len(folds)])) for fold in range(len(folds))])
+        values, seconds, gaps = np.moveaxis(trials, -1, 0)
+        self._record([point | form for form in forms for point in path], values, seconds, gaps)
+        if n_short := np.count_nonzero(gaps > loose.tol):
+            message = f"{n_short} of {gaps.size} fits on folds stopped early, at gaps up to {gaps.max():.1e}"
+            warn_unconverged(f"{message}; scale the features, or raise max_iter.")
+        self.best_estimator_ = base.set_params(**self.best_params_).fit(X, y, sample_weight, costs)
+        return self
+
+    def _record(self, candidates: list[Params], values: Floats, seconds: Floats, gaps: Floats) -> None:
+        """Choose the best candidate, given arrays of shape (n_folds, n_candidates)."""
+        values = np.where(np.isnan(values), 0.0, values)  # what a fold leaves undefined is so for every candidate
+        with np.errstate(invalid="ignore"):  # a ratio can be infinite
+            means, deviations = values.mean(axis=0), values.std(axis=0)
+        tied = np.flatnonzero(np.isclose(means, means.max(), rtol=1e-12, atol=0))
         # Of candidates that tie, one in the middle is the furthest from doing worse.
         self.best_index_ = int(tied[(len(tied) - 1) // 2])
-        self.best_params_, self.best_score_ = candidates[self.best_index_], float(means[self.best_index_])
+        self.best_params_ = candidates[self.best_index_]
+        self.best_score_ = float(means[self.best_index_])
         self.cv_results_ = {
             "params": candidates,
             **{f"param_{name}": np.array([one[name] for one in candidates]) for name in candidates[0]},
             **{f"split{number}_test_score": row for number, row in enumerate(values)},
             "mean_test_score": means,
-            "std_test_score": values.std(axis=0),
+            "std_test_score": deviations,
             "rank_test_score": rankdata(-means, method="min"),
             "mean_fit_time": seconds.mean(axis=0),
             "max_dual_gap": gaps.max(axis=0),
         }
-        if short := np.count_nonzero(gaps > loose.tol):
-            message = f"{short} of {gaps.size} fits on folds stopped early, at gaps up to {gaps.max():.1e}"
-            warn_unconverged(f"{message}; scale the features, or raise max_iter.")
-        self.best_estimator_ = base.set_params(**self.best_params_).fit(X, y, sample_weight, costs)
-        return self
 
     def __getattr__(self, name: str) -> Any:
         best = self.__dict__.get("best_estimator_")
@@ -206,21 +226,22 @@ class MetricClassifierCV(Predictor):
         return self.best_estimator_._is_smoothed() if hasattr(self, "best_estimator_") else True
 
 
-def _walk(model: MetricClassifier, data: Training, train: Ints, test: Ints, path: Sequence[dict[str, Any]]) -> Floats:
-    """Return the validation value, the seconds and the gap of each step of a path, on one fold."""
-    X, held_out, fitted, tested = data.X[train], data.X[test], data.targets(train), data.targets(test)
-    if model.kernel == "precomputed":
-        X, held_out = X[:, train], held_out[:, train]
-    # A fold may lack a class, so its labels are coded afresh.
-    part = check_training(model, data.metric, X, fitted.labels, fitted.weights, fitted.costs)
-    spaces, found, first = Spaces(model, part), [], None
-    for step in path:
-        if step["C"] == path[0]["C"]:
-            spaces.guess = first
-        start = time.perf_counter()
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", UserWarning)  # the last fit gives any warning that concerns its own model
-            model.set_params(**step)._fit(part, spaces)
-        seconds, first = time.perf_counter() - start, spaces.guess if step["C"] == path[0]["C"] else first
-        found.append([validation_value(model, model._apply(held_out), tested), seconds, model.dual_gap_])
-    return np.nan_to_num(found, nan=0.0)  # a metric that a fold leaves undefined is so for every candidate
+def _fit_path(model: MetricClassifier, path: list[Params], data: Training, train: Ints, test: Ints) -> list[_Trial]:
+    """Fit each point of a path on one fold, warm-started from its neighbour: the last C, or else the last smoothing."""
+    spaces, held_out = model._spaces(data), data.targets(test)
+    fold, y = spaces.of_rows(train), data.batch.of_rows(train)
+    fit: Fit | None = None
+    at_first_C: Fit | None = None
+    trials = []
+    for point in path:
+        is_first_C = point["C"] == path[0]["C"]
+        problem, started = data.problem(model.set_params(**point)._options()), time.perf_counter()
+        with solving(model) as settings:
+            fit = problem.fit(fold, y, settings, at_first_C if is_first_C else fit)
+        seconds = time.perf_counter() - started
+        if is_first_C:
+            at_first_C = fit
+        scores = problem.sign * (spaces.held_out_scores(fit.coef, train, test) + fit.intercept) - fit.decided.threshold
+        value = Judge(data.metric, data.classes, fit.decided.decision).validation_value(scores, held_out)
+        trials.append(_Trial(value, seconds, fit.solution.gap))
+    return trials

@@ -2,149 +2,136 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
-from scipy.special import logit
 
 from metricfit._checks import Floats, Ints
-from metricfit.decisions._threshold import best_cut
-from metricfit.estimators._trainers import Trained, cost_loss, cut_rule, game_rule, level_positions
-from metricfit.estimators._training import Training
-from metricfit.games._batches import FixedCountBatches, FreeCountBatches
-from metricfit.games._losses import FixedCountLoss, temperature_of
-from metricfit.games._payoffs import Payoffs, lagrangian
 from metricfit.games.cost._game import RowCostGame
-from metricfit.games.free_count._game import check_options
-from metricfit.metrics import ConfusionMetric, CostMatrix, Metric
-from metricfit.metrics._costs import CostMetric
+from metricfit.problems import Batch, Decided, Fit, Problem, State
 from metricfit.solvers._result import LinearFit
-from metricfit.solvers.spaces._design import CutPointDesign, Design
+from metricfit.solvers.spaces._spaces import Spaces
+from metricfit.storage._records import Record, check_arrays, field
 
-_RATE = 0.5
-_COST_BATCH, _BINARY_BATCH = 16, 64
-# A binary game is widened with recent rows until it holds this many of each class.
-_ENOUGH = 8
-_RECENT = 8192
+# The threshold is set on this many recent rows, and a batch that lacks a class is widened with up to as many.
+RECENT = 8192
+_LEARNING_RATE = 0.5
 
 
 @dataclass
 class Stream:
     """What is carried from one call to the next.
 
-    ``recent`` holds, newest first, each row's score under the steps and under their average, its label and its
-    weight. ``seen`` and ``scale`` sum the rows' weights, and the weighted scales of their own costs. If a whole fit
-    came first, it had ``fitted`` rows and the cut ``fitted_cut``.
+    ``squares`` sums the squared gradients. ``recent`` has a column for each recent row, newest first: its scores under
+    the averaged weights, its class and its weight. ``state`` is the problem's. ``seen`` and ``cost_scales`` sum the
+    rows' weights, and the weighted scales of their own costs. If a whole fit came first, it had ``fitted`` rows and
+    the threshold ``fitted_threshold``.
     """
 
     weights: Floats
     average: Floats
     squares: Floats
     recent: Floats
+    state: dict[str, Floats]
     n_steps: int = 0
     seen: float = 0.0
-    scale: float = 0.0
+    cost_scales: float = 0.0
     fitted: float = 0.0
-    fitted_cut: float = 0.0
+    fitted_threshold: Floats | float = 0.0
 
-    def step(self, gradient: Floats, mass: float, C: float) -> None:
-        """Step on the loss of rows of the given total weight, and on their share of the penalty."""
+    @classmethod
+    def starting_at(cls, weights: Floats, seen: float = 0.0, threshold: Floats | float = 0.0) -> "Stream":
+        """The more rows the weights were fitted on, the shorter the first steps."""
+        squares = np.full(weights.shape, 0.1 * seen)
+        stream = cls(weights.copy(), weights.copy(), squares, np.empty((0, 0)), {}, int(seen) // 64, seen)
+        return replace(stream, fitted=seen, fitted_threshold=threshold)
+
+    def to_record(self) -> Record:
+        return {name: getattr(self, name) for name in _STORED}
+
+    @classmethod
+    def from_record(cls, record: Record) -> "Stream":
+        stream = cls(**{name: field(record, name, hint) for name, hint in _STORED.items()})
+        check_arrays(*((part, stream.weights.shape) for part in (stream.weights, stream.average, stream.squares)))
+        check_arrays(*((part, np.shape(part)) for part in (stream.recent, *stream.state.values())))
+        return stream
+
+    def advance(self, problem: Problem, spaces: Spaces, y: Batch, C: float, seed: int) -> Fit:
+        """Take one pass over the rows, in random order."""
+        space, state = problem.space(spaces), self._state_of(problem)
+        if self.weights.shape != space.zeros(problem.n_outputs).shape:
+            raise ValueError("The model's form has changed since it was last fitted; clone it to start again.")
+        y = self._count(y)
+        order = np.random.default_rng([seed, self.n_steps]).permutation(len(y.codes))
+        for rows in np.array_split(order, math.ceil(len(order) / problem.minibatch)):
+            design, batch = problem.space(spaces.of_rows(rows)), y.of_rows(rows)
+            step, state = problem.step(state, design.scores(self.weights), batch)
+            if step.idle is not True:
+                self._descend(design.pull_back(step.gradient), batch.total, C)
+        self.state = state._asdict()
+
+        recent_scores, recent = self._remember(problem, spaces, y, order[::-1][:RECENT])
+        decided = self._decide(problem, state, recent_scores, recent if y.costs is None else y)
+        solution = LinearFit(self.average.copy(), math.nan, math.nan, self.n_steps)
+        return Fit(solution, *space.expand(solution.weights), decided, problem, problem.is_exact(state, recent))
+
+    def _state_of(self, problem: Problem) -> State:
+        """Return the problem's state. A part that does not suit it, since an option has changed, starts afresh."""
+        fresh = problem.init()
+        kept = {name: self.state.get(name) for name in fresh._fields}
+        return fresh._replace(
+            **{
+                name: part
+                for name, part in kept.items()
+                if part is not None and part.shape == getattr(fresh, name).shape
+            }
+        )
+
+    def _count(self, y: Batch) -> Batch:
+        """Add the rows to the totals, and return them with the mean scale of all the costs seen so far."""
+        earlier = self.seen
+        self.seen += y.total
+        if y.costs is None:
+            return y
+        scales = float(y.counted @ RowCostGame(y.costs).units)
+        self.cost_scales = (self.cost_scales or earlier * scales / y.total) + scales
+        return y._replace(cost_scale=self.cost_scales / self.seen)
+
+    def _descend(self, gradient: Floats, total: float, C: float) -> None:
+        """Step on the loss of rows of this total weight, and on their share of the penalty."""
         self.n_steps += 1
         self.squares += gradient**2
-        # The penalty is applied implicitly, which is stable however small C is.
-        stiffness = np.sqrt(self.squares) / _RATE + 1e-12
-        self.weights = (stiffness * self.weights - gradient) / (stiffness + mass / (C * self.seen))
+        # The penalty is applied by a proximal step, which is stable however small C is.
+        inverse_rate = np.sqrt(self.squares) / _LEARNING_RATE + 1e-12
+        self.weights = (inverse_rate * self.weights - gradient) / (inverse_rate + total / (C * self.seen))
         self.average += (self.weights - self.average) * 4 / (self.n_steps + 3)
 
+    def _remember(self, problem: Problem, spaces: Spaces, y: Batch, rows: Ints) -> tuple[Floats, Batch]:
+        """Score these rows afresh, and return them with the earlier ones, which keep the scores that they had."""
+        scores = problem.space(spaces.of_rows(rows)).scores(self.average)
+        recent = np.vstack([scores.T, y.codes[rows], y.counted[rows]])
+        if problem.tunes_decision:
+            self.recent = recent = np.hstack([recent, self.recent.reshape(len(recent), -1)])[:, :RECENT]
+        return recent[:-2].T, Batch(recent[-2].astype(np.intp), recent[-1])
 
-def stream_design(model: Any, data: Training, rows: Ints | slice = slice(None)) -> Design:
-    positions, X = level_positions(model, data), data.X[rows]
-    if positions is not None:
-        return CutPointDesign(Design(X, False), model.fit_intercept, positions)
-    return Design(X, model.fit_intercept and (isinstance(data.metric, CostMetric) or model.game == "free_count"))
-
-
-def new_stream(weights: Floats, seen: float = 0.0, cut: float = 0.0) -> Stream:
-    """Start from given weights. The more rows they were fitted on, the shorter the first steps."""
-    squares, n_steps = np.full(weights.shape, 0.1 * seen), int(seen) // _BINARY_BATCH
-    return Stream(weights.copy(), weights.copy(), squares, np.empty((4, 0)), n_steps, seen, 0.0, seen, cut)
-
-
-def with_earlier_costs(data: Training, earlier: Metric, seen: float) -> Training:
-    """Return the data with a mean table of costs that covers the rows already seen as well."""
-    if not (isinstance(earlier, CostMatrix) and isinstance(data.metric, CostMatrix)):
-        return data
-    mass = data.counted.sum()
-    costs = (seen * earlier.costs + mass * data.metric.costs) / (seen + mass)
-    return replace(data, metric=CostMatrix(costs, data.metric.labels))
+    def _decide(self, problem: Problem, state: State, scores: Floats, y: Batch) -> Decided:
+        decided = problem.aim(state) if state and not problem.tunes_decision else problem.decide(scores, y)
+        if not problem.tunes_decision:
+            return decided
+        # Until recent rows are many, the threshold of an earlier whole fit counts too.
+        earlier = min(self.fitted, RECENT - len(scores))
+        threshold = (len(scores) * decided.threshold + earlier * self.fitted_threshold) / (len(scores) + earlier)
+        return replace(decided, threshold=threshold)
 
 
-def advance(model: Any, data: Training, stream: Stream, seed: int) -> Trained:
-    """Take one pass over the rows, in random order."""
-    n, weights = len(data.codes), data.counted
-    stream.seen += float(weights.sum())
-    order = np.random.default_rng([seed, stream.n_steps]).permutation(n)
-    if isinstance(data.metric, ConfusionMetric):
-        return _advance_binary(model, data, data.metric, stream, order, weights)
-    if data.costs is not None:
-        earlier = stream.seen - float(weights.sum())
-        units = float(weights @ RowCostGame(data.costs).units)
-        stream.scale = (stream.scale or earlier * units / float(weights.sum())) + units
-    rule = game_rule(data, model.smoothing)
-    loss = cost_loss(data, rule, model.smoothing, stream.scale / stream.seen)
-    for rows in np.array_split(order, math.ceil(n / _COST_BATCH)):
-        design = stream_design(model, data, rows)
-        gradient = loss.sample(rows).evaluate(design.scores(stream.weights), loss.temperature).gradient
-        stream.step(design.pull_back(gradient), float(weights[rows].sum()), model.C)
-    return Trained(_unproven(stream), *design.expand(stream.average.copy()), rule.shift, rule)
-
-
-def _unproven(stream: Stream) -> LinearFit:
-    return LinearFit(stream.average.copy(), math.nan, math.nan, stream.n_steps)
-
-
-def _advance_binary(
-    model: Any, data: Training, metric: ConfusionMetric, stream: Stream, order: Ints, weights: Floats
-) -> Trained:
-    sign, free = data.sign, model.game == "free_count"
-    check_options(weighted=free and bool((weights != 1).any()))
-    truth, multipliers = data.positive.astype(np.float64), (1.0,) * len(metric.constraints)
-    fixed_game, free_game = FixedCountBatches(metric, model.smoothing), FreeCountBatches(metric)
-    for rows in np.array_split(order, math.ceil(len(order) / (model.batch_size if free else _BINARY_BATCH))):
-        design = stream_design(model, data, rows)
-        scores = design.scores(np.vstack([stream.weights, stream.average])).T
-        stream.recent = np.hstack([np.vstack([scores, truth[rows], weights[rows]]), stream.recent[:, :_RECENT]])
-        size, (live, _, labels, counted) = len(rows), stream.recent
-        while not free and size < len(live) and not _ENOUGH <= labels[:size].sum() <= size - _ENOUGH:
-            size *= 2
-        window = live[:size], labels[:size]
-        played = free_game(*window) if free else fixed_game(*window, _unless_even(counted[:size]), multipliers)
-        if played is not None:
-            stream.step(design.pull_back(played.gradient[: len(rows), None]), float(weights[rows].sum()), model.C)
-
-    # The cut is chosen on recent rows. Those of this call are scored afresh; earlier ones, as they were seen.
-    fresh = order[::-1][: stream.recent.shape[1]]
-    design = stream_design(model, data, fresh)
-    stream.recent[:, : len(fresh)] = np.vstack(
-        [design.scores(np.vstack([stream.weights, stream.average])).T, truth[fresh], weights[fresh]]
-    )
-    _, scores, labels, counted = stream.recent
-    temperature, share = 0.0 if free else temperature_of(model.smoothing), float(np.average(labels, weights=counted))
-    link, exact, reports = np.array([[0.0], [np.clip(logit(share), -10, 10)]]), True, []
-    if 0 < share < 1:
-        cut = best_cut(metric, scores, labels > 0, counted, model.confidence)
-        ap, total = float(counted @ labels), float(counted.sum())
-        payoffs = Payoffs(lagrangian(metric, ap, total, multipliers), ap, total).playable()
-        threshold, exact, reports = cut.threshold, payoffs.stand_in is None, metric.report_constraints(cut.counts)
-    else:  # Recent rows hold one class, so that is the answer.
-        threshold = float(scores.min()) - 1 if share else float(scores.max()) + 1
-    earlier = min(stream.fitted, max(0, _RECENT - len(scores)))
-    threshold = (len(scores) * threshold + earlier * sign * stream.fitted_cut) / (len(scores) + earlier)
-    if 0 < share < 1 and temperature > 0:
-        link = FixedCountLoss(payoffs, labels > 0, counted, model.smoothing).link(scores - threshold)
-    rule = cut_rule(data, temperature, link)
-    return Trained(_unproven(stream), *design.expand(sign * stream.average), sign * threshold, rule, exact, reports)
-
-
-def _unless_even(weights: Floats) -> Floats | None:
-    return None if (weights == 1).all() else weights
+_STORED = {
+    "weights": Floats,
+    "average": Floats,
+    "squares": Floats,
+    "recent": Floats,
+    "state": dict,
+    "n_steps": int,
+    "seen": float,
+    "cost_scales": float,
+    "fitted": float,
+    "fitted_threshold": Floats | float,
+}

@@ -9,8 +9,8 @@ from scipy.special import entr, logsumexp
 
 from metricfit._checks import Floats, Ints
 from metricfit.games.cost import _kernels as kernels
+from metricfit.metrics import Metric
 from metricfit.metrics._base import CostTable
-from metricfit.metrics._costs import Accuracy, CostMetric
 
 # Below this temperature, relative to the costs, softmax loses more to rounding than the entropy is worth.
 COLD = 1e-8
@@ -81,12 +81,20 @@ class CostGame:
         return (self._tables @ adversary[:, :, None])[:, :, 0]
 
     def decide(self, scores: Floats, temperature: float) -> Ints:
-        """Return each row's likeliest action, for scores that were trained at the temperature."""
+        """Return each row's likeliest action, for scores that were trained at the temperature.
+
+        A class whose score is ``-inf`` is ruled out, and is never the action.
+        """
         if self.is_zero_one:
             return scores.argmax(axis=1)
-        predictor = self.play(scores, 1 - temperature, temperature).predictor
+        played = self.play(scores, 1 - temperature, temperature)
         # Actions that tie must not be told apart by rounding, which differs between currencies.
-        return np.argmax(predictor >= predictor.max(axis=1, keepdims=True) - 1e-9, axis=1)
+        actions = np.argmax(played.predictor >= played.predictor.max(axis=1, keepdims=True) - 1e-9, axis=1)
+        if (masked := scores == -np.inf).any():
+            masked = np.pad(masked, ((0, 0), (0, len(self.costs) - scores.shape[1])))
+            cheapest = np.where(masked, np.inf, self.risks(played.adversary)).argmin(axis=1)
+            actions = np.where(masked[np.arange(len(scores)), actions], cheapest, actions)
+        return actions
 
     def _play(self, scores: Floats, weights: Floats, temperature: float, out: RowSolutions) -> None:
         if self.is_zero_one:
@@ -155,9 +163,6 @@ class ZeroOneGame(CostGame):
         self.floor = np.zeros(n_classes)
         self.costs = sliding_window_view(1.0 * (np.arange(2 * n_classes - 1) != n_classes - 1), n_classes)[::-1]
 
-    def risks(self, adversary: Floats) -> Floats:
-        return 1 - adversary
-
 
 class RowCostGame(CostGame):
     """The games of ``costs[row, class, action]``.
@@ -187,9 +192,9 @@ class RowCostGame(CostGame):
         return (1 - temperature) * self.units / (mean_unit or 1.0) + temperature
 
 
-def cost_game(metric: CostMetric, n_classes: int) -> CostGame:
+def cost_game(metric: Metric, n_classes: int) -> CostGame:
     """Return a metric's game for columns of scores that no data names."""
-    if isinstance(metric, Accuracy) and n_classes > 1:
+    if metric.is_zero_one and n_classes > 1:
         return ZeroOneGame(n_classes)
     classes = metric.default_classes(n_classes)
     if len(classes) != n_classes:

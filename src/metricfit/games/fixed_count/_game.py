@@ -52,17 +52,19 @@ class RankedSolution(NamedTuple):
         return np.where(drops > 0, self.caps.room[1:-1], 0.0) * drops
 
     def predictor(self) -> Floats:
-        """Return each row's chance of a positive prediction."""
-        chances = np.append(np.cumsum(self.cut_probabilities()[::-1])[::-1], 0.0)
-        return np.clip(chances + max(0.0, 1 - chances[0]) * self.caps.guessed_share, 0.0, 1.0)
+        """Return each row's probability of a positive prediction."""
+        probabilities = np.append(np.cumsum(self.cut_probabilities()[::-1])[::-1], 0.0)
+        return np.clip(probabilities + max(0.0, 1 - probabilities[0]) * self.caps.guessed_share, 0.0, 1.0)
 
 
 class FixedCountGame:
-    """The game of ``stake`` times a metric. A row of weight w stands for w rows."""
+    """The game of ``cost_scale`` times a metric. A row of weight w stands for w rows."""
 
-    def __init__(self, payoffs: Payoffs, n_samples: int, weights: Floats | None = None, stake: float = 1.0) -> None:
-        self.payoffs, self.stake = payoffs, stake
-        self.span = stake * payoffs.margin
+    def __init__(
+        self, payoffs: Payoffs, n_samples: int, weights: Floats | None = None, cost_scale: float = 1.0
+    ) -> None:
+        self.payoffs, self.cost_scale = payoffs, cost_scale
+        self.span = cost_scale * payoffs.margin
         self.weights = np.ones(n_samples) if weights is None else weights
         # With equal weights the cuts fall in the same places whatever the order of the rows.
         self._caps = self._make_caps(self.weights) if self.weights.min() == self.weights.max() else None
@@ -73,21 +75,21 @@ class FixedCountGame:
         # A weight too small to register in the sum must not leave a cut with nothing on one side.
         inner = np.clip(cuts[1:-1], 1e-13 * total, (1 - 1e-13) * total)
         slope, chance = self.payoffs.line(inner)
-        chances = np.concatenate([self.payoffs.ends[:1], chance, self.payoffs.ends[1:]])
-        best = int(np.argmax(chances))
+        guesses = np.concatenate([self.payoffs.ends[:1], chance, self.payoffs.ends[1:]])
+        best = int(np.argmax(guesses))
         base, room = np.full(len(cuts), ap), np.zeros(len(cuts))
         with np.errstate(all="ignore"):
-            base[0], base[1:-1] = 0.0, inner * (ap / total) + (chances[best] - chance) / slope
-            room[1:-1] = 1 / (slope * self.stake)
+            base[0], base[1:-1] = 0.0, inner * (ap / total) + (guesses[best] - chance) / slope
+            room[1:-1] = 1 / (slope * self.cost_scale)
         # A cap that lies above the number of positives never binds; holding it there keeps the sums well scaled.
         np.minimum(base, 2 * ap, out=base)
-        return Caps(cuts, base, room, self.stake * float(chances[best]), float(cuts[best] / cuts[-1]))
+        return Caps(cuts, base, room, self.cost_scale * float(guesses[best]), float(cuts[best] / cuts[-1]))
 
     @cached_property
     def best(self) -> float:
         """The most that a prediction can earn, which lifts the game's value to a loss of at least 0."""
         payoffs = self.payoffs
-        return self.stake * max(perfect(payoffs.gain, payoffs.ap, payoffs.an), float(payoffs.ends.max()))
+        return self.cost_scale * max(perfect(payoffs.gain, payoffs.ap, payoffs.an), float(payoffs.ends.max()))
 
     @cached_property
     def prefers_all(self) -> bool:
@@ -117,13 +119,15 @@ class FixedCountGame:
         )
         return RankedSolution(order, ranked, weights, caps, levels, q, excess, centre, value - caps.floor)
 
-    def gap(self, found: RankedSolution, temperature: float) -> float:
+    def gap(self, solution: RankedSolution, temperature: float) -> float:
         """Return a bound on the error of a solution's value."""
-        q, weights, levels = found.adversary, found.weights, found.levels
+        q, weights, levels = solution.adversary, solution.weights, solution.levels
         falling = isotonic_regression(q, weights=weights, increasing=False).x if (q[1:] > q[:-1]).any() else q
-        gap = kernels.certify(weights, found.caps.base, found.caps.room, self.span, temperature, levels, q, falling)
+        gap = kernels.certify(
+            weights, solution.caps.base, solution.caps.room, self.span, temperature, levels, q, falling
+        )
         if self._played_temperature(temperature) == 0:
             # Too cold to compute with: the unsmoothed strategies bound the value, since entropy is at most log 2.
-            margins = found.scores - levels
+            margins = solution.scores - levels
             gap += temperature * self.payoffs.total * np.log(2) + float(weights @ (margins * ((margins > 0) - q)))
         return max(gap, 0.0)

@@ -17,7 +17,7 @@ from metricfit._checks import Array, Floats, Ints
 from metricfit.games._losses import Curvature, Evaluation, temperature_of
 from metricfit.games._runs import owners_of
 from metricfit.games.cost._game import COLD
-from metricfit.metrics._ranking import AtTop, RankingMetric
+from metricfit.metrics._ranking import RankingMetric
 
 
 class Ranked(NamedTuple):
@@ -28,13 +28,13 @@ class Ranked(NamedTuple):
     credits: Floats
     blocks: Ints
     gap: float
-    cut: float
+    threshold: float
 
 
 def play_ranked(
-    metric: RankingMetric, scores: Floats, weights: Floats, ap: float, stake: float, temperature: float
+    metric: RankingMetric, scores: Floats, weights: Floats, ap: float, cost_scale: float, temperature: float
 ) -> Ranked:
-    """Solve ``max_q min_ranking  scores . q - stake * earned + T entropy(q)``, with ``0 < sum(q) = ap < total``."""
+    """Solve ``max_q min_ranking  scores . q - cost_scale * earned + T entropy(q)``, with ``sum(q) = ap``."""
     order = np.argsort(-scores)
     ranked, masses = np.clip(scores[order], -1e150, 1e150), weights[order]
     passed = np.append(0.0, np.cumsum(masses))
@@ -42,12 +42,12 @@ def play_ranked(
     centre, total = float(ranked[pivot]), float(passed[-1])
     ranked -= centre
     credits = np.clip(np.diff(metric.credit(passed, total)) / masses, 0, 1)
-    pooled = isotonic_regression(ranked - stake * credits, weights=masses, increasing=False)
+    pooled = isotonic_regression(ranked - cost_scale * credits, weights=masses, increasing=False)
     levels, sizes, starts = pooled.x[pooled.blocks[:-1]], np.diff(pooled.blocks), passed[pooled.blocks[:-1]]
     level, heavy = float(pooled.x[pivot]), pooled.weights
     q = np.clip((ap - starts) / heavy, 0, 1)
     value, gap = float(heavy @ (q * levels)), temperature * total * math.log(2)
-    if temperature > COLD * stake:
+    if temperature > COLD * cost_scale:
         reach = temperature * (40 + math.log(total / min(ap, total - ap)))
         low, high = levels[-1] - reach, levels[0] + reach
         near = max(low, level - reach), min(high, level + reach)
@@ -65,14 +65,11 @@ def play_ranked(
     rows = np.empty_like(order)
     rows[order] = np.arange(len(order))
     blocks = owners_of(sizes)[rows]
-    used = np.clip((ranked - pooled.x) / stake, 0, 1) if stake else credits
-    last = (
-        min(len(order) - 1, int(np.searchsorted(passed[1:], metric.n_top(total))))
-        if isinstance(metric, AtTop)
-        else pivot
-    )
-    cut = centre + float(ranked[last] + ranked[min(last + 1, len(order) - 1)]) / 2
-    return Ranked(value + centre * ap, q[blocks], used[rows], blocks, gap, cut)
+    used = np.clip((ranked - pooled.x) / cost_scale, 0, 1) if cost_scale else credits
+    n_top = metric.n_top(total)
+    last = pivot if n_top is None else min(len(order) - 1, int(np.searchsorted(passed[1:], n_top)))
+    threshold = centre + float(ranked[last] + ranked[min(last + 1, len(order) - 1)]) / 2
+    return Ranked(value + centre * ap, q[blocks], used[rows], blocks, gap, threshold)
 
 
 class RankedLoss:
@@ -89,34 +86,34 @@ class RankedLoss:
         return RankedLoss(self.metric, self.labels[rows], self.weights[rows], self.smoothing)
 
     def play(self, scores: Floats, temperature: float) -> tuple[float, Ranked]:
-        ap, stake = float(self._truth.sum()), 1 - self.temperature
+        ap, cost_scale = float(self._truth.sum()), 1 - self.temperature
         scores = np.clip(scores, -1e150, 1e150)
         centre = float(self._truth @ scores) / ap
-        found = play_ranked(self.metric, scores - centre, self.weights, ap, stake, temperature)
+        solution = play_ranked(self.metric, scores - centre, self.weights, ap, cost_scale, temperature)
         best = float(self.metric.credit(np.array([ap]), float(self.weights.sum()))[0])
-        return max(0.0, found.value + stake * best), found._replace(cut=found.cut + centre)
+        return max(0.0, solution.value + cost_scale * best), solution._replace(threshold=solution.threshold + centre)
 
     def evaluate(self, scores: Floats, temperature: float) -> Evaluation:
-        loss, found = self.play(scores[:, 0], temperature)
-        q = found.adversary
+        loss, solution = self.play(scores[:, 0], temperature)
+        q = solution.adversary
         return Evaluation(
             loss=loss,
-            gap=found.gap,
+            gap=solution.gap,
             gradient=(self.weights * q - self._truth)[:, None],
             entropy=lambda: float(self.weights @ (entr(q) + entr(1 - q))),
-            curvature=lambda: self._curvature(found, temperature, blind=not scores.any()),
+            curvature=lambda: self._curvature(solution, temperature, blind=not scores.any()),
         )
 
-    def _curvature(self, found: Ranked, temperature: float, blind: bool) -> Curvature:
+    def _curvature(self, solution: Ranked, temperature: float, blind: bool) -> Curvature:
         """A pooled block moves as the mean of its scores, and all rows together keep their total."""
-        q, blocks, n = found.adversary, found.blocks, len(found.blocks)
-        bends = self.weights * q * (1 - q) / temperature
+        q, blocks, n = solution.adversary, solution.blocks, len(solution.blocks)
+        curvatures = self.weights * q * (1 - q) / temperature
         shared = (np.bincount(blocks) > 1) & (not blind)
         rows, n_shared = np.flatnonzero(shared[blocks]), int(shared.sum())
         entries = np.append(
-            bends[rows] / np.sqrt(np.bincount(blocks, bends)[blocks[rows]] + 1e-300),
-            bends / math.sqrt(bends.sum() + 1e-300),
+            curvatures[rows] / np.sqrt(np.bincount(blocks, curvatures)[blocks[rows]] + 1e-300),
+            curvatures / math.sqrt(curvatures.sum() + 1e-300),
         )
         places = np.append((np.cumsum(shared) - 1)[blocks[rows]], np.full(n, n_shared)), np.append(rows, np.arange(n))
         factors = sparse.csr_array((entries, places), shape=(n_shared + 1, n))
-        return Curvature((bends * ~shared[blocks])[:, None], factors, np.append(np.ones(n_shared), -1.0))
+        return Curvature((curvatures * ~shared[blocks])[:, None], factors, np.append(np.ones(n_shared), -1.0))

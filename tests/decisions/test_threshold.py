@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.stats import norm
 
-from metricfit.decisions._threshold import best_cut
+from metricfit.decisions._threshold import best_threshold
 from metricfit.metrics import get
 
 
@@ -19,14 +19,14 @@ def test_the_cut_is_the_best_feasible_threshold(spec, seed):
         return all(report["met"] for report in metric.report_constraints(metric.counts(y, scores > threshold, weights)))
 
     best = max(metric(y, scores > t, weights) for t in np.append(scores, -np.inf) if feasible(t))
-    cut = best_cut(metric, scores, y, weights)
-    assert metric(y, scores > cut.threshold, weights) == pytest.approx(best) == cut.gain
-    assert feasible(cut.threshold)
+    cut = best_threshold(metric, scores, y, weights)
+    assert metric(y, scores > cut.value, weights) == pytest.approx(best) == cut.gain
+    assert feasible(cut.value)
 
 
 def test_tied_scores_are_never_split_and_all_positive_is_a_candidate():
-    cut = best_cut(get("f1"), np.zeros(4), np.array([True, True, False, False]), None)
-    assert cut.threshold < 0
+    cut = best_threshold(get("f1"), np.zeros(4), np.array([True, True, False, False]), None)
+    assert cut.value < 0
     assert cut.gain == pytest.approx(2 / 3)
 
 
@@ -34,5 +34,5 @@ def test_tied_scores_are_never_split_and_all_positive_is_a_candidate():
 def test_confidence_is_about_how_often_a_constraint_holds_in_the_population(confidence, low, high):
     rng, metric = np.random.default_rng(0), get("specificity given recall >= 0.8")
     y = np.arange(500) < 150
-    cuts = [best_cut(metric, 2 * y + rng.normal(size=500), y, None, confidence).threshold for _ in range(300)]
+    cuts = [best_threshold(metric, 2 * y + rng.normal(size=500), y, None, confidence).value for _ in range(300)]
     assert low < np.mean(norm.sf(cuts, loc=2) >= 0.8) < high

@@ -17,20 +17,18 @@ from metricfit.games.cost._kernels import subtract_truth
 from metricfit.games.fixed_count import _kernels as kernels
 from metricfit.games.fixed_count._game import FixedCountGame
 from metricfit.games.free_count._game import FreeCountGame
-from metricfit.games.ranking._game import RankedLoss
 from metricfit.metrics._confusion import ConfusionMetric
-from metricfit.metrics._ranking import RankingMetric
 
 FREE_COUNT_TOL = 1e-2
 
 
 class BatchLoss(NamedTuple):
-    """A loss summed over rows, its gradient, a bound on its error, and the score at which the predictor cuts."""
+    """A loss summed over rows, its gradient, a bound on its error, and the predictor's mean threshold."""
 
     loss: float
     gradient: Floats
     gap: float
-    cut: float
+    threshold: float
 
 
 def cost_losses(game: CostGame, scores: Floats, labels: Ints, smoothing: float) -> tuple[Floats, Floats]:
@@ -70,37 +68,24 @@ class FixedCountBatches:
             game = self._game(n, float(weights @ truth), multipliers, weights)
         else:
             game = (self._unweighted if n <= 8192 else self._game)(n, n_positive, multipliers)
-        found = game.play(scores, self.temperature)
+        solution = game.play(scores, self.temperature)
         gradient = np.empty(n)
-        loss, cut = kernels.against_truth(
-            found.scores, found.weights, found.caps.room, found.levels, found.adversary, found.order, truth, gradient
+        loss, threshold = kernels.against_truth(
+            solution.scores,
+            solution.weights,
+            solution.caps.room,
+            solution.levels,
+            solution.adversary,
+            solution.order,
+            truth,
+            gradient,
         )
-        if math.isnan(cut):
-            # With no cut in use the predictor guesses: everything, if that is its best guess, or else at the pivot.
-            cut = float(found.scores[-1]) if found.caps.guessed_share == 1 and game.prefers_all else 0.0
-        return BatchLoss(max(0.0, loss + found.centred_value + game.best), gradient, 0.0, cut + found.centre)
-
-
-class RankedBatches:
-    """The loss of a ranking metric, called as ``FixedCountBatches`` is."""
-
-    def __init__(self, metric: RankingMetric, smoothing: float) -> None:
-        self.metric, self.smoothing = metric, smoothing
-
-    def __call__(
-        self, scores: Floats, truth: Floats, weights: Floats | None = None, multipliers: tuple[float, ...] = ()
-    ) -> BatchLoss | None:
-        if np.count_nonzero(truth) in (0, len(truth)):
-            return None
-        game = RankedLoss(self.metric, truth, weights, self.smoothing)
-        loss, found = game.play(scores, game.temperature)
-        return BatchLoss(loss, game.weights * (found.adversary - truth), found.gap, found.cut)
-
-
-def binary_batches(metric: ConfusionMetric | RankingMetric, smoothing: float) -> FixedCountBatches | RankedBatches:
-    return (
-        RankedBatches(metric, smoothing) if isinstance(metric, RankingMetric) else FixedCountBatches(metric, smoothing)
-    )
+        if math.isnan(threshold):
+            # With no threshold in use the predictor guesses: everything, if that is best, or else at the pivot.
+            threshold = float(solution.scores[-1]) if solution.caps.guessed_share == 1 and game.prefers_all else 0.0
+        return BatchLoss(
+            max(0.0, loss + solution.centred_value + game.best), gradient, 0.0, threshold + solution.centre
+        )
 
 
 class FreeCountBatches:
@@ -114,6 +99,6 @@ class FreeCountBatches:
         game = self.game(len(scores))
         scale = 4 * game.unit / len(scores)
         scaled = scale * np.minimum(np.maximum(scores, -kernels.HUGE), kernels.HUGE)
-        found = game.play_batch(scaled, truth, self.tol)
-        loss = found.value + game.best[np.count_nonzero(truth)] - float(scaled @ truth)
-        return BatchLoss(max(0.0, loss / scale), found.adversary - truth, found.gap / scale, 0.0)
+        solution = game.play_batch(scaled, truth, self.tol)
+        loss = solution.value + game.best[np.count_nonzero(truth)] - float(scaled @ truth)
+        return BatchLoss(max(0.0, loss / scale), solution.adversary - truth, solution.gap / scale, 0.0)

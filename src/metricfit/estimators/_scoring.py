@@ -1,0 +1,63 @@
+"""A decision applied to rows, and judged by the metric that it was made for."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from metricfit._checks import Array, Floats, check_weights
+from metricfit.decisions._rules import Decision
+from metricfit.decisions._threshold import best_threshold
+from metricfit.estimators._training import Training
+from metricfit.games._payoffs import spread
+from metricfit.metrics import Metric
+from metricfit.metrics._counts import better_than_chance
+from metricfit.metrics._labels import as_labels, positive_sign
+from metricfit.metrics._row_costs import arranged, check_costs, paid
+
+
+@dataclass(frozen=True)
+class Judge:
+    """Takes scores as ``decision_function`` gives them, in columns, and costs as a user gives them."""
+
+    metric: Metric
+    classes: Array
+    decision: Decision
+
+    def predict(self, scores: Floats, costs: Any = None) -> Array:
+        if costs is None:
+            return self.decision.predict(scores)
+        if not self.metric.is_cost:
+            raise ValueError(f"costs do not apply to a model of {str(self.metric)!r}; pass them to fit as well.")
+        costs = check_costs(costs, len(scores))
+        return self.decision.predict(
+            scores, arranged(self.metric, costs, self.classes.tolist(), self.decision.actions.tolist())
+        )
+
+    def for_positive(self, scores: Floats) -> Floats:
+        return scores[:, 0] * positive_sign(self.metric.pos_label, self.classes)
+
+    def value(self, scores: Floats, y: Any, sample_weight: Any = None, costs: Any = None) -> float:
+        """Return the metric of rows with these scores, or their mean costs, negated if lower is better."""
+        if costs is None:
+            judged = self.for_positive(scores) if self.metric.takes_scores else self.predict(scores)
+            return self.metric.sign * self.metric(y, judged, sample_weight)
+        predicted, truth = self.predict(scores, costs), as_labels(y, "y")
+        if len(truth) != len(scores):
+            raise ValueError(f"X has {len(scores)} rows and y has {len(truth)}; they must agree.")
+        weights = None if sample_weight is None else check_weights(sample_weight, len(truth))
+        each = paid(self.metric, check_costs(costs, len(truth)), self.classes, self.decision.actions, truth, predicted)
+        return -float(np.average(each, weights=weights))
+
+    def validation_value(self, scores: Floats, rows: Training) -> float:
+        """Return the value by which held-out rows rank models.
+
+        A threshold meets a constraint on new rows only about half the time, and the metric would reward the thresholds
+        that miss it. So under constraints the scores are judged at the best threshold that does meet them here.
+        """
+        if not self.metric.constraints or np.ptp(rows.codes) == 0:
+            return self.value(scores, rows.labels, rows.weights, rows.costs)
+        metric = self.metric.as_confusion()
+        best = best_threshold(metric, self.for_positive(scores), rows.positive, rows.weights)
+        unit = spread(metric.gain(better_than_chance(float(best.counts.ap[0]), float(best.counts.an[0]))))
+        return best.gain - unit * (1 + best.shortfall) * (best.shortfall > 0)

@@ -1,0 +1,67 @@
+"""The options of training, and their one check."""
+
+from dataclasses import dataclass, replace
+
+from metricfit._checks import check_choice, check_count, check_number
+from metricfit._warnings import warn
+from metricfit.games._losses import DEFAULT_SMOOTHING, check_smoothing
+from metricfit.games.free_count._game import check_options, check_size
+from metricfit.metrics import Metric
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """What a front end asks of a problem. The first five are the user's, as ``MetricClassifier`` describes them."""
+
+    smoothing: float = DEFAULT_SMOOTHING
+    game: str = "fixed_count"
+    batch_size: int = 25
+    ordinal_form: str = "levels"
+    confidence: float | None = None
+    # A batch that is short of a class is played together with earlier rows, up to this many in all.
+    queue: int = 0
+    # Two classes have a score each, as in a network, where they would otherwise share one.
+    score_per_class: bool = False
+    # A game over very many rows may round their scores, which spares it a sort.
+    binned: bool = False
+
+    def __post_init__(self) -> None:
+        check_smoothing(self.smoothing)
+        check_choice(self.ordinal_form, "ordinal_form", ("levels", "cut_points"))
+        if check_choice(self.game, "game", ("fixed_count", "free_count")) == "free_count":
+            check_size(check_count(self.batch_size, "batch_size"))
+            check_options(smoothing=self.smoothing)
+        check_confidence(self.confidence)
+
+    def checked(self, metric: Metric, n_classes: int, weighted: bool = False, strict: bool = True) -> "Options":
+        """Refuse an option that does not suit the metric or the data. If not ``strict``, warn and go without it."""
+        options = self
+        for name, default, complaint in self._complaints(metric, n_classes, weighted):
+            if strict:
+                raise ValueError(complaint)
+            warn(f"{complaint} This call uses {name}={default!r}.")
+            options = replace(options, **{name: default})  # type: ignore[arg-type]
+        if options.game != self.game:
+            options = replace(options, smoothing=DEFAULT_SMOOTHING)
+        return options
+
+    def _complaints(self, metric: Metric, n_classes: int, weighted: bool) -> list[tuple[str, str, str]]:
+        complaints = []
+        if self.ordinal_form == "cut_points" and not metric.is_ordered:
+            complaint = "ordinal_form='cut_points' needs levels: use 'absolute', 'squared', 'qwk' or an Ordinal."
+            complaints.append(("ordinal_form", "levels", complaint))
+        if self.game == "free_count" and (n_classes > 2 or self.score_per_class or metric.as_confusion() is None):
+            complaint = (
+                f"game='free_count' is for two classes and a metric of their confusion matrix; {str(metric)!r} has "
+                "one game only and no free-count game here, so leave out game=."
+            )
+            complaints.append(("game", "fixed_count", complaint))
+        elif self.game == "free_count" and weighted:
+            complaint = "The free-count game takes no sample_weight; use the fixed-count game."
+            complaints.append(("game", "fixed_count", complaint))
+        return complaints
+
+
+def check_confidence(confidence: float | None) -> None:
+    if confidence is not None and not 0.5 <= check_number(confidence, "confidence") < 1:
+        raise ValueError(f"confidence is {confidence!r}; pass a level from 0.5 up to 1, such as 0.9.")
