@@ -11,8 +11,9 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from support import binary_data, random_costs
 
 from metricfit import MetricClassifier, load, save
-from metricfit.boosting import BoostedMetricClassifier, Objective, _targets
+from metricfit.boosting import BoostedMetricClassifier, Objective
 from metricfit.metrics import Abstain, CostMatrix, Taxonomy, get
+from metricfit.problems import _binary
 
 BACKENDS = ["lightgbm", "xgboost"]
 QUICK = {"n_estimators": 30, "cv": 2, "learning_rate": 0.2}
@@ -117,7 +118,7 @@ def test_rounding_the_scores_of_many_rows_barely_changes_the_gradient(metric, mo
     X, y = binary_data(3000)
     data = lightgbm.Dataset(X, y, params={"verbosity": -1}).construct()
     exact = Objective(metric)(X[:, 0], data)
-    monkeypatch.setattr(_targets, "_BINNED_ROWS", 0)
+    monkeypatch.setattr(_binary, "_BINNED_ROWS", 0)
     assert_allclose(Objective(metric)(X[:, 0], data), exact, atol=5e-3)
     assert exact[1].min() > 0
 

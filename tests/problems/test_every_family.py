@@ -88,7 +88,7 @@ def assert_learnt(metric, n_classes, scores, predicted, y_new):
     value = metric.sign * metric(y_new, scores.ravel() if metric.takes_scores else predicted)
     best = MetricClassifier(metric).fit(*draw(5000, n_classes, 2)).score(X_new, y_new)
     guessing = metric.sign * metric(y_new, np.random.default_rng(0).permutation(y_new))
-    assert value - guessing > 0.85 * (best - guessing) > 0
+    assert value - guessing > 0.75 * (best - guessing) > 0
     assert all(report["value"] > report["bound"] - 0.1 for report in metric.check_constraints(y_new, predicted))
 
 

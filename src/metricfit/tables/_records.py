@@ -14,7 +14,7 @@ def tagged(record: Any, kinds: dict[str, Any]) -> Record:
 
 
 def untagged(record: Record, kinds: dict[str, Any]) -> Any:
-    return built(kinds[record.pop("kind")], record)
+    return built(kinds[record["kind"]], {name: value for name, value in record.items() if name != "kind"})
 
 
 def dump_encoder(encoder: TableEncoder) -> Record:

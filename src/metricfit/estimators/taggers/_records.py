@@ -55,7 +55,7 @@ def _restore(cls: type, record: Record) -> Any:
         setattr(model, own, field(record["fitted"], name, hint))
     model._metric = node_metric(restore_metric(record["metric"]))
     nodes, edges = (None if space is None else built(FeatureSpace, space) for space in record["features"])
-    model._spaces, banned = (nodes, edges), record["banned"]
+    model._spaces, banned = (nodes, edges), field(record, "banned", Array | None)
     model._transitions = None if banned is None else Transitions(banned)
 
     k, n_actions = len(model.classes_), len(model._metric.cost_table(model.classes_.tolist()).actions)
