@@ -1,5 +1,6 @@
-"""One Gaussian fit beside ``SVC``, and unsmoothed linear fits at a large C beside liblinear's Crammer-Singer."""
+"""Gaussian fits beside ``SVC``, and unsmoothed linear fits at a large C beside liblinear's Crammer-Singer."""
 
+import itertools
 import multiprocessing
 import sys
 import tracemalloc
@@ -17,17 +18,20 @@ CAP = 8.0
 
 
 def gaussian():
-    header("set", "C", "smoothing", "SVC, s", "metricfit, s", "ratio", "peak MB with a cache of 20 MB")
-    for name in ("sat", "optdigits"):
-        X, _, y, _ = split(*load("multiclass", name), seed=0)
-        for C, smoothing in ((1, 0), (1, 0.3), (8, 0), (64, 0)):
-            ours = MetricClassifier(kernel="rbf", C=C, smoothing=smoothing)
-            seconds = np.median([[timed(model.fit, X, y)[1] for model in (SVC(C=C), ours)] for _ in range(5)], axis=0)
-            tracemalloc.start()
-            ours.set_params(cache_size=20).fit(X, y)
-            peak = tracemalloc.get_traced_memory()[1] / 2**20
-            tracemalloc.stop()
-            row(name, C, smoothing, *seconds, seconds[1] / seconds[0], f"{peak:.0f}")
+    MetricClassifier(kernel="rbf", smoothing=0, C=1e6).fit(*load("multiclass", "glass"))  # compile every solver
+    sets = {name: split(*load("multiclass", name), seed=0)[::2] for name in names("multiclass")}
+    header("C", "smoothing", "SVC, s", "metricfit, s", "ratio", "worst of over 1,000 rows", "worst of the others")
+    for smoothing, C in itertools.product((0, 0.3), (1, 8, 64)):
+        models = SVC(C=C), MetricClassifier(kernel="rbf", C=C, smoothing=smoothing)
+        repeats = [[[timed(model.fit, X, y)[1] for model in models] for X, y in sets.values()] for _ in range(3)]
+        seconds = np.median(repeats, axis=0)
+        theirs, ours = seconds.sum(axis=0)
+        ratios, large = seconds[:, 1] / seconds[:, 0], np.array([len(y) > 1000 for _, y in sets.values()])
+        row(C, smoothing, theirs, ours, ours / theirs, ratios[large].max(), ratios[~large].max())
+    tracemalloc.start()
+    MetricClassifier(kernel="rbf", C=64, smoothing=0, cache_size=20).fit(*sets["sat"])
+    print(f"\nPeak memory on sat at C = 64, with a cache of 20 MB: {tracemalloc.get_traced_memory()[1] / 2**20:.0f} MB")
+    tracemalloc.stop()
 
 
 def liblinear_seconds(C, X, y):

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from scipy.special import entr
 from sklearn.metrics.pairwise import polynomial_kernel, rbf_kernel
 from sklearn.model_selection import cross_val_score
 from support import binary_data, multiclass_data, random_costs
@@ -9,6 +10,7 @@ from support import binary_data, multiclass_data, random_costs
 from metricfit import MetricClassifier
 from metricfit.metrics import Abstain, CostMatrix
 from metricfit.solvers import _fits
+from metricfit.solvers._coordinate import Block, ascend_block
 from metricfit.solvers.spaces import _kernel as _kernel_space
 from metricfit.solvers.spaces._gram import Gram, Kernel
 
@@ -122,3 +124,22 @@ def test_few_rows_of_many_features_are_fitted_through_their_kernel(monkeypatch):
 def test_a_bad_kernel_is_refused(kernel, X, message):
     with pytest.raises(ValueError, match=message):
         MetricClassifier(kernel=kernel).fit(X, np.arange(len(X)) % 2)
+
+
+@pytest.mark.parametrize("temperature", [0.0, 0.2])
+@pytest.mark.parametrize("n_orders", [1, 7])
+def test_sweeps_with_momentum_never_lower_the_dual_even_in_a_fixed_order(temperature, n_orders):
+    X, y = multiclass_data(40, 3)
+    gram, truth, C = np.exp(-0.1 * ((X[:, None] - X) ** 2).sum(axis=2)) + 1, np.eye(3)[y], 100.0
+    orders = np.random.default_rng(0).permuted(np.tile(np.arange(40), (n_orders, 1)), axis=1)
+    duals = []
+    for n_sweeps in range(1, 60):
+        block = Block(gram, np.full(40, C), truth.copy(), np.zeros((3, 40)))
+        ascend_block(block, temperature, orders, n_sweeps, 0.0)
+        q, dual_coef = block.adversary, C * (truth - block.adversary)
+        assert q.min() >= 0
+        assert_allclose(q.sum(axis=1), 1)
+        own = (1 - temperature) * (1 - q.max(axis=1)) + temperature * entr(q).sum(axis=1)
+        duals.append(C * own.sum() - 0.5 * np.vdot(dual_coef, gram @ dual_coef))
+    assert np.diff(duals).min() >= -1e-6 * duals[-1]
+    assert duals[-1] > 2 * duals[0] > 0

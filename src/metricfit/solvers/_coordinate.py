@@ -104,40 +104,106 @@ def _best_step(scores: Floats, q: Floats, curvature: float, temperature: float, 
         _add_entropy(work, curvature / temperature, new, scores)
 
 
+class Block(NamedTuple):
+    """Some rows of a kernel model. ``adversary`` is (n_rows, n_classes), and ``scores`` is (n_classes, n_rows)."""
+
+    gram: Floats
+    row_C: Floats
+    adversary: Floats
+    scores: Floats
+
+
 @vector_kernel
-def ascend_block(
-    gram: Floats, row_C: Floats, temperature: float, scores: Floats, adversary: Floats, order: Ints, n_sweeps: int
-) -> None:
-    """Sweep some rows of a kernel model until the steps have grown small. ``scores`` is (n_classes, n_rows)."""
+def _sweep(block: Block, temperature: float, order: Ints, visited: Array) -> float:
+    """Take an exact step on each row that is marked as visited, and return the sum of their squared lengths."""
+    gram, row_C, adversary, scores = block
     n_classes, n_rows = scores.shape
     row_scores, new, work = np.empty(n_classes), np.empty(n_classes), np.empty(n_classes)
-    step_sizes = np.full(n_rows, math.inf)
-    largest_sweep, last_sweep = 0.0, 0.0
+    total = 0.0
+    for i in order:
+        if not visited[i]:
+            continue
+        q = adversary[i]
+        for j in range(n_classes):
+            row_scores[j] = scores[j, i]
+        _best_step(row_scores, q, max(row_C[i] * gram[i, i], 1e-12), temperature, new, work)
+        for j in range(n_classes):
+            change = row_C[i] * (q[j] - new[j])
+            q[j] = new[j]
+            total += change * change
+            if abs(change) * gram[i, i] > 1e-7:
+                row, moved = gram[i], scores[j]
+                for other in range(n_rows):
+                    moved[other] += change * row[other]
+    return total
+
+
+@vector_kernel
+def _guaranteed_cost(q: Floats, temperature: float) -> float:
+    """Return ``(1 - T) * (1 - max(q)) + T * entropy(q)``: a row's own term in the dual."""
+    top = entropy = 0.0
+    for j in range(len(q)):
+        top = max(top, q[j])
+        if temperature > 0 and q[j] > 0:
+            entropy -= q[j] * math.log(q[j])
+    return (1 - temperature) * (1 - top) + temperature * entropy
+
+
+@vector_kernel
+def _dual_gain(block: Block, previous: Block, temperature: float, moved: Array) -> float:
+    """Return by how much the dual has risen since the previous iterate, and mark the rows that have moved."""
+    _, row_C, adversary, scores = block
+    _, _, old_adversary, old_scores = previous
+    gain = 0.0
+    for i in range(len(row_C)):
+        distance = along = 0.0
+        for j in range(len(scores)):
+            change = adversary[i, j] - old_adversary[i, j]
+            distance += abs(change)
+            along += change * (scores[j, i] + old_scores[j, i]) / 2  # exact, since the penalty is quadratic
+        moved[i] = distance > 0
+        if moved[i]:
+            own = _guaranteed_cost(adversary[i], temperature) - _guaranteed_cost(old_adversary[i], temperature)
+            gain += row_C[i] * (own + along)
+    return gain
+
+
+@vector_kernel
+def _extrapolate(current: Floats, previous: Floats, momentum: float) -> None:
+    """Set ``current, previous = current + momentum * (current - previous), current``."""
+    now, before = current.reshape(-1), previous.reshape(-1)
+    for i in range(len(now)):
+        before[i], now[i] = now[i], now[i] + momentum * (now[i] - before[i])
+
+
+@vector_kernel
+def ascend_block(block: Block, temperature: float, orders: Ints, n_sweeps: int, tol: float) -> None:
+    """Sweep the rows, in each of the orders by turns, until the squared steps are ``tol`` times their largest.
+
+    At a large C plain sweeps crawl, so each starts from Nesterov's extrapolation of the last two. A sweep that then
+    lowers the dual is undone, and the momentum starts again (O'Donoghue and Candes, "Adaptive Restart", 2015).
+    """
+    previous = Block(block.gram, block.row_C, block.adversary.copy(), block.scores.copy())
+    visited = np.ones(len(block.row_C), np.bool_)
+    largest = 0.0
+    run = 0  # sweeps since the last restart
     for sweep in range(n_sweeps):
-        for place in range(n_rows):
-            i = order[(sweep * (n_rows + 1) + place) % len(order)]
-            # Rows that barely moved are visited only in every fourth sweep.
-            if step_sizes[i] < 0.02 * last_sweep / n_rows and sweep % 4:
-                continue
-            q = adversary[i]
-            curvature = max(row_C[i] * gram[i, i], 1e-12)
-            for j in range(n_classes):
-                row_scores[j] = scores[j, i]
-            _best_step(row_scores, q, curvature, temperature, new, work)
-            step_sizes[i] = 0.0
-            for j in range(n_classes):
-                change = row_C[i] * (q[j] - new[j])
-                q[j] = new[j]
-                step_sizes[i] += change * change
-                if abs(change) * gram[i, i] > 1e-7:
-                    row = gram[i]
-                    moved = scores[j]
-                    for other in range(n_rows):
-                        moved[other] += change * row[other]
-        last_sweep = step_sizes.sum()
-        largest_sweep = max(largest_sweep, last_sweep)
-        if last_sweep <= 0.01 * largest_sweep:
-            break
+        # An extrapolated row may be infeasible until its step. The others are visited only in every fourth sweep.
+        if sweep % 4 == 0:
+            visited[:] = True
+        size = _sweep(block, temperature, orders[sweep % len(orders)], visited)
+        largest = max(largest, size)
+        if _dual_gain(block, previous, temperature, visited) < 0 and run > 0:
+            # With the roles swapped, no momentum copies the previous iterate back.
+            _extrapolate(previous.adversary, block.adversary, 0.0)
+            _extrapolate(previous.scores, block.scores, 0.0)
+            run = 0
+        elif size <= tol * largest or sweep == n_sweeps - 1:
+            return
+        else:
+            run += 1
+            _extrapolate(block.adversary, previous.adversary, run / (run + 3))
+            _extrapolate(block.scores, previous.scores, run / (run + 3))
 
 
 @vector_kernel

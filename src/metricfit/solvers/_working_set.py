@@ -10,11 +10,14 @@ from scipy.special import entr
 from metricfit._checks import Floats, Ints
 from metricfit.games._losses import CostLoss
 from metricfit.games.cost._game import ZeroOneGame
-from metricfit.solvers._coordinate import ascend_block
+from metricfit.solvers._coordinate import Block, ascend_block
 from metricfit.solvers._result import LinearFit, Settings, refusing_overflow
 from metricfit.solvers.spaces._kernel import KernelSpace
 
 _NEW_ROWS = 192
+# Momentum needs sweeps in random order; in a fixed one it overshoots. This many orders are drawn for a working set.
+_N_ORDERS = 7
+_BLOCK_TOL = 1e-3
 
 
 def _best_rescaling(gaps: Floats, row_C: Floats, price: float) -> float:
@@ -88,8 +91,9 @@ class _Dual:
         q, row_C = self.q[rows], self.row_C[rows]
         gram = self.space.gram.block(rows, rows)
         gram += self.space.constant**2
-        order = np.concatenate([self.random.permutation(len(rows)) for _ in range(3)])
-        ascend_block(gram, row_C, self.temperature, self.model[1].take(rows, axis=1), q, order, n_sweeps)
+        orders = self.random.permuted(np.tile(np.arange(len(rows)), (_N_ORDERS, 1)), axis=1)
+        block = Block(gram, row_C, q, self.model[1].take(rows, axis=1))
+        ascend_block(block, self.temperature, orders, n_sweeps, _BLOCK_TOL)
         changes = (self.q[rows] - q).T * row_C
         self.q[rows] = q
         self.entropy[rows] = entr(q).sum(axis=1)
@@ -102,8 +106,9 @@ class _Dual:
 def fit_working_sets(loss: CostLoss, space: KernelSpace, settings: Settings) -> LinearFit:
     """Ascend until the gap is met or progress is slow. All rounds together count as one iteration."""
     dual = _Dual(loss, space, settings)
-    # Smoothed steps cost more, and settle the sooner the smaller C is.
-    n_kept, n_sweeps = (96, min(24, 3 + int(settings.C**0.5))) if loss.temperature else (192, 24)
+    # The larger C is, the more rows unsettle each other. Smoothed steps cost more, and settle sooner.
+    n_kept = int(np.clip(96 * settings.C ** (1 / 3), 96 if loss.temperature else 192, 384))
+    n_sweeps = min(24, 2 + int(2 * settings.C**0.5)) if loss.temperature else 60
     rounds_per_pass = 3 + space.n_samples // _NEW_ROWS
     n_passes = 12 + space.n_samples // 40  # about what Newton's method would cost
     window = rounds_per_pass * max(1, n_passes // 20)
