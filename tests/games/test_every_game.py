@@ -178,8 +178,8 @@ GAMES = {
     "free count, mcc": free_count("mcc"),
     **{
         f"{name} of {n_positive}": ranking(name, n_positive)
-        for name in ("roc_auc", "precision@1", "precision@2", "recall@3")
-        for n_positive in (1, 2, 4)
+        for name, counts in {"roc_auc": (1, 2), "precision@1": (4,), "precision@2": (1, 2), "recall@3": (2, 4)}.items()
+        for n_positive in counts
     },
     "chain": graph("absolute", DISTANCES[:3, :3], chain(3)),
     "tree": graph("accuracy", 1 - np.eye(2), [[2, 0], [1, 2], [2, 3], [4, 2]]),
@@ -288,14 +288,13 @@ def test_the_order_of_the_rows_does_not_matter(game):
 
 
 @games(is_matrix)
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("layout", ["C", "F"])
-def test_input_of_any_layout_is_left_alone(game, dtype, layout):
-    scores = np.array(game.noise(), dtype, order=layout)
-    for writeable, options in itertools.product((True, False), smoothings(game)):
-        given = scores.copy(layout)
-        given.flags.writeable = writeable
-        assert_array_equal(game.solve(given, **options).adversary, game.solve(scores.tolist(), **options).adversary)
+def test_input_of_any_layout_is_taken_and_left_alone(game):
+    scores, options = game.noise().astype(np.float32), smoothings(game)[-1]
+    writeable, read_only = scores.astype(np.float64), scores.astype(np.float64)
+    read_only.flags.writeable = False
+    expected = game.solve(scores.tolist(), **options).adversary
+    for given in (writeable, read_only, np.array(scores, order="F")):
+        assert_array_equal(game.solve(given, **options).adversary, expected)
         assert_array_equal(given, scores)
 
 

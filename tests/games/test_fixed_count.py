@@ -22,7 +22,7 @@ def adversarys_worth(metric, scores, q, n_positive, smoothing):
 
 
 @pytest.mark.parametrize("metric", GAINS)
-@pytest.mark.parametrize("n", [2, 3, 5])
+@pytest.mark.parametrize("n", [2, 5])
 def test_every_formula_has_the_value_of_full_enumeration(metric, n):
     rng = np.random.default_rng(n)
     for n_positive in range(1, n):

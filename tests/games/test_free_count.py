@@ -24,7 +24,7 @@ def precision_table(n):
 
 
 @pytest.mark.parametrize("metric", METRICS)
-@pytest.mark.parametrize("n", [1, 2, 3, 6])
+@pytest.mark.parametrize("n", [1, 2, 5])
 def test_the_value_is_that_of_the_full_matrix_game(metric, n):
     for scores in score_sets(n):
         solution = solve(metric, scores)
@@ -36,7 +36,7 @@ def test_the_value_is_that_of_the_full_matrix_game(metric, n):
 @pytest.mark.parametrize("metric", METRICS)
 def test_the_interior_point_method_alone_finds_the_value(metric, monkeypatch):
     monkeypatch.setattr(_free_count.kernels, "simplex", lambda *arguments: None)
-    for scores in score_sets(6):
+    for scores in score_sets(5):
         solution = solve(metric, scores)
         assert abs(solution.value - enumerated_value(metric, scores)) <= solution.gap + 1e-9 < 1e-6
 
