@@ -27,6 +27,7 @@ def test_the_public_names_are_the_released_ones():
         "Matcher",
         "MetricClassifier",
         "MetricClassifierCV",
+        "MetricDecision",
         "SequenceTagger",
         "load",
         "metrics",

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from metricfit._model_files import load, save
     from metricfit.estimators.classifier._classifier import MetricClassifier
     from metricfit.estimators.classifier._search import MetricClassifierCV
+    from metricfit.estimators.decision._decision import MetricDecision
     from metricfit.estimators.fair._classifier import FairClassifier
     from metricfit.estimators.matcher._matcher import Matcher
     from metricfit.estimators.taggers._taggers import GraphTagger, SequenceTagger
@@ -26,6 +27,7 @@ __all__ = [
     "Matcher",
     "MetricClassifier",
     "MetricClassifierCV",
+    "MetricDecision",
     "SequenceTagger",
     "load",
     "metrics",
@@ -43,6 +45,7 @@ _HOMES = {
     "Matcher": "estimators.matcher._matcher",
     "MetricClassifier": "estimators.classifier._classifier",
     "MetricClassifierCV": "estimators.classifier._search",
+    "MetricDecision": "estimators.decision._decision",
     "SequenceTagger": "estimators.taggers._taggers",
     "load": "_model_files",
     "save": "_model_files",

@@ -17,6 +17,7 @@ from metricfit.boosting import _records as _boosted_records
 from metricfit.estimators._outputs import keep_outputs
 from metricfit.estimators.classifier import _records as _classifier_records
 from metricfit.estimators.classifier._priced import PricedPipeline
+from metricfit.estimators.decision import _records as _decision_records
 from metricfit.estimators.fair import _records as _fair_records
 from metricfit.estimators.matcher import _records as _matcher_records
 from metricfit.estimators.taggers import _records as _tagger_records
@@ -33,6 +34,7 @@ from metricfit.tables._records import dump_encoder, restore_encoder
 _KINDS = {
     **_boosted_records.KINDS,
     **_classifier_records.KINDS,
+    **_decision_records.KINDS,
     **_fair_records.KINDS,
     **_matcher_records.KINDS,
     **_tagger_records.KINDS,

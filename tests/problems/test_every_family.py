@@ -11,9 +11,10 @@ import torch
 import toy_family  # noqa: F401  (it registers itself)
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import softmax
+from sklearn.linear_model import LogisticRegression
 from support import ROOT
 
-from metricfit import MetricClassifier, MetricClassifierCV, load, save
+from metricfit import MetricClassifier, MetricClassifierCV, MetricDecision, load, save
 from metricfit.boosting import BoostedMetricClassifier, Objective
 from metricfit.metrics import Abstain, get
 from metricfit.problems import Batch, Options, bind
@@ -63,6 +64,10 @@ def by_boosting(metric, X, y):
     return BoostedMetricClassifier(metric, smoothing=1, n_estimators=40, cv=2, params={"num_leaves": 6}).fit(X, y)
 
 
+def by_decision(metric, X, y):
+    return MetricDecision(LogisticRegression(), metric, cv=2).fit(X, y)
+
+
 def by_objective(metric, X, y, X_new):
     objective, one_tree = Objective(metric), y.max() == 1 or get(metric).is_ordered
     options = {"objective": objective, "num_class": 1 if one_tree else 3, "num_leaves": 6, "verbosity": -1}
@@ -108,6 +113,12 @@ def test_an_estimator_learns_and_is_stored(metric, n_classes, train, tmp_path):
 def test_a_loss_for_another_library_learns(metric, n_classes, train):
     X_new, y_new = draw(3000, n_classes, 1)
     assert_learnt(metric, n_classes, *train(metric, *draw(800, n_classes, 0), X_new), y_new)
+
+
+@every_family
+def test_a_decision_for_another_library_s_model_learns(metric, n_classes):
+    model, (X_new, y_new) = by_decision(metric, *draw(800, n_classes, 0)), draw(3000, n_classes, 1)
+    assert_learnt(metric, n_classes, model.decision_function(X_new), model.predict(X_new), y_new)
 
 
 def test_the_toy_family_trains_on_its_own_metric():

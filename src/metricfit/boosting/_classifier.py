@@ -16,7 +16,7 @@ from metricfit.boosting._backends import BACKENDS
 from metricfit.boosting._features import check_features
 from metricfit.boosting._target import Target
 from metricfit.estimators._convergence import draw_seed
-from metricfit.estimators._folds import make_folds
+from metricfit.estimators._folds import held_out_rows, make_folds
 from metricfit.estimators._outputs import fit_outputs, forget
 from metricfit.estimators._predictor import Predictor
 from metricfit.estimators._progress import count_progress
@@ -25,7 +25,7 @@ from metricfit.estimators._training import Training, check_target, refuse_dask
 from metricfit.games._losses import check_smoothing
 from metricfit.metrics import get
 from metricfit.metrics._lookup import MetricLike
-from metricfit.problems._options import check_confidence
+from metricfit.problems._options import check_confidence, idle_confidence
 
 # The metric is measured after every so many rounds, and judged by the mean of that and its two neighbours.
 _STRIDE = 10
@@ -150,15 +150,16 @@ class BoostedMetricClassifier(Predictor):
             metric, check_features(self, X, reset=True), y, sample_weight, costs, pos_label=self.pos_label
         )
         folds = make_folds(self.cv, data, X, y, groups, options["seed"])
-        held_out = data.targets(np.concatenate([test for _, test in folds]))
-        if len(np.unique(held_out.codes)) < 2:
-            raise ValueError("The validation rows hold one class only; use stratified folds, or more of them.")
+        held_out = held_out_rows(data, folds, once=False)[0]
+        if complaint := idle_confidence(metric, self.confidence):
+            warn(complaint)
         with count_progress(self.verbose, len(smoothings)) as tick:
             runs = [tick(self._grow(data, folds, held_out, smoothing, options)) for smoothing in smoothings]
         best = max(runs, key=lambda run: run.value)
 
         self._set_boosters(best.saved)
-        self._head, decided = Target(held_out, best.smoothing, self.confidence).decide(best.scores)
+        rows, places = held_out_rows(data, folds, once=self.confidence is not None)
+        self._head, decided = Target(rows, best.smoothing, self.confidence).decide(best.scores[places])
         self._metric = data.metric
         self._rule = decided.decision
         self.classes_ = data.classes

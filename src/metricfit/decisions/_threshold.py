@@ -1,92 +1,124 @@
 """The best threshold on a model's scores, judged by the true metric and its constraints."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import expit
 
 from metricfit._checks import Array, Floats
-from metricfit.games._payoffs import spread
+from metricfit.decisions._bounds import normal_bound
+from metricfit.decisions._curve import Curve
+from metricfit.decisions._guarantee import proven, rows_factor
 from metricfit.metrics._confusion import ConfusionMetric
-from metricfit.metrics._counts import Counts, better_than_chance, evaluate
-from metricfit.metrics._formula import Constraint
+from metricfit.metrics._counts import Counts, evaluate
+
+# With this many rows of the rarer class, their own labels count as much as the smooth fit to them.
+_TRUSTED_ROWS = 2000
+_MAX_TESTS = 4000
 
 
 @dataclass(frozen=True)
 class Threshold:
-    """Rows that score above ``value`` are positive. ``shortfall`` is 0 if every constraint is met."""
+    """Rows that score above ``value`` are positive; with groups, there is one for each.
 
-    value: float
+    ``bounds`` has the value of each constraint that was held against its bound, and ``met`` says if that held.
+    ``shortfall`` is 0 if all did. If only the number of rows stood in the way, ``rows_factor`` times as many would do.
+    """
+
+    value: Floats | float
     counts: Counts
     gain: float
     shortfall: float
+    bounds: list[float]
+    met: list[bool]
     # Gains closer than this differ only by the rounding of a shifted formula.
-    noise: float
+    noise: float = 0.0
+    rows_factor: float | None = None
 
     def beats(self, other: "Threshold") -> bool:
         return (-self.shortfall, self.gain - self.noise) > (-other.shortfall, other.gain)
 
 
-def _wilson(hits: Floats, trials: Floats, z: float) -> tuple[Floats, Floats]:
-    """Return Wilson's lower and upper bounds on the expected number of hits."""
-    centre = (hits + z * z / 2) / (1 + z * z / trials)
-    half = z * np.sqrt(np.maximum(hits * (trials - hits), 0) / trials + z * z / 4) / (1 + z * z / trials)
-    return np.maximum(centre - half, 0), np.minimum(centre + half, trials)
+def shortfalls_of(metric: ConfusionMetric, bounds: list[Floats], scales: list[float]) -> list[Floats]:
+    """Return how far each constraint is missed, as a share of its formula's range."""
+    slacks = (c.slack(values) / scale for c, values, scale in zip(metric.constraints, bounds, scales, strict=True))
+    return [np.maximum(-np.nan_to_num(slack, nan=-1e100, neginf=-1e100), 0) for slack in slacks]
 
 
-def _slack(constraint: Constraint, c: Counts, confidence: float | None) -> Floats:
-    """Return the constraint's slack at each cut, less the sampling error that the confidence allows for."""
-
-    def at(counts: Counts) -> Floats:
-        return constraint.slack(evaluate(constraint.formula, counts))
-
-    slack = at(c)
-    if confidence is not None:
-        # tp and fp are independent binomials, so the harm that each can do adds in squares.
-        z = float(ndtri(confidence))
-        by_tp = np.minimum(*(at(Counts(tp, c.fp, c.ap - tp, c.tn)) for tp in _wilson(c.tp, c.ap, z)))
-        by_fp = np.minimum(*(at(Counts(c.tp, fp, c.fn, c.an - fp)) for fp in _wilson(c.fp, c.an, z)))
-        with np.errstate(invalid="ignore"):
-            slack = slack - np.hypot(np.maximum(slack - by_tp, 0), np.maximum(slack - by_fp, 0))
-    return np.nan_to_num(slack, nan=-1e100, neginf=-1e100)
+def _choose(
+    metric: ConfusionMetric, curve: Curve, judged: Counts, bounds: list[Floats], allowed: list[Array] | None = None
+) -> Threshold:
+    """Of the thresholds that come closest to the constraints, return the one whose ``judged`` counts are best."""
+    unit, scales = metric.scales(curve.ap, curve.an)
+    each = shortfalls_of(metric, bounds, scales)
+    if allowed is not None:  # a threshold that passes its own test, but is not proven, just misses
+        each = [np.maximum(shortfall, 1e-9 * ~own) for shortfall, own in zip(each, allowed, strict=True)]
+    shortfalls = sum(each, np.zeros(len(curve.tp)))
+    gains = metric.sign * metric.value(judged)
+    gains = np.where((shortfalls <= shortfalls.min()) & ~np.isnan(gains), gains, -np.inf)
+    # Of thresholds that tie, take the one that finds the most positives soonest.
+    tied = np.flatnonzero((gains >= gains.max() - 1e-11 * unit) & (shortfalls <= shortfalls.min()))
+    best = tied[np.argmax(curve.tp[tied])]
+    return Threshold(
+        value=float(curve.thresholds[best]),
+        counts=curve.counts(slice(best, best + 1)),
+        gain=float(gains[best]),
+        shortfall=float(shortfalls[best]),
+        bounds=[float(values[best]) for values in bounds],
+        met=[bool(shortfall[best] == 0) for shortfall in each],
+        noise=1e-11 * unit,
+    )
 
 
 def best_threshold(
     metric: ConfusionMetric, scores: Floats, positive: Array, weights: Floats | None, confidence: float | None = None
 ) -> Threshold:
-    """Return the best cut that meets the constraints, or failing that the one that comes closest."""
-    order = np.argsort(scores)[::-1]
-    ranked = scores[order]
-    hits = positive[order].astype(np.float64)
-    misses = 1 - hits
-    if weights is not None:
-        hits, misses = hits * weights[order], misses * weights[order]
-    # Scores that differ by rounding alone count as tied: a cut between them would not survive a change of batch.
-    apart = ranked[:-1] - ranked[1:] > 1e-12 * np.maximum(np.abs(ranked[:-1]), np.abs(ranked[1:]))
-    sizes = np.concatenate([[0], np.flatnonzero(apart) + 1, [len(ranked)]])
-    tp, fp = (np.append(0.0, np.cumsum(part))[sizes] for part in (hits, misses))
-    counts = Counts(tp, fp, tp[-1] - tp, fp[-1] - fp)
-
-    grid = better_than_chance(tp[-1], fp[-1])
-    shortfalls = np.zeros(len(sizes))
-    for constraint in metric.constraints:
-        shortfalls += np.maximum(-_slack(constraint, counts, confidence), 0) / spread(
-            evaluate(constraint.formula, grid)
-        )
-    gains = metric.sign * metric.value(counts)
-    gains = np.where((shortfalls <= shortfalls.min()) & ~np.isnan(gains), gains, -np.inf)
-    # Of cuts that tie, up to the rounding of a shifted formula, take the one that finds the most positives soonest.
-    noise = 1e-11 * spread(metric.gain(grid))
-    tied = np.flatnonzero(gains >= gains.max() - noise)
-    best = tied[np.argmax(tp[tied])]
-
-    size = sizes[best]
-    if 0 < size < len(ranked):
-        threshold = (ranked[size - 1] + ranked[size]) / 2
+    """Return the best threshold on these very rows. ``confidence`` keeps a margin inside the constraints, no proof."""
+    curve = Curve.of(scores, positive, weights)
+    counts = curve.counts()
+    if confidence is None:
+        bounds = [evaluate(constraint.formula, counts) for constraint in metric.constraints]
     else:
-        beyond = max(1.0, ranked[0] - ranked[-1], 1e-6 * abs(ranked[0]))
-        threshold = ranked[0] + beyond if size == 0 else ranked[-1] - beyond
-    return Threshold(float(threshold), counts[best : best + 1], float(gains[best]), float(shortfalls[best]), noise)
+        bounds = [normal_bound(one, counts, curve.row_weights, 1 - confidence) for one in metric.constraints]
+    return _choose(metric, curve, counts, bounds)
+
+
+def held_out_threshold(
+    metric: ConfusionMetric,
+    scores: Floats,
+    positive: Array,
+    weights: Floats | None,
+    link: Floats,
+    confidence: float | None,
+) -> Threshold:
+    """Return the threshold for new rows, given rows that the model has not seen and their calibration ``link``.
+
+    The best threshold of a sample is noisy, so the metric is judged on the counts that the link expects. Constraints
+    are held against the rows' own labels and, with ``confidence``, are proven there; they share the chance of error.
+    """
+    curve = Curve.of(scores, positive, weights)
+    if confidence is None or not metric.constraints:
+        bounds = [evaluate(constraint.formula, curve.counts()) for constraint in metric.constraints]
+        return _choose(metric, curve, _expected(curve, scores, weights, link), bounds)
+    curve, alpha = curve.thinned(_MAX_TESTS), (1 - confidence) / len(metric.constraints)
+    tests = [proven(constraint, curve, alpha) for constraint in metric.constraints]
+    expected, allowed = _expected(curve, scores, weights, link), [own for own, _ in tests]
+    best = _choose(metric, curve, expected, [bounds for _, bounds in tests], allowed)
+    if best.shortfall == 0:
+        return best
+    return replace(best, rows_factor=rows_factor(metric.constraints, curve.thinned(400), alpha))
+
+
+def _expected(curve: Curve, scores: Floats, weights: Floats | None, link: Floats) -> Counts:
+    """Return the counts under the calibrated probabilities, which give way to the labels as the rows grow many."""
+    if ((curve.tp == curve.ap) & (curve.fp == 0)).any():  # a threshold that parts the classes is not in doubt
+        return curve.counts()
+    hits = expit(np.interp(scores, *link)) * (1.0 if weights is None else weights)
+    smooth = np.cumsum(np.bincount(np.searchsorted(-curve.thresholds, -scores), hits, len(curve.tp)))
+    rarer = min(curve.ap, curve.an)
+    tp = smooth + (curve.tp - smooth) * rarer / (rarer + _TRUSTED_ROWS)
+    fp = np.maximum(curve.tp + curve.fp - tp, 0)
+    return Counts(tp, fp, tp[-1] - tp, np.maximum(fp[-1] - fp, 0))
 
 
 def top_threshold(scores: Floats, weights: Floats, n_top: float) -> float:

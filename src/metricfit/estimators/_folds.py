@@ -39,3 +39,15 @@ def make_folds(cv: Any, data: Training, X: Any, y: Any, groups: Any, seed: int) 
         message = f"{len(folds) - len(usable)} of {len(folds)} folds were left out: they leave one class to train on."
         warn(message)
     return usable
+
+
+def held_out_rows(data: Training, folds: list[tuple[Ints, Ints]], once: bool) -> tuple[Training, Ints]:
+    """Return the rows that the folds validate on, and their places among those rows laid end to end.
+
+    A repeated splitter tests a row several times, which a guarantee must count only ``once``.
+    """
+    tested = np.concatenate([test for _, test in folds])
+    places = np.sort(np.unique(tested, return_index=True)[1]) if once else np.arange(len(tested))
+    if np.ptp(data.codes[tested]) == 0:
+        raise ValueError("The validation rows hold one class only; use stratified folds, or more of them.")
+    return data.targets(tested[places]), places

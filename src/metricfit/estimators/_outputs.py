@@ -16,7 +16,7 @@ Model = TypeVar("Model", bound=BaseEstimator)
 
 def fit_outputs(model: Model, metric: PerOutput, X: Any, y: Any, **arguments: Any) -> Model:
     """Fit a copy of the model to each column."""
-    twins = _twins(model, metric)
+    twins = copies_for_outputs(model, metric)
     for twin, column in zip(twins, _columns(metric, y, arguments), strict=True):
         with _naming(column):
             twin.fit(X, column, **arguments)
@@ -26,7 +26,7 @@ def fit_outputs(model: Model, metric: PerOutput, X: Any, y: Any, **arguments: An
 
 def partial_fit_outputs(model: Model, metric: PerOutput, X: Any, y: Any, classes: Any, **arguments: Any) -> Model:
     """Give one more piece to the model of each column. ``classes`` has a list for each, or is one list for all."""
-    twins = getattr(model, "estimators_", None) or _twins(model, metric)
+    twins = getattr(model, "estimators_", None) or copies_for_outputs(model, metric)
     if classes is None or np.ndim(next(iter(classes))) == 0:
         classes = [classes] * len(twins)
     if len(classes) != len(twins):
@@ -37,12 +37,14 @@ def partial_fit_outputs(model: Model, metric: PerOutput, X: Any, y: Any, classes
     return keep_outputs(model, metric, twins)
 
 
-def _twins(model: Model, metric: PerOutput) -> list[Model]:
+def copies_for_outputs(model: Model, metric: PerOutput) -> list[Model]:
     """Return a copy of the model for each output. An output's weight, against the mean weight, multiplies its C."""
     twins = [clone(model).set_params(metric=own) for own in metric.metrics]
     for twin, weight in zip(twins, metric.weights, strict=True):
         if "C" in twin.get_params():
             twin.C *= weight / np.mean(metric.weights)
+        if not twin.metric.constraints and any(own.constraints for own in metric.metrics):
+            twin.set_params(confidence=None)
     return twins
 
 
@@ -63,7 +65,7 @@ def _naming(column: pd.Series) -> Iterator[None]:
 def forget(model: BaseEstimator) -> None:
     """Remove what an earlier fit learnt."""
     for name in list(vars(model)):
-        if name.endswith("_") or name in ("_rule", "_metric", "_kernel", "_stream", "_start"):
+        if name.endswith("_") or name in ("_rule", "_metric", "_kernel", "_stream", "_start", "_held_out"):
             delattr(model, name)
 
 

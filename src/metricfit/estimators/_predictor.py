@@ -1,6 +1,6 @@
 """What every classifier does once it has scores."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,6 +9,7 @@ from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
 from metricfit._checks import Array, Floats, check_count
+from metricfit._warnings import warn
 from metricfit.decisions._rules import Decision
 from metricfit.estimators._outputs import side_by_side
 from metricfit.estimators._scoring import Judge
@@ -50,7 +51,7 @@ class Predictor(ClassifierMixin, BaseEstimator):
     classes_: Array
     _metric: Metric
     _rule: Decision
-    estimators_: list["Predictor"]
+    estimators_: list[Self]
 
     def _scores(self, X: Any) -> Floats:
         raise NotImplementedError
@@ -115,7 +116,15 @@ class Predictor(ClassifierMixin, BaseEstimator):
             values = [one.score(X, column, sample_weight, costs) for one, column in pairs]
             return float(np.average(values, weights=outputs.weights))
         scores = self._scores(X)
+        self._warn_if_unpriced(costs)
         return self._judge.value(scores, y, sample_weight, costs)
+
+    def _warn_if_unpriced(self, costs: ArrayLike | None) -> None:
+        if costs is None and getattr(self._rule, "per_row", False):
+            warn(
+                "The model was fitted with costs for each row, but is scored without them, so by their mean table; "
+                "pass costs to score. In a search, turn on metadata routing and call set_score_request(costs=True)."
+            )
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_metric")

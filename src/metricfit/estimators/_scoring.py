@@ -9,9 +9,7 @@ from metricfit._checks import Array, Floats, check_weights
 from metricfit.decisions._rules import Decision
 from metricfit.decisions._threshold import best_threshold
 from metricfit.estimators._training import Training
-from metricfit.games._payoffs import spread
 from metricfit.metrics import Metric
-from metricfit.metrics._counts import better_than_chance
 from metricfit.metrics._labels import as_labels, positive_sign
 from metricfit.metrics._row_costs import arranged, check_costs, paid
 
@@ -59,5 +57,5 @@ class Judge:
             return self.value(scores, rows.labels, rows.weights, rows.costs)
         metric = self.metric.as_confusion()
         best = best_threshold(metric, self.for_positive(scores), rows.positive, rows.weights)
-        unit = spread(metric.gain(better_than_chance(float(best.counts.ap[0]), float(best.counts.an[0]))))
+        unit = metric.scales(float(best.counts.ap[0]), float(best.counts.an[0]))[0]
         return best.gain - unit * (1 + best.shortfall) * (best.shortfall > 0)

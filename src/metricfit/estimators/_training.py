@@ -10,10 +10,10 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import get_tags
 from sklearn.utils.validation import validate_data
 
-from metricfit._checks import Array, Floats, Ints, check_weights, listing, plain
+from metricfit._checks import Array, Floats, Ints, check_weights, plain
 from metricfit.metrics import Metric
 from metricfit.metrics._costs import MAX_CLASSES
-from metricfit.metrics._labels import as_labels, factorize, in_order, locate, positive_sign
+from metricfit.metrics._labels import as_labels, factorize, in_order, locate, positive_sign, unknown_pos_label
 from metricfit.metrics._row_costs import arranged, check_costs, mean_costs
 from metricfit.problems import Batch, Options, Problem, bind
 from metricfit.solvers.spaces._blocks import Blocks, is_dask
@@ -154,7 +154,7 @@ def code_labels(
             "that y is neither continuous nor an identifier."
         )
     if pos_label is not None and pos_label not in classes:
-        raise ValueError(f"pos_label is {pos_label!r}, which is not among the labels {listing(classes)}.")
+        raise unknown_pos_label(pos_label, classes)
     return np.array(classes, (labels if listed is None else listed).dtype), locate(present, classes, "classes")[codes]
 
 

@@ -8,7 +8,7 @@ from scipy.stats import rankdata
 
 from metricfit._checks import Floats
 from metricfit.metrics._confusion import ConfusionMetric
-from metricfit.metrics._counts import CountFunction, Counts, apply, better_than_chance, evaluate, limit
+from metricfit.metrics._counts import CountFunction, Counts, apply, better_than_chance, evaluate, limit, spread
 from metricfit.metrics._names import NAMED, f_beta
 
 _STAND_INS: dict[str, CountFunction] = {
@@ -47,12 +47,6 @@ def one_class(gain: CountFunction, pp: Floats, ap: float, an: float) -> Floats:
     if empty.any():
         values[empty] = np.where(pp[empty] == ap, perfect(gain, ap, an), guessing(gain, pp[empty], ap, an))
     return values
-
-
-def spread(values: Floats) -> float:
-    """Return the scale of a formula's values, by which formulas in different units are compared."""
-    finite = values[np.isfinite(values)]
-    return float(np.ptp(finite)) or 1.0 if len(finite) else 1.0
 
 
 def lagrangian(metric: ConfusionMetric, ap: float, total: float, multipliers: Sequence[float]) -> CountFunction:

@@ -3,23 +3,29 @@
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
+import numpy as np
 from numpy.typing import ArrayLike
 
-from metricfit._checks import Array, Floats, check_weights
+from metricfit._checks import Array, Floats, Ints, check_weights
 from metricfit.metrics._formula import Constraint
 from metricfit.metrics._labels import as_labels
 from metricfit.storage._records import Record
 
 
 class ConstraintReport(TypedDict):
-    """How one constraint fared."""
+    """How one constraint fared. If it was measured on held-out rows, ``met`` is about those.
+
+    ``confidence_bound`` is then the worst value that those rows allow at the confidence asked for, or else their value.
+    """
 
     constraint: str
     value: float
     bound: float
     met: bool
+    held_out: NotRequired[float]
+    confidence_bound: NotRequired[float]
 
 
 @dataclass(frozen=True)
@@ -118,9 +124,30 @@ class Metric(ABC):
     def constraints(self) -> tuple[Constraint, ...]:
         return ()
 
-    def check_constraints(self, truth: Array, predicted: Array) -> list[ConstraintReport]:
+    def check_constraints(
+        self, truth: Array, predicted: Array, weights: Floats | None = None, groups: Ints | None = None
+    ) -> list[ConstraintReport]:
         """Say how each constraint fares on these decisions."""
         return []
+
+    @property
+    def needs_groups(self) -> bool:
+        """Whether it compares groups of rows, in its formula or in a constraint."""
+        return False
+
+    def gradient(self, classes: Array, confusion: Floats) -> Floats:
+        """Return the derivative by each cell of ``confusion[truth, prediction]``, with greater being better.
+
+        Near that matrix, the metric is the table of costs that is minus this gradient. No cell may be 0.
+        """
+        truth, predicted = np.repeat(classes, len(classes)), np.tile(classes, len(classes))
+        cells = confusion.ravel()
+        slopes = np.empty(len(cells))
+        for cell, step in enumerate(1e-4 * cells):
+            nudge = step * (np.arange(len(cells)) == cell)
+            rise = self._evaluate(truth, predicted, cells + nudge) - self._evaluate(truth, predicted, cells - nudge)
+            slopes[cell] = rise / (2 * step)
+        return self.sign * slopes.reshape(confusion.shape)
 
     @property
     def unsaved_function(self) -> str | None:

@@ -5,12 +5,15 @@ from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from metricfit._checks import Array, Floats, check_flag, plain
-from metricfit.metrics._base import ConstraintReport, Metric
-from metricfit.metrics._counts import CountFunction, Counts, apply, better_than_chance, evaluate
-from metricfit.metrics._formula import Constraint, Formula, parse_constraints, parse_metric
+from metricfit._checks import Array, Floats, Ints, check_flag, plain
+from metricfit.metrics._base import ConstraintReport, Metric, check_rows
+from metricfit.metrics._counts import CountFunction, Counts, apply, better_than_chance, evaluate, improvement, spread
+from metricfit.metrics._formula import Constraint, Formula, OverGroups, parse_constraints, parse_metric
+from metricfit.metrics._groups import as_columns, find_groups
 from metricfit.metrics._labels import factorize, in_order, positive_label
+from metricfit.metrics._scorers import ConstrainedScore, GroupScorer
 from metricfit.metrics._unsaved import UnsavedFunction, function_name
 from metricfit.storage._records import Record
 
@@ -22,11 +25,13 @@ class ConfusionMetric(Metric):
     ----------
     formula_or_callable : str or callable
         A formula over ``tp fp fn tn``, ``ap an`` (actual), ``pp pn`` (predicted), ``all`` and the named metrics,
-        or a function of one object that has those counts as float64 arrays.
+        perhaps inside ``gap(...)`` or ``worst(...)``, which compare groups. Or a function of one object that has those
+        counts as float64 arrays.
     greater_is_better : bool, default=True
         Pass False for an error or a cost.
     subject_to : str or list of str, optional
-        Constraints such as ``"recall >= 0.8"``. They bind training; calling the metric gives the formula alone.
+        Constraints such as ``"recall >= 0.8"``. They bind training and ``scorer``; calling the metric gives the
+        formula alone.
     pos_label : label, optional
         The positive class. By default, the label that sorts last.
 
@@ -69,6 +74,27 @@ class ConfusionMetric(Metric):
         if not isinstance(self._function, UnsavedFunction):
             self._check_direction()
 
+    def __call__(
+        self,
+        y_true: ArrayLike,
+        y_pred: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        sensitive_features: Any = None,
+    ) -> float:
+        """Return the formula's value. ``gap`` and ``worst`` need each row's group, as ``sensitive_features``."""
+        needed = isinstance(self._function, Formula) and bool(self._function.over_groups)
+        return float(self.value(self.checked_counts(y_true, y_pred, sample_weight, sensitive_features, needed))[0])
+
+    @property
+    def scorer(self) -> Any:
+        """This metric for scikit-learn's ``scoring=``. Missing a constraint ranks a model below all that meet it."""
+        from sklearn.metrics import make_scorer
+
+        if self.needs_groups:
+            return GroupScorer(ConstrainedScore(self))
+        return make_scorer(ConstrainedScore(self)) if self._constraints else super().scorer
+
     def to_record(self) -> Record:
         shared = {"greater_is_better": self.greater_is_better, "pos_label": self.pos_label}
         if isinstance(self._function, Formula):
@@ -90,6 +116,15 @@ class ConfusionMetric(Metric):
         return self._constraints
 
     @property
+    def over_groups(self) -> list[OverGroups]:
+        formulas = [self._function, *(constraint.formula for constraint in self._constraints)]
+        return [term for formula in formulas if isinstance(formula, Formula) for term in formula.over_groups]
+
+    @property
+    def needs_groups(self) -> bool:
+        return bool(self.over_groups)
+
+    @property
     def unsaved_function(self) -> str | None:
         return self._name if isinstance(self._function, UnsavedFunction) else None
 
@@ -106,26 +141,18 @@ class ConfusionMetric(Metric):
 
     def _check_direction(self) -> None:
         """Refuse a formula that does not reward swapping a false positive and a false negative for two hits."""
-        rises = []
-        for ap in (100.0, 500.0, 900.0):
-            c = better_than_chance(ap, 1000.0 - ap)
-            swapped = np.minimum(c.fp, c.fn)
-            try:
-                before = self.gain(c)
-                after = self.gain(
-                    Counts(c.tp + swapped / 2, c.fp - swapped / 2, c.fn - swapped / 2, c.tn + swapped / 2)
-                )
-            except (AttributeError, TypeError, ValueError) as error:
-                raise ValueError(
-                    f"The function {self._text!r} failed on arrays of counts ({error}). It must take one object and "
-                    "return an array, computed from its tp, fp, fn, tn, ap, an, pp, pn and all."
-                ) from error
-            if not (np.isfinite(before).all() and np.isfinite(after).all()):
-                raise ValueError(
-                    f"The metric {self._text!r} is NaN or infinite for ordinary predictions; "
-                    "look for a division by zero or the root of a negative number."
-                )
-            rises.append(np.where(np.abs(after - before) > 1e-13 * np.abs(before), np.sign(after - before), 0.0))
+        try:
+            rises = improvement(self.gain)
+        except (AttributeError, TypeError, ValueError) as error:
+            raise ValueError(
+                f"The function {self._text!r} failed on arrays of counts ({error}). It must take one object and "
+                "return an array, computed from its tp, fp, fn, tn, ap, an, pp, pn and all."
+            ) from error
+        if np.isnan(rises).any():
+            raise ValueError(
+                f"The metric {self._text!r} is NaN or infinite for ordinary predictions; "
+                "look for a division by zero or the root of a negative number."
+            )
         if not np.any(rises):
             raise ValueError(
                 f"The metric {self._text!r} ignores whether predictions are right; make it depend on tp, fp, fn or tn."
@@ -158,13 +185,22 @@ class ConfusionMetric(Metric):
     def for_target(self, y: Any, classes: Sequence[Any]) -> Metric:
         return self.with_pos_label(positive_label(list(classes), self.pos_label, self._text))
 
-    def counts(self, truth: Array, predicted: Array, weights: Floats | None = None) -> Counts:
+    def checked_counts(
+        self, y_true: Any, y_pred: Any, sample_weight: Any, sensitive_features: Any, needed: bool
+    ) -> Counts:
+        truth, predicted, weights = check_rows(y_true, y_pred, sample_weight)
+        return self.counts(
+            truth, predicted, weights, find_groups(as_columns(sensitive_features, len(truth)))[0] if needed else None
+        )
+
+    def counts(
+        self, truth: Array, predicted: Array, weights: Floats | None = None, groups: Ints | None = None
+    ) -> Counts:
         (true_codes, true_labels), (codes, labels) = factorize(truth), factorize(predicted)
         positive = positive_label(in_order(true_labels + labels), self.pos_label, self._text)
-        actual = np.array([2 * (label == positive) for label in true_labels])[true_codes]
+        actual = np.array([label == positive for label in true_labels])[true_codes]
         called = np.array([label == positive for label in labels])[codes]
-        tn, fp, fn, tp = np.bincount(actual + called, weights, minlength=4)
-        return Counts(tp, fp, fn, tn)
+        return Counts.of_rows(actual, called, weights, groups)
 
     def _evaluate(self, truth: Array, predicted: Array, weights: Floats | None) -> float:
         return self.value(self.counts(truth, predicted, weights))[0]
@@ -177,8 +213,15 @@ class ConfusionMetric(Metric):
             for c, value in zip(self._constraints, values, strict=True)
         ]
 
-    def check_constraints(self, truth: Array, predicted: Array) -> list[ConstraintReport]:
-        return self.report_constraints(self.counts(truth, predicted))
+    def check_constraints(
+        self, truth: Array, predicted: Array, weights: Floats | None = None, groups: Ints | None = None
+    ) -> list[ConstraintReport]:
+        return self.report_constraints(self.counts(truth, predicted, weights, groups))
+
+    def scales(self, ap: float, an: float) -> tuple[float, list[float]]:
+        """Return the range of the metric over useful classifiers, and that of each constraint, to compare them by."""
+        grid = better_than_chance(ap, an)
+        return spread(self.gain(grid)), [spread(evaluate(constraint.formula, grid)) for constraint in self._constraints]
 
     def _key(self) -> Hashable:
         return self._function, self.greater_is_better, self._constraints, self.pos_label

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from metricfit._checks import Floats
+from metricfit._checks import Array, Floats, Ints
 
 COUNT_NAMES = ("tp", "fp", "fn", "tn", "ap", "an", "pp", "pn", "all")
 
@@ -22,6 +22,9 @@ class Counts:
         Actual positives and negatives, predicted positives and negatives, and all rows.
     """
 
+    # The counts of each group, along a new first axis, if the rows fall into groups.
+    by_group: "Counts | None" = None
+
     def __init__(self, tp: Any, fp: Any, fn: Any, tn: Any) -> None:
         cells = np.broadcast_arrays(*(np.array(cell, np.float64, ndmin=1, copy=None) for cell in (tp, fp, fn, tn)))
         self.tp, self.fp, self.fn, self.tn = cells
@@ -31,10 +34,30 @@ class Counts:
         return cls(tp, pp - tp, ap - tp, (total - ap) - (pp - tp))
 
     @classmethod
+    def of_rows(cls, actual: Array, called: Array, weights: Floats | None, groups: Ints | None = None) -> "Counts":
+        """Count the rows, given which are positive and which are called so. A group with no weight is left out."""
+        cell = 2 * ~called + ~actual
+        if groups is None:
+            return cls(*np.bincount(cell, weights, minlength=4))
+        cells = np.bincount(4 * groups + cell, weights, minlength=4 * (groups.max() + 1)).reshape(-1, 4)
+        return cls.of_groups(cls(*cells[cells.any(axis=1)].T[:, :, None]))
+
+    @classmethod
+    def of_groups(cls, by_group: "Counts") -> "Counts":
+        """Return the sum of the groups along the first axis, which remembers its parts."""
+        total = cls(*(cell.sum(axis=0) for cell in by_group.cells))
+        total.by_group = by_group
+        return total
+
+    @classmethod
     def guessing(cls, pp: Any, pn: Any, ap: Any, an: Any) -> "Counts":
         """Return the expected counts of a predictor that picks ``pp`` rows at random."""
         total = ap + an
         return cls(pp * ap / total, pp * an / total, pn * ap / total, pn * an / total)
+
+    @property
+    def cells(self) -> tuple[Floats, Floats, Floats, Floats]:
+        return self.tp, self.fp, self.fn, self.tn
 
     def __getitem__(self, index: Any) -> "Counts":
         return Counts(self.tp[index], self.fp[index], self.fn[index], self.tn[index])
@@ -117,3 +140,33 @@ def better_than_chance(ap: float, an: float, steps: int = 12) -> Counts:
     # The two rates take different offsets, so that few grid points tie under a symmetric metric.
     fpr, tpr = (low + 0.382) / steps, (high + 0.707) / steps
     return Counts(ap * tpr, an * fpr, ap * (1 - tpr), an * (1 - fpr))
+
+
+def improvement(function: CountFunction) -> Floats:
+    """Return how the function moves, at a range of classifiers, as a false positive and a false negative become hits.
+
+    A move within rounding is 0, and one from or to a value that is not finite is NaN.
+    """
+    moves = []
+    for ap in (100.0, 500.0, 900.0):
+        c = better_than_chance(ap, 1000.0 - ap)
+        half = np.minimum(c.fp, c.fn) / 2
+        before, after = apply(function, c), apply(function, Counts(c.tp + half, c.fp - half, c.fn - half, c.tn + half))
+        with np.errstate(invalid="ignore"):
+            move = np.where(np.abs(after - before) > 1e-13 * np.abs(before), np.sign(after - before), 0.0)
+        moves.append(np.where(np.isfinite(before) & np.isfinite(after), move, np.nan))
+    return np.concatenate(moves)
+
+
+def partials(function: CountFunction, counts: Counts) -> Floats:
+    """Return the derivatives by tp, fp, fn and tn along a new first axis, by central differences. No cell may be 0."""
+    cells = np.array(counts.cells)
+    steps = 1e-4 * np.eye(4).reshape(4, 4, *[1] * counts.tp.ndim) * cells[:, None]
+    rise = apply(function, Counts(*(cells[:, None] + steps))) - apply(function, Counts(*(cells[:, None] - steps)))
+    return rise / (2e-4 * cells)
+
+
+def spread(values: Floats) -> float:
+    """Return the scale of a formula's values, by which formulas in different units are compared."""
+    finite = values[np.isfinite(values)]
+    return float(np.ptp(finite)) or 1.0 if len(finite) else 1.0

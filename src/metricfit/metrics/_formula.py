@@ -2,13 +2,13 @@
 
 import math
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from metricfit._checks import suggestion
-from metricfit.metrics._counts import Counts, apply
+from metricfit.metrics._counts import Counts, apply, evaluate, improvement
 from metricfit.metrics._names import KNOWN_NAMES, canonical, function_of
 
 MAX_LENGTH = 2000
@@ -27,13 +27,15 @@ class Formula:
     """A function of confusion counts. Two formulas are equal if they differ only in case, spaces or brackets."""
 
     text: str = field(compare=False)
-    program: tuple[str | float, ...]
+    program: "tuple[str | float | OverGroups, ...]"
 
     def __call__(self, counts: Counts) -> Any:
         stack: list[Any] = []
         for step in self.program:
             if isinstance(step, float):
                 stack.append(step)
+            elif isinstance(step, OverGroups):
+                stack.append(step(counts))
             elif step in _BINARY:
                 right = stack.pop()
                 stack.append(_BINARY[step](stack.pop(), right))
@@ -45,9 +47,32 @@ class Formula:
 
     def constant(self) -> float | None:
         """Return the value of a formula that holds only numbers."""
-        if any(isinstance(step, str) and step not in _BINARY and step not in _UNARY for step in self.program):
+        if not all(isinstance(step, float) or step in _BINARY or step in _UNARY for step in self.program):
             return None
         return float(apply(self, Counts(0, 0, 0, 0))[0])
+
+    @property
+    def over_groups(self) -> "list[OverGroups]":
+        return [step for step in self.program if isinstance(step, OverGroups)]
+
+
+@dataclass(frozen=True)
+class OverGroups:
+    """``gap(formula)``, the largest difference between two groups, or ``worst(formula)``.
+
+    The worst value is the lowest, unless the formula ``falls`` as predictions improve. Rows with no groups are one
+    group.
+    """
+
+    name: str
+    formula: Formula
+    falls: bool
+
+    def __call__(self, counts: Counts) -> Any:
+        values = evaluate(self.formula, counts[None] if counts.by_group is None else counts.by_group)
+        if self.name == "gap":
+            return np.ptp(values, axis=0)
+        return values.max(axis=0) if self.falls else values.min(axis=0)
 
 
 @dataclass(frozen=True)
@@ -81,7 +106,7 @@ class _Parser:
         self.tokens = [_Token(m.lastgroup, m[0].lower(), m.start()) for m in _TOKEN.finditer(self.text)]
         self.tokens.append(_Token("end", "", len(text)))
         self.index = self.depth = 0
-        self.program: list[str | float] = []
+        self.program: list[str | float | OverGroups] = []
 
     @property
     def token(self) -> _Token:
@@ -152,18 +177,32 @@ class _Parser:
                 self.expected("an operator or ')'")
             if root:
                 self.program.append("sqrt")
+        elif token.text in ("gap", "worst"):
+            self.over_groups()
         elif token.kind == "name" and token.text not in ("given", "and"):
             self.program.append(canonical(token.text) or self.unknown(token.text))
             self.index += 1
         else:
             self.expected("a name, a number or '('")
 
+    def over_groups(self) -> None:
+        first, outer = self.token, self.program
+        self.index += 1
+        if not self.accept("("):
+            self.expected(f"'(' after {first.text}, as in '{first.text}(recall)'")
+        inner = self.formula()
+        if not self.accept(")"):
+            self.expected("an operator or ')'")
+        if inner.over_groups or inner.constant() is not None:
+            self.fail(f"{first.text} takes a formula of one group's counts, as in '{first.text}(recall)'.", first)
+        self.program = [*outer, OverGroups(first.text, inner, falls=bool(np.nansum(improvement(inner)) < 0))]
+
     def unknown(self, name: str) -> NoReturn:
         if name in ("absolute", "squared"):
             self.fail(f"{name!r} is a cost for each row, so it can only stand alone.")
         if name in ("qwk", "roc_auc") or (name.startswith("macro_") and canonical(name[6:])):
             self.fail(f"{name!r} is not a function of one binary confusion matrix, so it can only stand alone.")
-        known = (*KNOWN_NAMES, "sqrt", "absolute", "squared", "qwk", "roc_auc", "macro_f1", "macro_mcc")
+        known = (*KNOWN_NAMES, "sqrt", "gap", "worst", "absolute", "squared", "qwk", "roc_auc", "macro_f1", "macro_mcc")
         hint = suggestion(name.removesuffix("_score"), known)
         self.fail(f"unknown name {name!r}.{hint} `metricfit metrics` lists the names.")
 
@@ -183,15 +222,18 @@ class _Parser:
             left, bound = Formula(f"{left.text} - ({right.text})", (*left.program, *right.program, "-")), 0.0
         if not math.isfinite(bound):
             self.fail(f"the bound of this constraint is {bound}; it must be finite.", first)
+        if sign < 0 and len(left.program) == len(left.over_groups) == 1:
+            # Under a ceiling, as in "worst(pp/all) <= 0.3", the worst group is the highest whatever the formula.
+            left = replace(left, program=(replace(left.over_groups[0], falls=True),))
         return Constraint(self.since(first), left, sign, bound)
 
     def constraints(self) -> tuple[Constraint, ...]:
-        found = [self.constraint()]
+        constraints = [self.constraint()]
         while self.accept("and"):
-            found.append(self.constraint())
+            constraints.append(self.constraint())
         if self.token.kind != "end":
             self.expected("an operator, 'and' or the end")
-        return tuple(found)
+        return tuple(constraints)
 
 
 def parse_metric(text: str) -> tuple[Formula, tuple[Constraint, ...]]:

@@ -27,6 +27,8 @@ def as_labels(values: Any, name: str) -> Array:
         array = array[:, 0]
     if array.ndim != 1 or array.size == 0:
         raise ValueError(f"{name} has shape {array.shape}; pass one label for each row, and at least one row.")
+    if array.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: {name} holds {array[0]}; pass real numbers or text as labels.")
     missing = ~np.isfinite(array) if array.dtype.kind == "f" else pd.isna(array)
     if missing.any():
         row = int(np.argmax(missing))
@@ -84,7 +86,7 @@ def positive_label(labels: list[Any], pos_label: Any, name: str) -> Any:
         )
     if pos_label is not None:
         if len(labels) == 2 and pos_label not in labels:
-            raise ValueError(f"pos_label is {pos_label!r}, which is not among the labels {listing(labels)}.")
+            raise unknown_pos_label(pos_label, labels)
         return pos_label
     if len(labels) == 2:
         return labels[1]
@@ -96,3 +98,14 @@ def positive_label(labels: list[Any], pos_label: Any, name: str) -> Any:
 def positive_sign(pos_label: Any, classes: Sequence[Any] | Array) -> int:
     """Return 1 if the positive class is the second of two, whose side scores above 0, and -1 if it is the first."""
     return 1 if pos_label is None or pos_label == classes[1] else -1
+
+
+def unknown_pos_label(pos_label: Any, labels: list[Any]) -> ValueError:
+    message = f"pos_label is {pos_label!r}, which is not among the labels {listing(labels)}."
+    if labels == list(range(len(labels))):
+        message += (
+            " scikit-learn recodes labels to 0, 1, ... in VotingClassifier, StackingClassifier, BaggingClassifier, "
+            "CalibratedClassifierCV and cross_val_predict. Inside those, make the target y == pos_label and leave "
+            "pos_label out, or wrap the whole ensemble in MetricDecision."
+        )
+    return ValueError(message)

@@ -11,7 +11,7 @@ from scipy import sparse
 from metricfit._checks import Array, Floats, Ints, check_finite, check_weights
 from metricfit.metrics._base import Metric
 from metricfit.metrics._confusion import ConfusionMetric
-from metricfit.metrics._counts import COUNT_NAMES, Counts
+from metricfit.metrics._counts import COUNT_NAMES, Counts, partials
 from metricfit.metrics._labels import declared, factorize, in_order, locate
 from metricfit.metrics._lookup import register
 from metricfit.metrics._names import canonical
@@ -85,6 +85,16 @@ class Macro(Metric):
         weights = np.ones(len(rows)) if weights is None else weights
         tp, pp = np.bincount(rows, weights * (rows == columns), k), np.bincount(columns, weights, k)
         return float(self.of_margins(tp, pp, np.bincount(rows, weights, k), weights.sum()))
+
+    def gradient(self, classes: Array, confusion: Floats) -> Floats:
+        """A row of class t predicted as a is a miss of t, a false alarm of a, and a true negative of all others."""
+        counts = Counts.from_margins(
+            confusion.diagonal(), confusion.sum(axis=0), confusion.sum(axis=1), confusion.sum()
+        )
+        tp, fp, fn, tn = partials(self.binary.gain, counts)
+        slopes = tn.sum() + (fn - tn)[:, None] + (fp - tn)
+        np.fill_diagonal(slopes, tn.sum() + tp - tn)
+        return slopes / len(classes)
 
     def _both_ways(self, c: Counts) -> Floats:
         """Return the average over two classes, as a function of their one confusion matrix."""

@@ -11,14 +11,17 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import softmax
 
 from metricfit._checks import Array, Floats, Ints, check_weights
-from metricfit.decisions._rules import Decision, LargestRule
+from metricfit.decisions._rules import Decision, GameRule, LargestRule, indifference_point
+from metricfit.decisions._tangent import tangent_costs
 from metricfit.games._equilibrium import Equilibrium
-from metricfit.games._losses import temperature_of
+from metricfit.games._losses import class_scores, temperature_of
+from metricfit.games.cost._game import CostGame
 from metricfit.metrics import Metric
-from metricfit.metrics._base import ConstraintReport
-from metricfit.metrics._labels import label_array, positive_sign
+from metricfit.metrics._base import ConstraintReport, CostTable
+from metricfit.metrics._labels import label_array, locate, positive_sign
 from metricfit.problems._options import Options
 from metricfit.solvers._result import LinearFit, Settings
 from metricfit.solvers.spaces._design import Design
@@ -44,6 +47,7 @@ class Batch(NamedTuple):
 
     ``costs[row, class, action]`` follows the problem's classes and actions, and ``cost_scale`` is their mean scale over
     all the data, if that is known. ``pool`` sums an array over the processes that share a training step.
+    ``groups`` numbers each row's group, for a metric that compares them.
     """
 
     codes: Ints
@@ -51,6 +55,7 @@ class Batch(NamedTuple):
     costs: Floats | None = None
     cost_scale: float | None = None
     pool: Callable[[Floats], Floats] = _alone
+    groups: Ints | None = None
 
     @property
     def counted(self) -> Floats:
@@ -64,7 +69,8 @@ class Batch(NamedTuple):
     def of_rows(self, rows: Ints) -> "Batch":
         weights = None if self.weights is None else self.weights[rows]
         costs = None if self.costs is None else self.costs[rows]
-        return self._replace(codes=self.codes[rows], weights=weights, costs=costs)
+        groups = None if self.groups is None else self.groups[rows]
+        return self._replace(codes=self.codes[rows], weights=weights, costs=costs, groups=groups)
 
 
 class Step(NamedTuple):
@@ -91,7 +97,10 @@ class Step(NamedTuple):
 
 @dataclass(frozen=True)
 class Decided:
-    """A decision, which takes ``sign * scores - threshold``, and what the user should hear of it."""
+    """A decision, which takes ``sign * scores - threshold``, and what the user should hear of it.
+
+    ``threshold`` has an entry for each score or, if the metric compares groups, for each group.
+    """
 
     decision: Decision
     threshold: Floats | float = 0.0
@@ -173,8 +182,27 @@ class Problem(ABC):
         return Decided(LargestRule(self.classes))
 
     def decide(self, scores: Floats, y: Batch, rough: bool = False) -> Decided:
-        """Return the best decision for these scores. A ``rough`` one only has to rank models, and may be quicker."""
+        """Return the best decision for held-out scores. A ``rough`` one only has to rank models, and may be quicker."""
         return self.aim(self.init())
+
+    def decide_calibrated(self, scores: Floats, y: Batch) -> Decided:
+        """Return the best decision for any model, given its calibrated scores of held-out rows.
+
+        They are log-probabilities, or the positive class's log-odds, which is what this problem trains at infinite
+        smoothing. A family whose own decision is not the best for those gets the cheapest action under its tangent.
+        """
+        probabilities = softmax(class_scores(scores), axis=1)
+        costs = tangent_costs(self.metric, self.classes, probabilities, y.codes, y.counted)
+        rule = self._game_rule(CostTable(costs, self.classes.tolist()))
+        return Decided(rule, rule.shift)
+
+    def _game_rule(self, table: CostTable, per_row: bool = False) -> GameRule:
+        classes = self.classes.tolist()
+        shift = 0.0
+        if self.n_outputs == 1:
+            shift = indifference_point(CostGame(table), self.temperature, *locate(classes, table.actions, "actions"))
+        actions = self.classes if list(table.actions) == classes else label_array(table.actions)
+        return GameRule(actions, self.temperature, table.costs, table.positions, shift, per_row)
 
     def is_exact(self, state: State, y: Batch) -> bool:
         """Whether ``step`` plays the metric's own game on such rows, rather than a stand-in's."""

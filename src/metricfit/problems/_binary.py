@@ -7,7 +7,7 @@ import numpy as np
 
 from metricfit._checks import Array, Floats
 from metricfit.games._batch_losses import BatchLoss
-from metricfit.problems._base import Batch, Problem, Step
+from metricfit.problems._base import Batch, Decided, Problem, Step
 
 # With the option `binned`, more rows than this are played on scores rounded to this many steps of their range.
 _BINNED_ROWS = 50_000
@@ -45,6 +45,9 @@ class BinaryProblem(Problem):
 
     def positive(self, y: Batch) -> Array:
         return y.codes == int(self.sign > 0)
+
+    def decide_calibrated(self, scores: Floats, y: Batch) -> Decided:
+        return self.decide(scores, y)
 
     def _beyond(self, scores: Floats, y: Batch) -> float:
         """Return a threshold that gives every row the one class that these rows have."""

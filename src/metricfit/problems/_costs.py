@@ -7,13 +7,12 @@ import numpy as np
 
 from metricfit._checks import Floats
 from metricfit._warnings import warn_unsolved
-from metricfit.decisions._rules import GameRule, LargestRule, indifference_point
+from metricfit.decisions._rules import LargestRule
 from metricfit.games._batch_losses import cost_losses
 from metricfit.games._equilibrium import Equilibrium
 from metricfit.games._losses import CostLoss, class_scores
 from metricfit.games.cost._game import CostGame, RowCostGame, cost_game
 from metricfit.metrics._base import CostTable
-from metricfit.metrics._labels import label_array, locate
 from metricfit.problems._base import Batch, Decided, Fit, Problem, State, Step, check_game_input, warm_started
 from metricfit.problems._counts import CountsProblem
 from metricfit.solvers._fits import fit_loss
@@ -28,13 +27,8 @@ class TableProblem(Problem):
     is_separable = True
     minibatch = 16
 
-    def _rule(self, table: CostTable, per_row: bool = False) -> GameRule:
-        classes = self.classes.tolist()
-        shift = 0.0
-        if self.n_outputs == 1:
-            shift = indifference_point(CostGame(table), self.temperature, *locate(classes, table.actions, "actions"))
-        actions = self.classes if list(table.actions) == classes else label_array(table.actions)
-        return GameRule(actions, self.temperature, table.costs, table.positions, shift, per_row)
+    def decide_calibrated(self, scores: Floats, y: Batch) -> Decided:
+        return self.decide(scores, y)
 
     def _play(self, game: CostGame, scores: Floats, y: Batch, weights: Floats | None) -> Step:
         losses, gradient = cost_losses(game, class_scores(scores), y.codes, self.options.smoothing)
@@ -81,14 +75,14 @@ class CostProblem(TableProblem):
     def aim(self, state: State) -> Decided:
         if self.metric.is_zero_one and self.options.score_per_class:  # a vocabulary is too large for a table
             return Decided(LargestRule(self.classes))
-        rule = self._rule(self._table)
+        rule = self._game_rule(self._table)
         return Decided(rule, rule.shift)
 
     def decide(self, scores: Floats, y: Batch, rough: bool = False) -> Decided:
         return self._decided(y, self._game if rough or y.costs is None else RowCostGame(y.costs))
 
     def _decided(self, y: Batch, game: CostGame) -> Decided:
-        rule = self._rule(self._table, per_row=y.costs is not None)
+        rule = self._game_rule(self._table, per_row=y.costs is not None)
         always = rule.actions[(game.costs == 0).all(axis=1)].tolist()
         warnings = [
             f"Always answering {action!r} is as cheap as any other action; check the costs." for action in always

@@ -12,20 +12,22 @@ from typing import Any
 import numpy as np
 
 from metricfit._checks import Array, Floats
+from metricfit.decisions._calibration import fit_link
+from metricfit.decisions._group_thresholds import group_thresholds
 from metricfit.decisions._rules import CutRule
-from metricfit.decisions._threshold import Threshold, best_threshold
+from metricfit.decisions._threshold import Threshold, best_threshold, held_out_threshold
 from metricfit.games._batch_losses import BatchLoss, FixedCountBatches
 from metricfit.games._equilibrium import Equilibrium
 from metricfit.games._losses import FixedCountLoss
-from metricfit.games._payoffs import Payoffs, lagrangian, spread
+from metricfit.games._payoffs import Payoffs, lagrangian
 from metricfit.games.fixed_count._solve import solve_fixed_count
 from metricfit.games.free_count._solve import solve_free_count
 from metricfit.metrics import ConfusionMetric
 from metricfit.metrics._base import ConstraintReport
-from metricfit.metrics._counts import Counts, better_than_chance, evaluate
+from metricfit.metrics._counts import Counts, evaluate
 from metricfit.problems._base import Batch, Decided, Fit, Step, check_game_input, warm_started
 from metricfit.problems._binary import BinaryProblem, BinaryState, Rows
-from metricfit.problems._options import Options
+from metricfit.problems._options import Options, refuse_groups
 from metricfit.solvers._fits import fit_loss
 from metricfit.solvers._result import Settings
 from metricfit.solvers.spaces._spaces import Spaces
@@ -98,7 +100,8 @@ class CountsProblem(BinaryProblem):
         if self.metric.constraints:
             n_positive = np.count_nonzero(rows.truth)
             fading = math.exp(-min(n_positive, len(rows.truth) - n_positive) / _HORIZON)
-            state = state._replace(counts=fading * state.counts + _cells(rows, 0.0))
+            cells = np.concatenate(Counts.of_rows(rows.truth > 0, rows.scores > 0, rows.weights).cells)
+            state = state._replace(counts=fading * state.counts + cells)
         return super()._step(state, rows)
 
     def _learn(self, state: BinaryState, rows: Rows, played: BatchLoss, share: float) -> tuple[float, BinaryState]:
@@ -110,12 +113,13 @@ class CountsProblem(BinaryProblem):
         if not (constraints or self.temperature == 1) or not math.isfinite(played.threshold):
             return played.threshold, state
         if constraints:
-            counts = Counts(*_cells(rows, played.threshold))
-            grid = better_than_chance(counts.ap[0], counts.an[0])
-            slacks = [c.slack(evaluate(c.formula, counts)[0]) / spread(evaluate(c.formula, grid)) for c in constraints]
+            counts = Counts.of_rows(rows.truth > 0, rows.scores > played.threshold, rows.weights)
+            scales = self.metric.scales(counts.ap[0], counts.an[0])[1]
+            slacks = np.array([c.slack(evaluate(c.formula, counts)[0]) for c in constraints]) / scales
             logs = state.log2_multipliers - share * np.clip(np.nan_to_num(slacks), -0.2, 0.2)
             state = state._replace(log2_multipliers=np.clip(logs, *_LOG2_MULTIPLIER_RANGE))
-        return best_threshold(self.metric, rows.scores, rows.truth > 0, rows.weights, _STEP_CONFIDENCE).value, state
+        best = best_threshold(self.metric, rows.scores, rows.truth > 0, rows.weights, _STEP_CONFIDENCE)
+        return float(best.value), state
 
     def is_exact(self, state: BinaryState, y: Batch) -> bool:
         return np.ptp(y.codes) == 0 or self._payoffs(y, self._multipliers(state)).stand_in is None
@@ -131,24 +135,33 @@ class CountsProblem(BinaryProblem):
         return best_threshold(self.metric, scores, self.positive(y), y.weights, self.options.confidence)
 
     def decide(self, scores: Floats, y: Batch, rough: bool = False) -> Decided:
-        column = scores[:, 0]
+        column, positive, confidence = scores[:, 0], self.positive(y), self.options.confidence
         if np.ptp(y.codes) == 0:
-            sure = np.array([[0.0], [10.0 if self.positive(y)[0] else -10.0]])
+            sure = np.array([[0.0], [10.0 if positive[0] else -10.0]])
             return Decided(self._rule(self.temperature, sure), self._beyond(column, y))
-        threshold, link = self._threshold(column, y), None
-        if self.temperature and not rough:
-            payoffs = self._payoffs(y, [1.0] * len(self.metric.constraints))
-            link = FixedCountLoss(payoffs, self.positive(y), y.weights, self.options.smoothing).link(
-                column - threshold.value
-            )
-        return self._decided(threshold, self.temperature, link, float(np.ptp(column)) == 0)
+        if rough:
+            return Decided(self._rule(self.temperature, None), self.sign * self._threshold(column, y).value)
+        link = None
+        if self.metric.needs_groups:
+            assert y.groups is not None
+            threshold = group_thresholds(self.metric, column, positive, y.counted, y.groups, confidence)
+        else:
+            link = fit_link(column, positive, y.weights)
+            threshold = held_out_threshold(self.metric, column, positive, y.weights, link, confidence)
+            link[0] -= threshold.value
+        decided = self._decided(threshold, self.temperature, link, float(np.ptp(column)) == 0, len(column))
+        for report, bound, met in zip(decided.constraints, threshold.bounds, threshold.met, strict=True):
+            report.update({"held_out": report["value"], "confidence_bound": bound, "met": met})
+        return decided
 
     def _rule(self, temperature: float, link: Floats | None) -> CutRule:
         """Return the rule, given knots of the positive class's log-odds against its score less the threshold."""
         link = np.zeros((2, 1)) if link is None else link
         return CutRule(self.classes, temperature, link if self.sign > 0 else -link[:, ::-1])
 
-    def _decided(self, threshold: Threshold, temperature: float, link: Floats | None, flat: bool) -> Decided:
+    def _decided(
+        self, threshold: Threshold, temperature: float, link: Floats | None, flat: bool, n_held_out: int = 0
+    ) -> Decided:
         """Warn if there was nothing to learn, nothing was learnt, or a constraint is not met."""
         metric, counts, warnings = self.metric, threshold.counts, []
         if constant := metric.best_constant(float(counts.ap[0]), float(counts.an[0])):
@@ -163,23 +176,31 @@ class CountsProblem(BinaryProblem):
             )
         reports = metric.report_constraints(counts)
         if threshold.shortfall > 0:
-            reached = "; ".join(f"{c['constraint']} (best value reached: {c['value']:.4g})" for c in reports)
-            margin = "" if self.options.confidence is None else f" with confidence {self.options.confidence:g}"
-            warnings.append(
-                f"The constraints cannot all be met{margin} on the training rows: {reached}. Loosen a bound."
-            )
+            warnings.append(self._unmet(threshold, reports, n_held_out))
+        elif metric.needs_groups and not (constant or flat) and min(counts.pp[0], counts.pn[0]) == 0:
+            warnings.append("The constraints are best met by giving every row one answer; loosen a bound, or add rows.")
         return Decided(self._rule(temperature, link), self.sign * threshold.value, reports, warnings)
+
+    def _unmet(self, threshold: Threshold, reports: list[ConstraintReport], n_held_out: int) -> str:
+        reached = "; ".join(f"{c['constraint']} (best value reached: {c['value']:.4g})" for c in reports)
+        margin = "" if self.options.confidence is None else f" with confidence {self.options.confidence:g}"
+        rows = "held-out" if n_held_out else "training"
+        message = f"The constraints cannot all be met{margin} on the {rows} rows: {reached}."
+        if threshold.rows_factor is None:
+            return f"{message} Loosen a bound."
+        share = float(threshold.counts.ap[0] / threshold.counts.all[0])
+        needed = threshold.rows_factor * n_held_out
+        return (
+            f"{message} There are too few rows to show it: about {needed:,.0f} such rows are needed, "
+            f"{needed * share:,.0f} of them positive, and there are {n_held_out:,}. Add rows, or lower the confidence."
+        )
 
     @staticmethod
     def solve(
         metric: Any, scores: Floats, smoothing: float, weights: Any, n_positive: float | None, y_true: Any
     ) -> Equilibrium:
+        refuse_groups(metric)
         weights = check_game_input(metric, scores, 1, weights)
         if n_positive is None:
             return solve_free_count(metric, scores, weights, smoothing, y_true)
         return solve_fixed_count(metric, scores, weights, n_positive, smoothing)
-
-
-def _cells(rows: Rows, threshold: float) -> Floats:
-    """Return tp, fp, fn and tn."""
-    return np.bincount(2 * (rows.scores <= threshold) + (rows.truth == 0), rows.weights, minlength=4).astype(np.float64)

@@ -51,7 +51,7 @@ class KappaProblem(TableProblem):
         places = np.arange(len(actions), dtype=np.float64)
         ratio = self.first_ratio if math.isnan(ratio) else min(ratio, _MAX_RATIO)
         costs = (self._positions[:, None] - places) ** 2 - ratio * (places - mean) ** 2
-        return self._rule(CostTable(costs, actions, places))
+        return self._game_rule(CostTable(costs, actions, places))
 
     def _moments(self, rule: GameRule, scores: Floats, y: Batch) -> Floats:
         return moments(self._positions[y.codes], rule.choose(scores).astype(np.float64), y.weights)

@@ -24,6 +24,8 @@ class Options:
     score_per_class: bool = False
     # A game over very many rows may round their scores, which spares it a sort.
     binned: bool = False
+    # The rows come with their groups, at prediction too, so the metric may compare groups.
+    has_groups: bool = False
 
     def __post_init__(self) -> None:
         check_smoothing(self.smoothing)
@@ -35,6 +37,8 @@ class Options:
 
     def checked(self, metric: Metric, n_classes: int, weighted: bool = False, strict: bool = True) -> "Options":
         """Refuse an option that does not suit the metric or the data. If not ``strict``, warn and go without it."""
+        if not self.has_groups:
+            refuse_groups(metric)
         options = self
         for name, default, complaint in self._complaints(metric, n_classes, weighted):
             if strict:
@@ -65,3 +69,22 @@ class Options:
 def check_confidence(confidence: float | None) -> None:
     if confidence is not None and not 0.5 <= check_number(confidence, "confidence") < 1:
         raise ValueError(f"confidence is {confidence!r}; pass a level from 0.5 up to 1, such as 0.9.")
+
+
+def refuse_groups(metric: Metric) -> None:
+    if metric.needs_groups:
+        raise ValueError(
+            f"The metric {str(metric)!r} compares groups, which takes a threshold for each. Train on the metric "
+            "without "
+            "gap or worst, and wrap that model in MetricDecision, which takes sensitive_features."
+        )
+
+
+def idle_confidence(metric: Metric, confidence: float | None) -> str | None:
+    """Say so if ``confidence`` has no constraint to act on."""
+    if confidence is None or metric.constraints:
+        return None
+    return (
+        f"confidence={confidence:g} has no effect, since {str(metric)!r} has no constraint; leave it out, or add one, "
+        "as in 'precision given recall >= 0.8'."
+    )

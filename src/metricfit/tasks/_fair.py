@@ -13,9 +13,9 @@ from sklearn.base import clone
 from metricfit._caller import note
 from metricfit._checks import Array, plain
 from metricfit.estimators.fair._classifier import FairClassifier
-from metricfit.estimators.fair._groups import find_groups
 from metricfit.estimators.fair._report import FairnessReport, Outcome
 from metricfit.estimators.fair._table import FairTable, group_labels
+from metricfit.metrics._groups import find_groups
 from metricfit.report._fairness_plot import plot_fairness
 from metricfit.report._holdout import held_out_rows
 from metricfit.report._results import Table

@@ -12,9 +12,11 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from metricfit._checks import Floats, check_choice, check_count, check_flag, check_number, listing
 from metricfit._warnings import warn
 from metricfit.estimators._convergence import draw_seed, record_convergence, solver_settings, solving, warn_if_short
+from metricfit.estimators._folds import make_folds
 from metricfit.estimators._outputs import fit_outputs, forget, partial_fit_outputs
 from metricfit.estimators._predictor import Predictor
 from metricfit.estimators._training import Training, check_blocks, check_training, refuse_dask
+from metricfit.estimators.classifier._cross_fitting import can_overfit, cross_fitted, is_tunable, needs_held_out
 from metricfit.estimators.classifier._kernels import make_kernel
 from metricfit.estimators.classifier._streaming import (
     RECENT,
@@ -25,7 +27,8 @@ from metricfit.metrics import Metric, get
 from metricfit.metrics._labels import as_labels
 from metricfit.metrics._lookup import MetricLike
 from metricfit.metrics._row_costs import pooled_costs
-from metricfit.problems import Fit, Options
+from metricfit.problems import Fit, Options, Problem
+from metricfit.problems._options import idle_confidence
 from metricfit.solvers.spaces._blocks import is_dask
 from metricfit.solvers.spaces._design import Matrix
 from metricfit.solvers.spaces._gram import Kernel
@@ -65,13 +68,17 @@ class MetricClassifier(Predictor):
     batch_size : int, default=25
         The rows in each free-count game, at most 256.
     fit_intercept : bool, default=True
-        For a cost metric the intercept is a penalised constant feature; for a confusion metric it is the best cut.
-        If False, ``intercept_`` is 0 and a two-class model keeps its cut in ``threshold_``.
+        For a cost metric the intercept is a penalised constant feature; for a confusion metric it places the
+        threshold. If False, ``intercept_`` is 0 and a two-class model keeps its threshold in ``threshold_``.
     pos_label : label, optional
         The positive class of a confusion metric; ``classes_[1]`` by default.
     confidence : float, optional
-        A level from 0.5 up to 1. The cut then meets each constraint with a binomial margin, so that it is about
-        this likely to hold in the population. By default constraints need only hold on the training rows.
+        A level from 0.5 up to 1. The threshold must then prove the constraints on held-out rows, so that they are
+        about this likely to hold on new data. By default they need only hold on those rows.
+    cv : "auto", int, splitter or iterable, default="auto"
+        The folds whose held-out scores set a threshold, offsets or cut points; other models have no use for it.
+        ``"auto"`` takes five folds if the metric has constraints, or if the model can overfit: it has a kernel, or
+        under ten rows of the rarer class for each feature. Otherwise it decides on the training scores.
     tol : float, default=1e-3
         The duality gap to reach, relative to the objective.
     max_iter : int, default=1000
@@ -98,9 +105,12 @@ class MetricClassifier(Predictor):
         A proven bound on how far ``objective_`` is above its minimum, as a share of ``objective_``. Both are NaN
         after ``partial_fit``, which never sees all rows at once.
     exact_ : bool
-        False if the direction was trained on a stand-in metric, as Jaccard is on F1. The cut uses the true one.
+        False if the direction was trained on a stand-in metric, as Jaccard is on F1. The threshold uses the
+        true one.
     constraints_ : list of dict
         For each constraint: its text (``"constraint"``), ``"value"`` on the training rows, ``"bound"`` and ``"met"``.
+        If rows were held out, ``"held_out"`` is its value on those, ``"confidence_bound"`` the worst value that they
+        allow, and ``"met"`` is about them.
     estimators_ : list
         For a target of several columns, the model of each, which holds the other attributes.
     n_iter_ : int
@@ -132,6 +142,7 @@ class MetricClassifier(Predictor):
         fit_intercept: bool = True,
         pos_label: Any = None,
         confidence: float | None = None,
+        cv: Any = "auto",
         tol: float = 1e-3,
         max_iter: int = 1000,
         random_state: int | np.random.RandomState | None = None,
@@ -151,6 +162,7 @@ class MetricClassifier(Predictor):
         self.fit_intercept = fit_intercept
         self.pos_label = pos_label
         self.confidence = confidence
+        self.cv = cv
         self.tol = tol
         self.max_iter = max_iter
         self.random_state = random_state
@@ -190,28 +202,62 @@ class MetricClassifier(Predictor):
         return self.smoothing != 0 and self.game != "free_count"
 
     def fit(
-        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, costs: ArrayLike | None = None
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        costs: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
     ) -> Self:
         """Fit to dense, sparse or Dask features ``X`` and labels ``y``. A weight counts as that many rows.
 
         ``costs``, of shape (n_samples, n_classes, n_actions), gives each row its own table in place of the metric.
         Its classes are in sorted order, unless the metric is a ``CostMatrix`` of the same shape, whose labels it takes.
+        ``groups`` goes to the splitter of ``cv``, and keeps the rows of a group in one fold.
         """
         metric = self._check_parameters()
         if outputs := metric.per_output(y):
-            return fit_outputs(self, outputs, X, y, sample_weight=sample_weight, costs=costs)
+            return fit_outputs(self, outputs, X, y, sample_weight=sample_weight, costs=costs, groups=groups)
         if self.kernel != "linear":
             refuse_dask(X, "A kernel model")
         forget(self)
         data = check_training(self, metric, X, y, sample_weight, costs)
         problem, spaces = data.problem(self._options()), self._spaces(data)
+        if complaint := idle_confidence(metric, self.confidence):
+            warn(complaint)
+        folds = (
+            make_folds(self._cv(), data, X, y, groups, draw_seed(self)) if self._holds_out(problem, data, X) else None
+        )
         with solving(self) as settings:
             fit = problem.fit(spaces, data.batch, settings)
+            if folds is not None:
+                fit = cross_fitted(fit, spaces, data, folds, settings)
         self._keep(data, fit, spaces.kernel)
         if spaces.kernel is None:
             self._start = fit.solution.weights, data.batch.total, fit.decided.threshold  # where partial_fit would go on
         warn_if_short(self)
         return self
+
+    def _cv(self) -> Any:
+        """Return the folds that were asked for, or None if that was left open."""
+        if isinstance(self.cv, str):
+            check_choice(self.cv, "cv", ("auto",))
+            return None
+        return self.cv
+
+    def _holds_out(self, problem: Problem, data: Training, X: Any) -> bool:
+        has_kernel = self.kernel != "linear"
+        if self._cv() is not None:
+            refuse_dask(X, "cv")
+            return is_tunable(problem)
+        if not is_dask(X):
+            return needs_held_out(problem, data, has_kernel)
+        if self.confidence is not None and can_overfit(problem, data, has_kernel):
+            warn(
+                "With Dask the threshold is set on training rows, too few here for confidence to hold; call "
+                "X.compute()."
+            )
+        return False
 
     def _keep(self, data: Training, fit: Fit, kernel: Kernel | None = None) -> None:
         sign, decided = fit.settled.sign, fit.decided
@@ -248,6 +294,7 @@ class MetricClassifier(Predictor):
 
         The first call needs every label in ``classes``, unless it follows ``fit``; a target of several columns needs a
         list of labels for each, or ``[0, 1]`` for all. Thresholds and offsets are the best on the last 8,192 rows.
+        With ``confidence``, a fifth of the rows is kept out of training to prove the constraints.
         """
         metric, first = self._check_parameters(), not self.__sklearn_is_fitted__()
         refuse_dask(X, "partial_fit")
@@ -261,6 +308,10 @@ class MetricClassifier(Predictor):
         data = check_training(self, metric if first else self._metric, X, y, sample_weight, costs, known, reset=first)
         # The first release ignored these options here, so they warn where fit refuses.
         options = self._options().checked(data.metric, len(data.classes), data.is_weighted, strict=False)
+        if first and (complaint := idle_confidence(metric, self.confidence)):
+            warn(complaint)
+        if self._cv() is not None:
+            raise ValueError("cv is for fit; partial_fit sets its threshold on recent rows, so leave cv out.")
         stream = vars(self).get("_stream") or ("_start" in vars(self) and Stream.starting_at(*self._start))
         if costs is not None and stream:
             data = replace(data, metric=pooled_costs(self._metric, stream.seen, data.metric, data.counted.sum()))
@@ -275,7 +326,7 @@ class MetricClassifier(Predictor):
         if "_stream" in state and "fitted_cut" in vars(state["_stream"]):  # pickled by the first release
             record = upgrade_stream(vars(state["_stream"]), state["_metric"].pos_label, state["classes_"])
             state = state | {"_stream": Stream.from_record(record)}
-        super().__setstate__(state)
+        super().__setstate__({"cv": "auto"} | state)
 
     def _apply(self, X: Matrix) -> Floats:
         with np.errstate(over="ignore", invalid="ignore"):

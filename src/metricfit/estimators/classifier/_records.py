@@ -1,6 +1,6 @@
 """``MetricClassifier`` and ``MetricClassifierCV`` as they are stored in a model file."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sized
 from functools import partial
 from numbers import Integral
 from typing import Any
@@ -47,6 +47,8 @@ def _parameters(model: MetricClassifier | MetricClassifierCV) -> Record:
             parameters["cv"] = max(2, sum(name.startswith("split") for name in results))
         for name in ("Cs", "smoothings", "gammas", "ordinal_forms"):
             parameters[name] = list(parameters[name]) if isinstance(parameters[name], Iterable) else None
+    elif not (model.cv is None or isinstance(model.cv, str | Integral)):
+        parameters["cv"] = max(2, len(model.cv) if isinstance(model.cv, Sized) else getattr(model.cv, "n_splits", 5))
     return parameters
 
 

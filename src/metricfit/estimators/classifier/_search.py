@@ -3,7 +3,7 @@
 import itertools
 import math
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -15,17 +15,19 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from metricfit._checks import Floats, Ints
 from metricfit._warnings import warn_unconverged
+from metricfit.decisions._rules import Decision
 from metricfit.estimators._convergence import draw_seed, solving
-from metricfit.estimators._folds import make_folds
+from metricfit.estimators._folds import held_out_rows, make_folds
 from metricfit.estimators._outputs import fit_outputs, forget
 from metricfit.estimators._predictor import Predictor
 from metricfit.estimators._progress import count_progress
 from metricfit.estimators._scoring import Judge
 from metricfit.estimators._training import Training, check_training, refuse_dask
 from metricfit.estimators.classifier._classifier import MetricClassifier
+from metricfit.estimators.classifier._cross_fitting import can_overfit, decide_from, mean_score, needs_held_out
 from metricfit.estimators.classifier._kernels import check_kernel_size, resolve_gamma
 from metricfit.metrics._lookup import MetricLike
-from metricfit.problems import Fit
+from metricfit.problems import Fit, Problem
 
 LINEAR_CS, KERNEL_CS = (0.01, 0.1, 1.0, 10.0, 100.0), (1.0, 10.0, 100.0)
 GAMMA_FACTORS = (1 / 16, 1 / 4, 1.0, 4.0)
@@ -37,9 +39,11 @@ Params = dict[str, Any]
 
 
 class _Trial(NamedTuple):
-    """How one candidate did on one fold."""
+    """One candidate on one fold. Its held-out ``scores`` and its ``threshold`` count from its mean training score."""
 
-    value: float
+    scores: Floats
+    threshold: Floats
+    decision: Decision
     seconds: float
     gap: float
 
@@ -59,7 +63,8 @@ class MetricClassifierCV(Predictor):
     ordinal_forms : list of str, default=("cut_points", "levels")
         Tried only if the metric is ordinal.
     cv : int, splitter or iterable, default=5
-        A number of shuffled, stratified folds, or anything that scikit-learn takes as ``cv``.
+        A number of shuffled, stratified folds, or anything that scikit-learn takes as ``cv``. Where the chosen model
+        decides on held-out scores, it does so on these folds.
     n_jobs : int, optional
         The number of folds and values of gamma to work on at once. Each has its own kernel cache.
     random_state : int, RandomState or None, default=None
@@ -74,7 +79,7 @@ class MetricClassifierCV(Predictor):
     best_params_ : dict
     best_score_ : float
         The mean over folds of the metric, negated if lower is better. With constraints, each fold is scored at its
-        own best cut that meets them.
+        own best threshold that meets them.
     C_, smoothing_ : float
     cv_results_ : dict of ndarray
         As in ``GridSearchCV``, with ``max_dual_gap`` added.
@@ -179,14 +184,23 @@ class MetricClassifierCV(Predictor):
         ]
         with count_progress(self.verbose, len(jobs)) as tick:
             paths = [tick(trials) for trials in Parallel(n_jobs=self.n_jobs, return_as="generator")(jobs)]
-        # From a path for each form and fold, to the trials of all candidates for each fold.
-        trials = np.array([list(itertools.chain(*paths[fold :: len(folds)])) for fold in range(len(folds))])
-        values, seconds, gaps = np.moveaxis(trials, -1, 0)
+        # From a path for each form and fold, to a trial on each fold for each candidate.
+        by_form = (paths[start : start + len(folds)] for start in range(0, len(paths), len(folds)))
+        trials = [on_folds for form in by_form for on_folds in zip(*form, strict=True)]
+        problem, has_kernel = data.problem(base._options()), self.kernel != "linear"
+        pooled = problem.tunes_decision and not data.metric.constraints and can_overfit(problem, data, has_kernel)
+        values = np.array([_validate(on_folds, problem if pooled else None, data, folds) for on_folds in trials]).T
+        seconds, gaps = np.array([[(trial.seconds, trial.gap) for trial in on_folds] for on_folds in trials]).T
         self._record([point | form for form in forms for point in path], values, seconds, gaps)
         if n_short := np.count_nonzero(gaps > loose.tol):
             message = f"{n_short} of {gaps.size} fits on folds stopped early, at gaps up to {gaps.max():.1e}"
             warn_unconverged(f"{message}; scale the features, or raise max_iter.")
-        self.best_estimator_ = base.set_params(**self.best_params_).fit(X, y, sample_weight, costs)
+        base.set_params(**self.best_params_)
+        if needs_held_out(data.problem(base._options()), data, has_kernel):
+            # An iterator of folds has been used up.
+            used = [(data.rows[train], data.rows[test]) for train, test in folds]
+            base.set_params(cv=used if isinstance(self.cv, Iterator) else self.cv)
+        self.best_estimator_ = base.fit(X, y, sample_weight, costs, groups)
         return self
 
     def _record(self, candidates: list[Params], values: Floats, seconds: Floats, gaps: Floats) -> None:
@@ -228,7 +242,7 @@ class MetricClassifierCV(Predictor):
 
 def _fit_path(model: MetricClassifier, path: list[Params], data: Training, train: Ints, test: Ints) -> list[_Trial]:
     """Fit each point of a path on one fold, warm-started from its neighbour: the last C, or else the last smoothing."""
-    spaces, held_out = model._spaces(data), data.targets(test)
+    spaces = model._spaces(data)
     fold, y = spaces.of_rows(train), data.batch.of_rows(train)
     fit: Fit | None = None
     at_first_C: Fit | None = None
@@ -241,7 +255,29 @@ def _fit_path(model: MetricClassifier, path: list[Params], data: Training, train
         seconds = time.perf_counter() - started
         if is_first_C:
             at_first_C = fit
-        scores = problem.sign * (spaces.held_out_scores(fit.coef, train, test) + fit.intercept) - fit.decided.threshold
-        value = Judge(data.metric, data.classes, fit.decided.decision).validation_value(scores, held_out)
-        trials.append(_Trial(value, seconds, fit.solution.gap))
+        mean = mean_score(fit, fold, y.weights) * problem.tunes_decision
+        scores = spaces.held_out_scores(fit.coef, train, test) + (fit.intercept - mean)
+        threshold = fit.decided.threshold - problem.sign * mean
+        trials.append(_Trial(scores, threshold, fit.decided.decision, seconds, fit.solution.gap))
     return trials
+
+
+def _validate(
+    trials: Sequence[_Trial], pooling: Problem | None, data: Training, folds: list[tuple[Ints, Ints]]
+) -> list[float]:
+    """Return one candidate's value on each fold.
+
+    The threshold of a fold's own training rows would count against a candidate that overfits them, although the final
+    model will not use it. Given a problem for ``pooling``, all folds share a threshold from their held-out scores.
+    """
+    thresholds: list[Any] = [trial.threshold for trial in trials]
+    if pooling is not None:
+        scores, rows = np.vstack([trial.scores for trial in trials]), held_out_rows(data, folds, once=False)[0]
+        shared = decide_from(pooling, scores, np.mean(thresholds, axis=0), rows, rough=True)
+        thresholds = [shared.threshold] * len(trials)
+    return [
+        Judge(data.metric, data.classes, trial.decision).validation_value(
+            data.sign * trial.scores - threshold, data.targets(test)
+        )
+        for trial, threshold, (_, test) in zip(trials, thresholds, folds, strict=True)
+    ]

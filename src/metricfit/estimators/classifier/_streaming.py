@@ -62,14 +62,17 @@ class Stream:
             raise ValueError("The model's form has changed since it was last fitted; clone it to start again.")
         y = self._count(y)
         order = np.random.default_rng([seed, self.n_steps]).permutation(len(y.codes))
-        for rows in np.array_split(order, math.ceil(len(order) / problem.minibatch)):
+        trained, judged = order, order[::-1]
+        if problem.options.confidence is not None and problem.metric.constraints and len(order) > 1:
+            judged, trained = np.split(order, [math.ceil(len(order) / 5)])
+        for rows in np.array_split(trained, math.ceil(len(trained) / problem.minibatch)):
             design, batch = problem.space(spaces.of_rows(rows)), y.of_rows(rows)
             step, state = problem.step(state, design.scores(self.weights), batch)
             if step.idle is not True:
                 self._descend(design.pull_back(step.gradient), batch.total, C)
         self.state = state._asdict()
 
-        recent_scores, recent = self._remember(problem, spaces, y, order[::-1][:RECENT])
+        recent_scores, recent = self._remember(problem, spaces, y, judged[:RECENT])
         decided = self._decide(problem, state, recent_scores, recent if y.costs is None else y)
         solution = LinearFit(self.average.copy(), math.nan, math.nan, self.n_steps)
         return Fit(solution, *space.expand(solution.weights), decided, problem, problem.is_exact(state, recent))
@@ -115,7 +118,7 @@ class Stream:
 
     def _decide(self, problem: Problem, state: State, scores: Floats, y: Batch) -> Decided:
         decided = problem.aim(state) if state and not problem.tunes_decision else problem.decide(scores, y)
-        if not problem.tunes_decision:
+        if not problem.tunes_decision or problem.options.confidence is not None:
             return decided
         # Until recent rows are many, the threshold of an earlier whole fit counts too.
         earlier = min(self.fitted, RECENT - len(scores))

@@ -12,9 +12,9 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from metricfit._checks import Array, Floats, Ints, check_choice, check_flag, check_number, check_weights, listing, plain
 from metricfit.estimators._convergence import record_convergence, solver_settings, solving, warn_if_short
 from metricfit.estimators._training import check_not_continuous, code_labels, refuse_dask
-from metricfit.estimators.fair._groups import as_columns, check_categories, column_names, find_groups, locate_groups
 from metricfit.estimators.fair._report import FairnessReport, outcome
 from metricfit.games.fair._game import CRITERIA, FairGame, fair_probabilities
+from metricfit.metrics._groups import as_columns, check_categories, column_names, find_groups, locate_groups
 from metricfit.metrics._labels import as_labels, factorize, locate, positive_sign
 from metricfit.solvers.fair._fit import fit_fair
 from metricfit.solvers.fair._flips import fewest_flips, flipped

@@ -1,0 +1,90 @@
+"""Setting the decision of a linear or kernel model on scores of rows that were left out of a fit.
+
+A model that can overfit scores its training rows too well, so a threshold that suits those misses on new rows.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from metricfit._checks import Floats, Ints
+from metricfit.estimators._folds import held_out_rows
+from metricfit.estimators._training import Training
+from metricfit.problems import Decided, Fit, Problem
+from metricfit.solvers._result import Settings
+from metricfit.solvers.spaces._spaces import Spaces
+
+# A linear model is taken not to overfit with this many rows of a rare class for each feature.
+_ROWS_PER_WEIGHT = 10
+# With fewer such rows, folds would add more noise than they remove.
+_FEWEST_ROWS = 10
+
+
+def _has_cut_points(problem: Problem) -> bool:
+    return problem.options.ordinal_form == "cut_points" and problem.n_outputs > 1
+
+
+def is_tunable(problem: Problem) -> bool:
+    """Whether the model has a threshold, offsets or cut points."""
+    return problem.tunes_decision or _has_cut_points(problem)
+
+
+def _rare_rows(problem: Problem, data: Training) -> float:
+    """Return the number of rows outside the commonest class, for each direction that is fitted."""
+    rows = len(data.codes) - np.bincount(data.codes).max()
+    return rows if _has_cut_points(problem) else rows / (len(data.classes) - 1)
+
+
+def can_overfit(problem: Problem, data: Training, has_kernel: bool) -> bool:
+    rows = _rare_rows(problem, data)
+    return rows >= _FEWEST_ROWS and (has_kernel or rows < _ROWS_PER_WEIGHT * data.X.shape[1])
+
+
+def needs_held_out(problem: Problem, data: Training, has_kernel: bool) -> bool:
+    """Whether the model can overfit, or promises something, and has rows enough to hold some out."""
+    fewest = _FEWEST_ROWS if problem.options.confidence is None else 2
+    promises = bool(data.metric.constraints) and _rare_rows(problem, data) >= fewest
+    return is_tunable(problem) and (promises or can_overfit(problem, data, has_kernel))
+
+
+def mean_score(fit: Fit, spaces: Spaces, weights: Floats | None) -> Floats:
+    """Return the mean score of the training rows. Fits that ignore a shift of their scores are aligned by it."""
+    return np.average(fit.settled.space(spaces).scores(fit.solution.weights), axis=0, weights=weights)
+
+
+def decide_from(
+    problem: Problem, scores: Floats, start: Floats | float, rows: Training, rough: bool = False
+) -> Decided:
+    """Decide on held-out scores, starting from the threshold of training: a search for offsets needs a fair start."""
+    decided = problem.decide(scores - problem.sign * start, rows.batch, rough)
+    threshold = start + decided.threshold
+    return replace(decided, threshold=threshold if problem.n_outputs > 1 else float(np.squeeze(threshold)))
+
+
+def cross_fitted(fit: Fit, spaces: Spaces, data: Training, folds: list[tuple[Ints, Ints]], settings: Settings) -> Fit:
+    """Return a fit on all rows, with its decision set on held-out scores."""
+    problem, y = fit.settled, data.batch
+    rows, places = held_out_rows(data, folds, once=problem.options.confidence is not None)
+    mean, parts = mean_score(fit, spaces, y.weights), []
+    for train, test in folds:
+        fold, own_y = spaces.of_rows(train), y.of_rows(train)
+        # The penalty for each row is kept, so that the scores keep their scale. The fit on all rows would be a quick
+        # start, but has seen the held-out rows.
+        own = problem.fit(fold, own_y, replace(settings, C=settings.C * y.total / own_y.total))
+        scores = spaces.held_out_scores(own.coef, train, test) + own.intercept
+        parts.append(scores + (mean - mean_score(own, fold, own_y.weights)))
+    scores = np.vstack(parts)[places]
+
+    if (positions := problem.level_positions()) is not None and _has_cut_points(problem):
+        line = problem.fit_cut_points(
+            (scores - fit.intercept) @ positions[:, None] / (positions @ positions), rows.batch
+        )
+        slope = positions @ line.coef[:, 0] / (positions @ positions)
+        return replace(fit, coef=slope * fit.coef, intercept=line.intercept, decided=line.decided)
+    decided = decide_from(problem, scores, fit.decided.threshold, rows)
+    if data.metric.constraints:
+        trained = problem.sign * problem.space(spaces).scores(fit.solution.weights) - decided.threshold
+        reports = data.metric.check_constraints(data.labels, decided.decision.predict(trained), data.weights)
+        for report, on_training in zip(decided.constraints, reports, strict=True):
+            report["value"] = on_training["value"]
+    return replace(fit, decided=decided)
