@@ -16,11 +16,13 @@ from metricfit.metrics import Abstain, CostMatrix, Taxonomy, get
 from metricfit.problems import _binary
 
 BACKENDS = ["lightgbm", "xgboost"]
-QUICK = {"n_estimators": 30, "cv": 2, "learning_rate": 0.2}
+QUICK = {"n_estimators": 30, "cv": 2, "learning_rate": 0.2, "n_jobs": 1}
 BINARY = ["f2", "mcc", "jaccard", "precision given recall >= 0.8", "roc_auc", "precision@10%", "macro_f1", "accuracy"]
 MULTI = ["accuracy", "absolute", "squared", "qwk", "macro_f1", Abstain(0.3, -1), CostMatrix(random_costs(4, 1))]
 MULTI.append(Taxonomy({0: "a", 1: "a", 2: "b", 3: "b"}))
-CASES = [(metric, 2) for metric in BINARY] + [(metric, 4) for metric in MULTI]
+# The back ends differ only in the shape of their scores: one column, or one for each class.
+CASES = [(metric, 2, "lightgbm") for metric in BINARY] + [(metric, 4, "lightgbm") for metric in MULTI]
+CASES += [("f2", 2, "xgboost"), ("roc_auc", 2, "xgboost"), ("absolute", 4, "xgboost"), (MULTI[6], 4, "xgboost")]
 
 
 def rings(k, seed):
@@ -41,8 +43,7 @@ def test_scikit_learn_conventions(estimator, check):
     check(estimator)
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
-@pytest.mark.parametrize(("metric", "k"), CASES, ids=str)
+@pytest.mark.parametrize(("metric", "k", "backend"), CASES, ids=str)
 def test_training_improves_the_metric_beyond_any_straight_line(metric, k, backend, tmp_path):
     (X, y), test = rings(k, 0), rings(k, 1)
     model = BoostedMetricClassifier(metric, backend=backend, smoothing=1, **QUICK).fit(X, y)
@@ -67,8 +68,7 @@ def train_natively(backend, objective, X, y, k, weights=None, n_rounds=30):
     return lambda X: booster.predict(xgboost.DMatrix(X), output_margin=True), next(iter(log["training"].values()))
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
-@pytest.mark.parametrize(("metric", "k"), CASES, ids=str)
+@pytest.mark.parametrize(("metric", "k", "backend"), CASES, ids=str)
 def test_the_plain_objective_trains_evaluates_and_decides(metric, k, backend):
     (X, y), objective = rings(k, 0), Objective(metric)
     scores, log = train_natively(backend, objective, X, y, 1 if k == 2 or metric in MULTI[1:4] else k)
@@ -126,3 +126,36 @@ def test_rounding_the_scores_of_many_rows_barely_changes_the_gradient(metric, mo
 def test_a_wrong_number_of_scores_is_refused():
     with pytest.raises(ValueError, match="set num_class=4"):
         train_natively("lightgbm", Objective("accuracy"), *rings(4, 0), 1)
+
+
+def rare_class(n_samples, seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n_samples, 3))
+    return X, (1.5 * X[:, 0] - X[:, 1] - 3.5 + rng.logistic(size=n_samples) > 0).astype(int)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_few_rounds_on_a_table_of_costs_start_from_the_best_constant(backend):
+    (X, y), metric = rare_class(1000, 0), CostMatrix([[0, 1], [10, 0]])
+    objective, best_constant = Objective(metric), min(metric(y, 0 * y), metric(y, 0 * y + 1))
+    scores, log = train_natively(backend, objective, X, y, 1, n_rounds=5)
+    assert log[0] <= best_constant
+    assert metric(y, pickle.loads(pickle.dumps(objective)).predict(scores(X))) < 0.8 * best_constant
+    model = BoostedMetricClassifier(metric, backend=backend, n_estimators=3, cv=2).fit(X, y)
+    assert -model.score(X, y) < 0.8 * best_constant
+
+
+@pytest.mark.parametrize("metric", ["accuracy", "f1"])
+def test_the_sign_of_a_native_score_is_the_decision(metric):
+    (X, y), objective = rare_class(500, 0), Objective(metric)
+    scores = train_natively("lightgbm", objective, X, y, 1, n_rounds=10)[0](X)
+    assert_array_equal(objective.predict(scores), scores > 0)
+
+
+@pytest.mark.parametrize("metric", ["accuracy", CostMatrix([[0, 1], [4, 0]])], ids=str)
+def test_probabilities_are_calibrated_even_after_few_rounds(metric):
+    model = BoostedMetricClassifier(metric, n_estimators=10, learning_rate=0.03, cv=3, params={"max_depth": 4})
+    X, y = rare_class(10_000, 1)
+    probabilities = model.fit(*rare_class(3000, 0)).predict_proba(X)[:, 1]
+    for rows in (probabilities < 0.1, probabilities > 0.25):
+        assert probabilities[rows].mean() == pytest.approx(y[rows].mean(), rel=0.25)

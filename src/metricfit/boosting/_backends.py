@@ -1,5 +1,9 @@
-"""LightGBM and XGBoost behind one interface. Every booster starts from a score of 0."""
+"""LightGBM and XGBoost behind one interface. Every booster starts from a score of 0.
 
+A growing booster ``is_additive`` if a round leaves the earlier ones as they were. DART and linear ones are not.
+"""
+
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +13,19 @@ from metricfit._checks import Array, Floats, require
 from metricfit.solvers.spaces._design import Matrix
 
 Derivatives = Callable[[Floats], tuple[Floats, Floats]]
+
+
+def import_lightgbm() -> Any:
+    """Import LightGBM, whose compiled library needs an OpenMP runtime that pip does not install."""
+    try:
+        require("lightgbm", "Boosting")
+    except OSError as error:
+        remedy = {
+            "darwin": "run `brew install libomp`",
+            "win32": "install the Microsoft Visual C++ Redistributable",
+        }.get(sys.platform, "install libgomp, as with `apt-get install libgomp1`")
+        raise ImportError(f"LightGBM cannot load its library ({error}). It needs OpenMP: {remedy}.") from error
+    return sys.modules["lightgbm"]
 
 
 def _whole(saved: Array, start: bytes, end: bytes) -> bytes:
@@ -23,9 +40,7 @@ class LightGBM:
     """A booster that is growing on ``X``, or one restored from ``saved`` bytes."""
 
     def __init__(self, saved: Array | None = None) -> None:
-        require("lightgbm", "backend='lightgbm'")
-        import lightgbm
-
+        lightgbm = import_lightgbm()
         self.booster: Any = None
         if saved is not None:
             text = _whole(saved, b"tree\n", b"\n").decode()
@@ -38,23 +53,21 @@ class LightGBM:
         """Return the numbers of features and of scores."""
         return self.booster.num_feature(), self.booster.num_model_per_iteration()
 
-    def start(
-        self, X: Matrix, categorical: list[int], n_outputs: int, options: dict[str, Any], extra: dict[str, Any]
-    ) -> None:
-        import lightgbm
-
-        parameters: dict[str, Any] = {
+    def start(self, X: Matrix, categorical: list[int], n_outputs: int, options: dict[str, Any]) -> None:
+        """``options`` go by the library's main names, and override the defaults here."""
+        lightgbm = import_lightgbm()
+        parameters = {
             "verbosity": -1,
             "deterministic": True,
-            "force_col_wise": True,
+            "force_col_wise": not options.get("force_row_wise"),
             "feature_pre_filter": False,
+            "min_data_in_leaf": min(20, max(1, X.shape[0] // 20)),
         }
-        parameters |= options | {"min_data_in_leaf": min(20, max(1, X.shape[0] // 20))}
-        if "min_child_samples" in extra:
-            del parameters["min_data_in_leaf"]
-        parameters |= extra | {"objective": "none", "num_class": n_outputs}
+        parameters |= options | {"objective": "none", "num_class": n_outputs}
+        categorical = sorted({*categorical, *parameters.pop("categorical_feature", [])})
         data = lightgbm.Dataset(X, np.zeros(X.shape[0]), categorical_feature=categorical or "auto", params=parameters)
         self.booster = lightgbm.Booster(parameters, data)
+        self.is_additive = str(parameters.get("boosting")).lower() != "dart"
 
     def grow(self, derivatives: Derivatives) -> None:
         def objective(scores: Floats, data: Any) -> tuple[Floats, ...]:
@@ -65,8 +78,10 @@ class LightGBM:
     def n_rounds(self) -> int:
         return self.booster.current_iteration()
 
-    def scores(self, X: Matrix, first: int = 0) -> Floats:
-        return self.booster.predict(X, start_iteration=first, raw_score=True).reshape(X.shape[0], -1)
+    def scores(self, X: Matrix, first: int = 0, n_threads: int = 0) -> Floats:
+        """Return the sum of the rounds from ``first`` on. With no number of threads, the library decides."""
+        scores = self.booster.predict(X, start_iteration=first, raw_score=True, num_threads=n_threads)
+        return scores.reshape(X.shape[0], -1)
 
     def saved(self, n_rounds: int) -> Array:
         return np.frombuffer(self.booster.model_to_string(num_iteration=n_rounds).encode(), np.uint8)
@@ -91,16 +106,23 @@ class XGBoost:
 
         return xgboost.DMatrix(X, feature_types=types, enable_categorical=True)
 
-    def start(
-        self, X: Matrix, categorical: list[int], n_outputs: int, options: dict[str, Any], extra: dict[str, Any]
-    ) -> None:
+    def start(self, X: Matrix, categorical: list[int], n_outputs: int, options: dict[str, Any]) -> None:
         import xgboost
 
-        types = ["c" if column in categorical else "q" for column in range(X.shape[1])] if categorical else None
-        self._data = self._matrix(X, types)
-        parameters = {"min_child_weight": 0.1} | options | extra | {"base_score": 0.0, "disable_default_eval_metric": 1}
+        parameters: dict[str, Any] = options | {"base_score": 0.0, "disable_default_eval_metric": 1}
         parameters |= {"objective": "multi:softprob", "num_class": n_outputs} if n_outputs > 1 else {}
+        if "num_threads" in parameters:
+            parameters["nthread"] = parameters.pop("num_threads")
+        if "interaction_constraints" in parameters:  # as a list, it would have to hold names
+            parameters["interaction_constraints"] = str(parameters["interaction_constraints"])
+        categorical = [*categorical, *parameters.pop("categorical_feature", [])]
+        types = ["c" if column in categorical else "q" for column in range(X.shape[1])] if categorical else None
+        kind = parameters.get("booster", "gbtree")
+        if kind != "gblinear":
+            parameters.setdefault("min_child_weight", 0.1)
+        self._data = self._matrix(X, types)
         self.booster = xgboost.Booster(parameters, [self._data])
+        self.is_additive = kind == "gbtree" and not (parameters.get("rate_drop") or parameters.get("one_drop"))
 
     def grow(self, derivatives: Derivatives) -> None:
         scores = self.booster.predict(self._data, output_margin=True, training=True).astype(np.float64)
@@ -112,11 +134,12 @@ class XGBoost:
 
     def scores(self, X: Matrix, first: int = 0) -> Floats:
         data = self._matrix(X, self.booster.feature_types)
-        scores = self.booster.predict(data, output_margin=True, iteration_range=(first, self.n_rounds()))
+        scores = self.booster.predict(data, output_margin=True, iteration_range=(first, first and self.n_rounds()))
         return scores.astype(np.float64).reshape(X.shape[0], -1)
 
     def saved(self, n_rounds: int) -> Array:
-        return np.frombuffer(self.booster[: min(n_rounds, self.n_rounds())].save_raw("ubj"), np.uint8)
+        booster = self.booster[:n_rounds] if n_rounds < self.n_rounds() else self.booster
+        return np.frombuffer(booster.save_raw("ubj"), np.uint8)
 
 
 BACKENDS: dict[str, type[LightGBM] | type[XGBoost]] = {"lightgbm": LightGBM, "xgboost": XGBoost}

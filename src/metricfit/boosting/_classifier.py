@@ -14,6 +14,7 @@ from metricfit._checks import Array, Floats, Ints, check_choice, check_count, ch
 from metricfit._warnings import warn
 from metricfit.boosting._backends import BACKENDS
 from metricfit.boosting._features import check_features
+from metricfit.boosting._parameters import main_parameters
 from metricfit.boosting._target import Target
 from metricfit.estimators._convergence import draw_seed
 from metricfit.estimators._folds import held_out_rows, make_folds
@@ -26,9 +27,18 @@ from metricfit.games._losses import check_smoothing
 from metricfit.metrics import get
 from metricfit.metrics._lookup import MetricLike
 from metricfit.problems._options import check_confidence, idle_confidence
+from metricfit.solvers.spaces._design import Matrix
 
 # The metric is measured after every so many rounds, and judged by the mean of that and its two neighbours.
 _STRIDE = 10
+
+
+class _Plan(NamedTuple):
+    """What every booster of a fit shares: the library's parameters, the most rounds, and the rounds without gain."""
+
+    options: dict[str, Any]
+    n_rounds: int
+    patience: int | None
 
 
 class _Run(NamedTuple):
@@ -38,6 +48,7 @@ class _Run(NamedTuple):
     smoothing: float
     n_rounds: int
     scores: Floats
+    start: Floats
     saved: list[Array]
 
 
@@ -45,8 +56,8 @@ class BoostedMetricClassifier(Predictor):
     """Boosted trees trained on the metric that they will be judged by.
 
     One booster is grown for each fold. Their held-out scores choose the smoothing, the number of rounds and the
-    threshold, all by the metric, and the model is their average. Features may hold NaN, and a DataFrame's text and
-    categorical columns are split on as categories.
+    threshold, all by the metric, and the model is their average. Features may hold NaN. A DataFrame's text and
+    categorical columns are split on as categories, and its dates as days.
 
     Parameters
     ----------
@@ -62,7 +73,8 @@ class BoostedMetricClassifier(Predictor):
     cv : int, splitter or iterable, default=5
         For large data, one ``ShuffleSplit`` is five times as fast.
     params : dict, optional
-        More parameters for the back end, such as ``{"num_leaves": 63}``.
+        More parameters for the back end, such as ``{"num_leaves": 63}``. They override the arguments here, under any
+        alias. Monotone constraints act on the score of ``classes_[1]``.
     n_jobs : int, optional
         The back end's threads, counted as in scikit-learn. By default the back end decides.
     pos_label, confidence, random_state, verbose
@@ -71,6 +83,8 @@ class BoostedMetricClassifier(Predictor):
     Attributes
     ----------
     classes_ : ndarray of shape (n_classes,)
+    boosters_ : list of lightgbm.Booster or xgboost.Booster
+        One for each fold. They take what :meth:`encode` gives, and SHAP can read them.
     smoothing_ : float
     n_estimators_ : int
     best_score_ : float
@@ -81,6 +95,7 @@ class BoostedMetricClassifier(Predictor):
     """
 
     _categories: list[list[str] | None]
+    _dates: Sequence[int] = ()
     _sparse: bool
 
     def __init__(
@@ -133,13 +148,6 @@ class BoostedMetricClassifier(Predictor):
         metric, smoothings = get(self.metric, pos_label=self.pos_label), self._smoothings()
         check_confidence(self.confidence)
         BACKENDS[check_choice(self.backend, "backend", tuple(BACKENDS))]()
-        check_count(self.n_estimators, "n_estimators")
-        if self.early_stopping_rounds is not None:
-            check_count(self.early_stopping_rounds, "early_stopping_rounds")
-        options: dict[str, Any] = {"learning_rate": check_number(self.learning_rate, "learning_rate")}
-        options |= {"seed": draw_seed(self)} | (
-            {} if self.n_jobs is None else {"n_jobs": effective_n_jobs(self.n_jobs)}
-        )
         refuse_dask(X, "BoostedMetricClassifier")
         if outputs := metric.per_output(y):
             return fit_outputs(self, outputs, X, y, sample_weight=sample_weight, costs=costs, groups=groups)
@@ -149,17 +157,21 @@ class BoostedMetricClassifier(Predictor):
         data = check_target(
             metric, check_features(self, X, reset=True), y, sample_weight, costs, pos_label=self.pos_label
         )
-        folds = make_folds(self.cv, data, X, y, groups, options["seed"])
+        seed = draw_seed(self)
+        plan = self._plan(seed)
+        folds = make_folds(self.cv, data, X, y, groups, seed)
         held_out = held_out_rows(data, folds, once=False)[0]
         if complaint := idle_confidence(metric, self.confidence):
             warn(complaint)
         with count_progress(self.verbose, len(smoothings)) as tick:
-            runs = [tick(self._grow(data, folds, held_out, smoothing, options)) for smoothing in smoothings]
+            runs = [tick(self._grow(data, folds, held_out, smoothing, plan)) for smoothing in smoothings]
         best = max(runs, key=lambda run: run.value)
 
         self._set_boosters(best.saved)
         rows, places = held_out_rows(data, folds, once=self.confidence is not None)
-        self._head, decided = Target(rows, best.smoothing, self.confidence).decide(best.scores[places])
+        target = Target(rows, best.smoothing, self.confidence)
+        target.start = best.start
+        self._head, decided = target.decide(best.scores[places])
         self._metric = data.metric
         self._rule = decided.decision
         self.classes_ = data.classes
@@ -171,51 +183,77 @@ class BoostedMetricClassifier(Predictor):
             warn(message)
         return self
 
+    def _plan(self, seed: int) -> _Plan:
+        options: dict[str, Any] = {"learning_rate": check_number(self.learning_rate, "learning_rate"), "seed": seed}
+        if self.n_jobs is not None:
+            options["num_threads"] = effective_n_jobs(self.n_jobs)
+        options |= main_parameters(self.backend, self.params, getattr(self, "feature_names_in_", ()))
+        n_rounds = check_count(options.pop("n_estimators", self.n_estimators), "n_estimators")
+        if "early_stopping_rounds" in options:  # to the libraries, 0 or less means never
+            patience = max(0, options.pop("early_stopping_rounds") or 0) or None
+        else:
+            patience = self.early_stopping_rounds
+        return _Plan(options, n_rounds, None if patience is None else check_count(patience, "early_stopping_rounds"))
+
     def _grow(
-        self,
-        data: Training,
-        folds: list[tuple[Ints, Ints]],
-        held_out: Training,
-        smoothing: float,
-        options: dict[str, Any],
+        self, data: Training, folds: list[tuple[Ints, Ints]], held_out: Training, smoothing: float, plan: _Plan
     ) -> _Run:
         targets = [Target(data.targets(train), smoothing) for train, _ in folds]
         boosters = [BACKENDS[self.backend]() for _ in folds]
         validation = Target(held_out, smoothing)
+        validation.start = start = Target(data, smoothing).best_start()
         categorical = [place for place, known in enumerate(self._categories) if known is not None]
         for booster, target, (train, _) in zip(boosters, targets, folds, strict=True):
-            booster.start(data.X[train], categorical, target.n_outputs, options, self.params or {})
+            target.start = start
+            booster.start(data.X[train], categorical, target.n_outputs, plan.options)
+        is_additive = boosters[0].is_additive
         features = [data.X[test] for _, test in folds]
         parts = [np.zeros((len(test), validation.n_outputs)) for _, test in folds]
 
         values: list[float] = []
-        best = last = _Run(-math.inf, smoothing, 0, np.empty(0), [])
-        for done in range(0, self.n_estimators, _STRIDE):
+        best = last = _Run(-math.inf, smoothing, 0, np.empty(0), start, [])
+        for done in range(0, plan.n_rounds, _STRIDE):
+            n_rounds = min(done + _STRIDE, plan.n_rounds)
             for booster, target, X, scores in zip(boosters, targets, features, parts, strict=True):
                 first = booster.n_rounds()
-                for _ in range(min(_STRIDE, self.n_estimators - done)):
+                for _ in range(done, n_rounds):
                     booster.grow(target.derivatives)
-                if booster.n_rounds() > first:
+                if not is_additive:
+                    scores[:] = booster.scores(X)
+                elif booster.n_rounds() > first:
                     scores += booster.scores(X, first)
             pooled = np.vstack(parts)
             head, _ = validation.decide(pooled, rough=True)
             values.append(Judge(data.metric, data.classes, head.rule).validation_value(head.apply(pooled), held_out))
             if done and np.mean(values[-3:]) > best.value:
                 best = last._replace(value=float(np.mean(values[-3:])))
-            last = _Run(float(np.mean(values[-2:])), smoothing, min(done + _STRIDE, self.n_estimators), pooled, [])
-            if done and last.n_rounds - best.n_rounds >= (self.early_stopping_rounds or math.inf):
+            # A booster that is not additive cannot be cut back later.
+            saved = [] if is_additive else [booster.saved(n_rounds) for booster in boosters]
+            last = _Run(float(np.mean(values[-2:])), smoothing, n_rounds, pooled, start, saved)
+            if done and last.n_rounds - best.n_rounds >= (plan.patience or math.inf):
                 break
-        if self.early_stopping_rounds is None or last.value > best.value:
+        if plan.patience is None or last.value > best.value:
             best = last
-        return best._replace(saved=[booster.saved(best.n_rounds) for booster in boosters])
+        return best._replace(saved=best.saved or [booster.saved(best.n_rounds) for booster in boosters])
 
     def _set_boosters(self, saved: list[Array], backend: str | None = None) -> None:
         self._backend, self._saved = backend or self.backend, saved
         self._boosters = [BACKENDS[self._backend](part) for part in saved]
 
-    def _scores(self, X: Any) -> Floats:
+    @property
+    def boosters_(self) -> list[Any]:
         check_is_fitted(self)
-        features = check_features(self, X, reset=False)
+        if hasattr(self, "estimators_"):
+            raise AttributeError("This model has several outputs; each of estimators_ has its own boosters_.")
+        return [backend.booster for backend in self._boosters]
+
+    def encode(self, X: ArrayLike) -> Matrix:
+        """Return the rows as ``boosters_`` take them: the same columns, with categories as codes and dates as days."""
+        check_is_fitted(self)
+        return check_features(getattr(self, "estimators_", [self])[0], X, reset=False)
+
+    def _scores(self, X: Any) -> Floats:
+        features = self.encode(X)
         return self._head.apply(np.mean([booster.scores(features) for booster in self._boosters], axis=0))
 
     def __sklearn_tags__(self) -> Tags:

@@ -26,9 +26,10 @@ class _DataSet(NamedTuple):
 class Objective:
     """A metric as the objective and the evaluation function of ``lightgbm.train`` or ``xgboost.train``.
 
-    The booster's own ``predict`` then gives raw scores; pass them to :meth:`predict` for labels. For a metric of two
-    classes that is ``score > 0``. Set ``num_class`` to the number of classes, except for two classes and for
-    ordinal metrics, which grow one tree a round. Weights of the data set are applied.
+    The booster's own ``predict`` then gives raw scores; pass them to :meth:`predict` for labels. For accuracy, and for
+    a metric of the binary confusion matrix, ``score > 0`` means the positive class. Under a table of costs this object
+    keeps the starting score, so pickle it beside the booster. Set ``num_class`` to the number of classes, except for
+    two classes and for ordinal metrics, which grow one tree a round. Weights of the data set are applied.
 
     Parameters
     ----------
@@ -43,6 +44,7 @@ class Objective:
         if self.metric.per_output():
             raise ValueError("A booster has one target; make an Objective for each output.")
         self._head: Head | None = None
+        self._start: Floats | None = None
         self._bound_metric: Metric = self.metric
         self._data_sets: WeakKeyDictionary[Any, _DataSet] = WeakKeyDictionary()
 
@@ -62,8 +64,13 @@ class Objective:
 
     def __call__(self, scores: Array, data: Any) -> tuple[Floats, Floats]:
         """Return the gradient and the Hessian."""
-        labels, _, rows, target = self._data_set(data, is_first_round=np.ptp(scores) == 0)
+        is_first_round = bool(np.ptp(scores) == 0)
+        labels, _, rows, target = self._data_set(data, is_first_round)
         columns = self._columns(scores, target.n_outputs)
+        if is_first_round and target.takes_start and not self.metric.is_zero_one:  # accuracy is decided on raw scores
+            self._start = target.best_start() - columns[0]
+        if self._start is not None and len(self._start) == target.n_outputs:
+            target.start = self._start
         if len(rows) == len(labels):
             gradient, hessian = target.derivatives(columns)
         else:
@@ -79,6 +86,7 @@ class Objective:
         if known is None or is_first_round or not all(map(np.array_equal, known[:2], (labels, weights))):
             checked = check_target(self.metric, None, labels, weights if weights.size else None, None)
             known = self._data_sets[data] = _DataSet(labels, weights, checked.rows, Target(checked, self.smoothing))
+            known.target.sign = 1  # a native score rises towards the positive class
             self._bound_metric = checked.metric
         return known
 

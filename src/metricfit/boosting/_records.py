@@ -26,6 +26,7 @@ def _dump(model: BoostedMetricClassifier) -> Record:
         "fitted": dump_fitted(model, _FITTED),
         **dump_predictor(model),
         "categories": model._categories,
+        "dates": model._dates,
         "sparse": model._sparse,
         "backend": model._backend,
         "boosters": model._saved,
@@ -44,7 +45,9 @@ def _restore(record: Record) -> BoostedMetricClassifier:
     restore_fitted(model, record["fitted"], _FITTED)
     n_outputs, saved = restore_predictor(model, record), field(record, "boosters", list[Array])
     model._categories = field(record, "categories", list[list[str] | None])
-    model._sparse, model._head = field(record, "sparse", bool), Head(coef, record["intercept"], model._rule)
+    model._dates = field({"dates": []} | record, "dates", list[int])
+    model._sparse = field(record, "sparse", bool)
+    model._head = Head(coef, record["intercept"], model._rule)
     sound = len(saved) > 0 and len(model._categories) in (0, model.n_features_in_)
     check_arrays((coef, (n_outputs, coef.shape[1])), (record["intercept"], (n_outputs,)), sound=sound)
     model._set_boosters(saved, record["backend"])
