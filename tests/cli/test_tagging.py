@@ -85,7 +85,7 @@ def test_levels_are_read_as_numbers_and_a_column_of_ids_is_no_input():
 @pytest.mark.parametrize(
     ("command", "message"),
     [
-        ("fit train.txt.gz -o x --metric f1", "a cost for each node"),
+        ("fit train.txt.gz -o x --metric roc_auc", "a cost for each node"),
         ("fit train.txt.gz -o x --metric absolute", "line 1: the tag 'B-NP' is not a number"),
         ("fit train.txt.gz -o x --model tree", "not CoNLL-U"),
         ("fit train.txt.gz -o x --target 4", "numbered from 1 to 3"),

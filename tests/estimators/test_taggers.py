@@ -283,8 +283,8 @@ TWO, LABELS = np.eye(2), [[0, 1], [1, 0]]
     [
         (SequenceTagger(), ([], []), "X is empty"),
         (SequenceTagger(), (TWO, [0, 1]), r"Example 0, X\[0\] has shape \(2,\)"),
-        (SequenceTagger(), ([TWO, []], [[0, 1], []]), "Example 1 is empty"),
-        (SequenceTagger(), ([[{"a": 1}], []], [[0], []]), "Example 1 is empty"),
+        (GraphTagger(), ([(TWO, []), ([], [])], [[0, 1], []]), "Example 1 is empty"),
+        (SequenceTagger(), ([[], []], [[], []]), "nothing to learn"),
         (SequenceTagger(), ([TWO, TWO], [[0, 1]]), "X has 2 examples and y has 1"),
         (SequenceTagger(), ([TWO, TWO], [[0, 1], [0]]), r"Example 1 has 2 positions, but y\[1\] has 1"),
         (SequenceTagger(), ([TWO, TWO], [[0, 1], "ab"]), "Example 1: .* pass a list of 2 labels"),
@@ -303,7 +303,7 @@ TWO, LABELS = np.eye(2), [[0, 1], [1, 0]]
         (SequenceTagger(), ([(TWO, TWO[:1]), TWO], LABELS), "Example 1 lacks edge features"),
         (SequenceTagger(), ([(TWO, TWO[:1]), (TWO, TWO)], LABELS), "Example 1 has 1 edges but 2 rows"),
         (SequenceTagger(), ([TWO, TWO], LABELS, [[1, 1], [1, 1]]), "one weight for each of the 2 examples"),
-        (SequenceTagger("f1"), ([TWO, TWO], LABELS), "a cost for each node"),
+        (SequenceTagger("roc_auc"), ([TWO, TWO], LABELS), "a cost for each node"),
         (SequenceTagger(C=0), ([TWO, TWO], LABELS), "C is 0"),
         (SequenceTagger(forbidden="bio"), ([TWO, TWO], LABELS), "no label has a prefix"),
         (SequenceTagger(forbidden=[(0, 7)]), ([TWO, TWO], LABELS), "The label 7 is missing"),
@@ -326,7 +326,6 @@ def test_bad_input_is_refused_and_the_example_named(model, arguments, message):
         (pd.DataFrame(TWO, columns=["b", "a"]), "Example 1.* has the columns 'b', 'a'"),
         ([{"a": 1}], "Example 1.* takes matrices"),
         ((TWO, TWO[:1]), "Example 1 has edge features, unlike the training data"),
-        (np.empty((0, 2)), "Example 1 is empty"),
     ],
 )
 def test_predict_refuses_what_does_not_match_the_training_data(example, message):

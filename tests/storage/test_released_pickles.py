@@ -81,6 +81,11 @@ class Case(dict):
         assert_same({path: plain(read(thing, path)) for path in self["attributes"]}, self["attributes"])
 
 
+def check_still_has(model, attributes):
+    """A later version may add parameters and attributes, but keeps those that the release had."""
+    assert_same({name: value for name, value in plain(model).items() if name in attributes}, attributes)
+
+
 def cases(*kinds, where=None):
     found = [Case(folder, name) for folder in RELEASES for name in recorded(folder, "cases.json")]
     found = [case for case in found if case.name.split("/")[0] in kinds and (where is None or case.get(where))]
@@ -91,7 +96,7 @@ def cases(*kinds, where=None):
 @cases("models")
 def test_a_model_answers_as_it_did(case):
     for model in case.twice():
-        assert_same(plain(model), case["attributes"])
+        check_still_has(model, case["attributes"])
         case.check_answers(model)
     assert repr(model)
 
@@ -101,7 +106,7 @@ def test_a_model_can_be_cloned_and_fitted_again(case):
     twin = clone(model := case.open())
     parameters = {name: value for name, value in case["attributes"].items() if not name.endswith("_")}
     if "grid" not in case.name:  # what is recorded of a grid search is its best model
-        assert_same(plain(twin), parameters)
+        check_still_has(twin, parameters)
     predicted = fit_again(model, case.inputs)
     assert len(predicted) == len(case["answers"]["predict"])
     if "stream" in case.name:  # fit forgets what partial_fit has learnt
@@ -124,7 +129,7 @@ def test_partial_fit_goes_on_from_where_the_model_was(case):
 @cases("unfitted")
 def test_an_unfitted_model_keeps_its_parameters_and_fits(case):
     for model in case.twice():
-        assert_same(plain(model), case["attributes"])
+        check_still_has(model, case["attributes"])
     assert fit_again(clone(model), case.inputs) == fit_again(model, case.inputs)
 
 

@@ -159,7 +159,7 @@ def test_stopping_early_warns(batch):
     [
         (lambda loss, x, y: loss(x[..., :2], y), "num_tags=3"),
         (lambda loss, x, y: loss(x, y.T), r"tags has shape \(4, 3\)"),
-        (lambda loss, x, y: loss(x, y), "Example 1 has the tag -100"),
+        (lambda loss, x, y: loss(x, y.clamp(min=-1)), "Example 1 has the tag -1,"),
         (lambda loss, x, y: loss(x, y, MASK & MASK[1]), "Example 2 is empty"),
         (lambda loss, x, y: loss(x / MASK[..., None], y.abs() % 3), "Example 1 has a score that is NaN or infinite"),
         (lambda loss, x, y: loss(x, y, MASK, weights=-torch.ones(3, 4)), "Example 0 has a weight"),
@@ -168,7 +168,7 @@ def test_stopping_early_warns(batch):
         (lambda loss, x, y: GraphLoss(3)(x, EDGES.clamp(min=0), y, MASK), "Example 1.*self-loop"),
         (lambda loss, x, y: GraphLoss(3)(x, EDGES[0] + 1, y, MASK), "Example 0.*out of range"),
         (lambda loss, x, y: GraphLoss(3)(x, EDGES[0].T, y, MASK), r"edges has shape \(2, 4\)"),
-        (lambda loss, x, y: ChainLoss(3, "mcc"), "a cost for each node"),
+        (lambda loss, x, y: ChainLoss(3, "roc_auc"), "a cost for each node"),
         (lambda loss, x, y: ChainLoss(3, True), "batch_first=True by name"),
         (lambda loss, x, y: ChainLoss(3, forbidden="bio"), "labels="),
         (lambda loss, x, y: ChainLoss(3, labels=["a", "b"]), "labels has 2 classes"),

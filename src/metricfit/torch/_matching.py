@@ -1,19 +1,23 @@
 """``MatchingLoss``."""
 
 import math
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from metricfit._checks import Array, Floats, check_choice, check_number
+from metricfit.decisions._links import HeldOutLinks, link_metric, link_probabilities, select_links, tune_links
+from metricfit.decisions._selection import check_confidence, tangent_threshold
 from metricfit.games._losses import check_smoothing, temperature_of
 from metricfit.games.matching._decoding import decide
 from metricfit.games.matching._game import play as play_game
 from metricfit.games.matching._network import Network, Pairs
+from metricfit.metrics._lookup import MetricLike, get
 from metricfit.torch._bridge import Call, Inputs, play, register
-from metricfit.torch._tensors import check_scores, to_floats
+from metricfit.torch._calibrated import CalibratedLoss
+from metricfit.torch._tensors import check_scores, to_array, to_floats
 
 
 def _choices(table: Floats, present: Array) -> tuple[Pairs, Array, Floats]:
@@ -27,8 +31,8 @@ def _choices(table: Floats, present: Array) -> tuple[Pairs, Array, Floats]:
     if wrong.any():
         example, row, column = np.argwhere(wrong)[0]
         name = f"scores[{row}, {column}]" if column < width - 1 else f"unmatched[{row}]"
-        found = str(table[example, row, column]).replace("nan", "NaN")
-        raise ValueError(f"In example {example}, {name} is {found}; pass finite numbers, or mask it.")
+        value = str(table[example, row, column]).replace("nan", "NaN")
+        raise ValueError(f"In example {example}, {name} is {value}; pass finite numbers, or mask it.")
     examples, rows, columns = np.nonzero((table[:, :, :-1] > -np.inf) & present[:, :, None])
     pairs = Pairs(examples * n_rows + rows, examples * (width - 1) + columns, size * n_rows, size * (width - 1))
     places = np.concatenate([pairs.rows * width + columns, np.arange(pairs.n_rows) * width + width - 1])
@@ -50,7 +54,8 @@ class _MatchingEngine:
     def __call__(self, call: Call, state: list[Floats]) -> tuple[Floats | float, Floats]:
         scores, target = call.scores, call.target
         partial, temperature, reduction, ignore_index, tol = self.arguments
-        size, gradient = len(scores), np.zeros(scores.shape)
+        size = len(scores)
+        gradient = np.zeros(scores.shape)
         if not target.size:
             return (np.zeros(size) if self.per_row else 0.0), gradient
         answers = target.reshape(size, -1).astype(np.intp)
@@ -59,28 +64,36 @@ class _MatchingEngine:
         truth = _truth(pairs, np.where(answers == ignore_index, -1, answers), owners, partial)
 
         network = Network(pairs, partial)
-        found = play_game(network, values, 1 - temperature, temperature, tol)
-        found.warn_above(tol * np.maximum(network.heights, 1))
+        solution = play_game(network, values, 1 - temperature, temperature, tol)
+        solution.warn_above(tol * np.maximum(network.heights, 1))
         examples = np.zeros(network.n_blocks, dtype=np.intp)
         examples[network.row_blocks] = owners
-        losses = np.bincount(examples, found.value * (network.heights > 0), size)
+        losses = np.bincount(examples, solution.value * (network.heights > 0), size)
         losses = np.maximum(losses - np.bincount(owners[pairs.choosers], values * truth, size), 0)
-        gradient.ravel()[places] = found.adversary - truth
+        gradient.ravel()[places] = solution.adversary - truth
         if self.per_row:
             return losses, gradient
         scale = 1 / max(1, int(np.count_nonzero(np.bincount(pairs.rows)))) if reduction == "mean" else 1.0
         return scale * float(losses.sum()), scale * gradient
 
 
+def _partners(pairs: Pairs, answers: Array, obey: bool) -> Array:
+    """Check the targets of a batch, and return each row's column among all the batch's, or -1."""
+    size, n_rows = answers.shape
+    n_columns = pairs.n_columns // size
+    partners = np.where(answers < 0, -1, answers + n_columns * np.arange(size)[:, None]).ravel()
+    outside = np.flatnonzero((answers < -1) | (answers >= n_columns))
+    reason = f"out of range for {n_columns} columns; pass a column's number, or -1 for none"
+    if fault := (int(outside[0]), reason) if len(outside) else pairs.find_fault(partners, obey):
+        example, row = divmod(fault[0], n_rows)
+        column = answers[example, row]
+        raise ValueError(f"In example {example}, target matches row {row} to column {column}, {fault[1]}.")
+    return partners
+
+
 def _truth(pairs: Pairs, answers: Array, owners: Array, partial: bool) -> Floats:
     """Check the targets of a batch, and mark their choices."""
-    n_columns, columns = pairs.n_columns // len(answers), answers.ravel()
-    partners = np.where(columns < 0, -1, columns + owners * n_columns)
-    outside = np.flatnonzero((columns < -1) | (columns >= n_columns))
-    reason = f"out of range for {n_columns} columns; pass a column's number, or -1 for none"
-    if fault := (int(outside[0]), reason) if len(outside) else pairs.find_fault(partners):
-        example, row = divmod(fault[0], answers.shape[1])
-        raise ValueError(f"In example {example}, target matches row {row} to column {columns[fault[0]]}, {fault[1]}.")
+    partners = _partners(pairs, answers, obey=True)
     if not partial and (short := pairs.shortfalls(partners, owners) > 0).any():
         raise ValueError(
             f"In example {np.argmax(short)}, target has fewer pairs than it could. Pass the score of leaving a row "
@@ -89,22 +102,32 @@ def _truth(pairs: Pairs, answers: Array, owners: Array, partial: bool) -> Floats
     return pairs.indicator(partners)
 
 
-class MatchingLoss(nn.Module):
-    """A convex loss for one-to-one matchings that are judged by their number of wrong rows.
+class MatchingLoss(CalibratedLoss):
+    """A convex loss for one-to-one matchings that are judged by their wrong rows, or by their links.
 
     The game is solved on the CPU in double precision; results return on the device of the scores. Only first
     derivatives are provided.
 
     Parameters
     ----------
+    metric : str or Metric, default="accuracy"
+        As in :class:`metricfit.Matcher`. The loss always counts wrong rows. For a metric of links, such as ``"f1"``,
+        ``predict`` keeps those whose probability clears a threshold, which ``calibrate`` sets on held-out examples.
     smoothing : float, default=0.3
         From 0, the published loss, to ``inf``, the Sinkhorn loss.
     reduction : {"mean", "sum", "none"}, default="mean"
         ``"mean"`` divides the sum by the number of rows that have an allowed pair. ``"none"`` gives each example's.
     ignore_index : int, default=-100
         Rows with this target are left out.
+    confidence : float, optional
+        Have ``calibrate`` meet the metric's constraints on new data with this probability.
     tol : float, default=1e-6
         The gap to reach, for each row.
+
+    Attributes
+    ----------
+    threshold_, held_out_score_, constraints_
+        As in :class:`metricfit.Matcher`. ``calibrate`` sets them, and the ``state_dict`` keeps the threshold.
 
     Examples
     --------
@@ -115,14 +138,35 @@ class MatchingLoss(nn.Module):
     tensor([[ 1, -1, -1]])
     """
 
+    metric = get("accuracy")  # also that of a loss that was pickled before it took one
+
     def __init__(
-        self, *, smoothing: float = 0.3, reduction: str = "mean", ignore_index: int = -100, tol: float = 1e-6
+        self,
+        metric: MetricLike = "accuracy",
+        *,
+        smoothing: float = 0.3,
+        reduction: str = "mean",
+        ignore_index: int = -100,
+        confidence: float | None = None,
+        tol: float = 1e-6,
     ) -> None:
         super().__init__()
+        self.metric = link_metric(metric) or get("accuracy")
+        check_confidence(confidence, self.metric)
+        self.confidence = confidence
         self._smoothing = check_smoothing(smoothing)
         check_choice(reduction, "reduction", ("mean", "sum", "none"))
         options = temperature_of(self._smoothing), reduction, ignore_index, check_number(tol, "tol")
         self._full, self._partial = _MatchingEngine(False, *options), _MatchingEngine(True, *options)
+
+    def _default_calibration(self) -> Floats | None:
+        metric = link_metric(self.metric)
+        return None if metric is None else np.array([tangent_threshold(metric)])
+
+    @property
+    def threshold_(self) -> float | None:
+        parameters = self._default_calibration() if self._calibration is None else self._calibration
+        return None if parameters is None else float(parameters[0])
 
     def forward(
         self, scores: Tensor, target: Tensor, mask: Tensor | None = None, unmatched: Tensor | float | None = None
@@ -142,13 +186,7 @@ class MatchingLoss(nn.Module):
             matchings have as many pairs as possible.
         """
         table = _table(scores, mask, unmatched)
-        if not isinstance(target, Tensor) or target.is_floating_point() or target.dtype == torch.bool:
-            raise TypeError(f"target is {getattr(target, 'dtype', type(target))}; pass a tensor of column numbers.")
-        if target.shape != scores.shape[:-1]:
-            raise ValueError(
-                f"target has shape {tuple(target.shape)}, but these scores need {tuple(scores.shape[:-1])}: "
-                "a column's number for each row."
-            )
+        _check_target(target, scores)
         engine = self._full if unmatched is None else self._partial
         loss = play(engine, table.flatten(1), Inputs(target), [], False)
         return loss.reshape(scores.shape[:-2]) if engine.per_row else loss
@@ -156,14 +194,59 @@ class MatchingLoss(nn.Module):
     @torch.compiler.disable
     def predict(self, scores: Tensor, mask: Tensor | None = None, unmatched: Tensor | float | None = None) -> Tensor:
         """Return each row's column, or -1 for none and for padding, as int64. Arguments are those of ``forward``."""
-        table = to_floats(_table(scores, mask, unmatched))
-        pairs, _, values = _choices(table, (table[:, :, :-1] != -np.inf).any(axis=2))
-        partners = decide(pairs, unmatched is not None, values, temperature_of(self._smoothing)).partners
+        pairs, values = _allowed_choices(scores, mask, unmatched)
+        game = pairs, unmatched is not None, values, temperature_of(self._smoothing)
+        threshold = self.threshold_
+        if threshold is None:
+            partners = decide(*game).partners
+        else:
+            self._warn_if_uncalibrated(needed=bool(self.metric.constraints))
+            partners = select_links(pairs, link_probabilities(*game), threshold)
         columns = np.where(partners < 0, -1, partners % max(1, scores.shape[-1]))
         return torch.from_numpy(columns).to(scores.device, torch.int64).reshape(scores.shape[:-1])
 
+    @torch.compiler.disable
+    def calibrate(
+        self, scores: Tensor, target: Tensor, mask: Tensor | None = None, unmatched: Tensor | float | None = None
+    ) -> Self:
+        """Set the threshold of a metric of links on held-out examples, all padded into one batch.
+
+        Arguments are those of ``forward``. A true link may be a forbidden pair, which counts as a miss.
+        """
+        self._check_can_calibrate()
+        pairs, values = _allowed_choices(scores, mask, unmatched)
+        _check_target(target, scores)
+        if not target.numel():
+            raise ValueError("target is empty, so there is nothing to calibrate on.")
+        answers = to_array(target).astype(np.intp).reshape(-1, target.shape[-1])
+        _, _, _, ignore_index, _ = self._full.arguments
+        counted = answers != ignore_index
+        truth = _partners(pairs, np.where(counted, answers, -1), obey=False)
+        probabilities = link_probabilities(pairs, unmatched is not None, values, temperature_of(self._smoothing))
+        held_out = HeldOutLinks(pairs, probabilities, truth, counted.ravel().astype(np.float64))
+        threshold, result = tune_links(self.metric.as_confusion(), [held_out], self.confidence)
+        self._record(np.array([threshold]), result)
+        return self
+
     def extra_repr(self) -> str:
-        return f"smoothing={self._smoothing:g}"
+        return f"{str(self.metric)!r}, smoothing={self._smoothing:g}"
+
+
+def _allowed_choices(scores: Tensor, mask: Tensor | None, unmatched: Tensor | float | None) -> tuple[Pairs, Floats]:
+    """Return a batch's allowed pairs and the scores of all choices. A row with no allowed pair is padding."""
+    table = to_floats(_table(scores, mask, unmatched))
+    pairs, _, values = _choices(table, (table[:, :, :-1] != -np.inf).any(axis=2))
+    return pairs, values
+
+
+def _check_target(target: Tensor, scores: Tensor) -> None:
+    if not isinstance(target, Tensor) or target.is_floating_point() or target.dtype == torch.bool:
+        raise TypeError(f"target is {getattr(target, 'dtype', type(target))}; pass a tensor of column numbers.")
+    if target.shape != scores.shape[:-1]:
+        raise ValueError(
+            f"target has shape {tuple(target.shape)}, but these scores need {tuple(scores.shape[:-1])}: "
+            "a column's number for each row."
+        )
 
 
 def _expanded(values: Tensor, shape: torch.Size, name: str) -> Tensor:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,13 @@ class Candidates:
         """The example of each row."""
         return owners_of(np.diff(self.row_starts))
 
+    def of_rows(self, kept: Array) -> "Candidates":
+        """Return the same rows and columns, with only the pairs of the marked rows."""
+        pairs = self.pairs
+        used = kept[pairs.rows]
+        fewer = Pairs(pairs.rows[used], pairs.columns[used], pairs.n_rows, pairs.n_columns)
+        return replace(self, pairs=fewer, features=self.features[used])
+
     @contextmanager
     def naming_large(self) -> Iterator[None]:
         """Say which example is meant if one is past the size limit."""
@@ -48,7 +55,8 @@ class Candidates:
 
     def tables(self, values: Floats) -> list[Floats]:
         """Lay a value for each pair out as a (rows, columns) array for each example, with 0 where forbidden."""
-        heights, widths, owners = np.diff(self.row_starts), np.diff(self.column_starts), self.owners[self.pairs.rows]
+        heights, widths = np.diff(self.row_starts), np.diff(self.column_starts)
+        owners = self.owners[self.pairs.rows]
         starts = starts_of(heights * widths)
         down, across = self.pairs.rows - self.row_starts[owners], self.pairs.columns - self.column_starts[owners]
         cells = np.zeros(starts[-1])
@@ -89,7 +97,8 @@ def _read_example(example: Any, name: str) -> tuple[Floats, Array]:
 def read_examples(X: Any, n_features: int | None = None) -> Candidates:
     """Check a list of examples, each an array of features or a tuple of that and the allowed pairs."""
     examples = as_list(X, "X", "a (rows, columns, features) array for each example", empty=True)
-    rows, columns, parts = [np.zeros(0, np.intp)], [np.zeros(0, np.intp)], []
+    rows, columns = [np.zeros(0, np.intp)], [np.zeros(0, np.intp)]
+    parts = []
     row_starts, column_starts = [0], [0]
     expected = "X[0] has" if n_features is None else "the model was fitted on"
     for number, example in enumerate(examples):
@@ -105,15 +114,16 @@ def read_examples(X: Any, n_features: int | None = None) -> Candidates:
         column_starts.append(column_starts[-1] + allowed.shape[1])
     pairs = Pairs(np.concatenate(rows), np.concatenate(columns), row_starts[-1], column_starts[-1])
     stacked = np.concatenate([np.zeros((0, n_features or 0)), *parts])
-    found = Candidates(pairs, stacked, np.array(row_starts), np.array(column_starts))
+    candidates = Candidates(pairs, stacked, np.array(row_starts), np.array(column_starts))
     if not np.isfinite(stacked).all():
         pair, feature = np.argwhere(~np.isfinite(stacked))[0]
-        number, value = found.owners[pairs.rows[pair]], str(stacked[pair, feature]).replace("nan", "NaN")
+        number = candidates.owners[pairs.rows[pair]]
+        value = str(stacked[pair, feature]).replace("nan", "NaN")
         place = f"{pairs.rows[pair] - row_starts[number]}, {pairs.columns[pair] - column_starts[number]}, {feature}"
         raise ValueError(
             f"In example {number}, X[{number}][{place}] is {value}; pass finite features, or forbid the pair."
         )
-    return found
+    return candidates
 
 
 def _read_matching(answer: Any, n_rows: int, number: int) -> Array:
@@ -132,10 +142,12 @@ def _read_matching(answer: Any, n_rows: int, number: int) -> Array:
 
 def read_matchings(y: Any, candidates: Candidates, obey: bool = True) -> Ints:
     """Check the true matchings and return each row's column or -1. With ``obey``, they may use no forbidden pair."""
-    answers, owners = as_list(y, "y", "an array of column numbers for each example", empty=True), candidates.owners
+    answers = as_list(y, "y", "an array of column numbers for each example", empty=True)
+    owners = candidates.owners
     if len(answers) != len(candidates):
         raise ValueError(f"X has {len(candidates)} examples, but y has {len(answers)}; pass one matching for each.")
-    heights, widths = np.diff(candidates.row_starts).tolist(), np.diff(candidates.column_starts)[owners]
+    heights = np.diff(candidates.row_starts).tolist()
+    widths = np.diff(candidates.column_starts)[owners]  # of each row's example
     local = np.concatenate([[], *map(_read_matching, answers, heights, range(len(answers)))])
 
     def refusal(row: int, problem: str) -> ValueError:

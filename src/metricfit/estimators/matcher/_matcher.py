@@ -11,12 +11,25 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from metricfit._checks import Floats, Ints, check_weights
+from metricfit.decisions._links import (
+    count_links,
+    link_metric,
+    link_probabilities,
+    select_links,
+    tune_links,
+)
+from metricfit.decisions._selection import check_confidence
 from metricfit.estimators._convergence import record_convergence, solver_settings, solving, warn_if_short
 from metricfit.estimators.matcher._candidates import Candidates, read_examples, read_matchings
+from metricfit.estimators.matcher._linear import Training, choice_scores
 from metricfit.games._losses import check_smoothing, temperature_of
 from metricfit.games.matching._decoding import Decision, decide
-from metricfit.games.matching._network import Network
-from metricfit.solvers.matching._fit import fit_matching
+from metricfit.metrics._confusion import ConfusionMetric
+from metricfit.metrics._counts import Counts
+from metricfit.metrics._lookup import MetricLike, get
+
+# With this many links for each feature, the model overfits too little for cross-fitting to move the threshold.
+_LINKS_PER_FEATURE = 200
 
 
 def _has_marginals(model: "Matcher") -> bool:
@@ -26,10 +39,11 @@ def _has_marginals(model: "Matcher") -> bool:
 
 
 class Matcher(BaseEstimator):
-    """Learn to link the rows of each example to its columns, one to one, with as few wrong rows as possible.
+    """Learn to link the rows of each example to its columns, one to one, for few wrong rows or a high F1.
 
     A pair's score is linear in its features. The fit minimises ``0.5 * ||w||^2 + C * sum of losses``, where the loss
-    is the value of the matching game under Hamming loss.
+    is the value of the matching game under Hamming loss. For a metric of links, such as F1, it then predicts the
+    matching with the largest sum of ``probability - threshold_``, and sets that threshold on held-out rows.
 
     ``X`` is a list of examples, which may differ in size. Each is an array of shape (rows, columns, features), or a
     tuple ``(features, allowed)`` where ``allowed`` is a boolean (rows, columns) array that is False for forbidden
@@ -37,13 +51,19 @@ class Matcher(BaseEstimator):
 
     Parameters
     ----------
+    metric : str or Metric, default="accuracy"
+        "accuracy" is the share of rows with the right answer. Any other metric of counts judges the links, among the
+        allowed pairs: ``"f1"``, ``"f0.5"``, ``"recall given precision >= 0.95"``.
     C : float, default=1.0
         The weight of the loss against the penalty.
     smoothing : float, default=0.3
         0 is the published loss. Larger values are smoother and give marginals; ``inf`` is the Sinkhorn loss.
     allow_unmatched : "auto" or bool, default="auto"
         If True, any row or column may stay unmatched, at a learnt score. If False, every answer has as many pairs as
-        possible. "auto" is False if training matches every row that has an allowed pair, or every such column.
+        possible. "auto" is False if training matches every row that has an allowed pair, or every such column,
+        and True for a metric of links.
+    confidence : float, optional
+        Ask that the metric's constraints hold on new data with this probability, such as 0.9.
     tol : float, default=1e-3
         The duality gap to reach, relative to the objective.
     max_iter : int, default=200
@@ -57,6 +77,12 @@ class Matcher(BaseEstimator):
     unmatched_score_ : float
         What a row and a column score together by both staying unmatched: the level that a pair has to beat. It is
         penalised like a weight, and is ``-inf`` if answers have as many pairs as possible.
+    threshold_ : float or None
+        The probability that a link has to exceed. None for accuracy.
+    held_out_score_ : float or None
+        The score on the rows that set the threshold, which is optimistically biased.
+    constraints_ : list of dict
+        How each constraint fared on those rows.
     objective_ : float
         The value reached of what is minimised.
     dual_gap_ : float
@@ -78,59 +104,110 @@ class Matcher(BaseEstimator):
     Fathony, Behpour, Zhang and Ziebart, "Efficient and Consistent Adversarial Bipartite Matching" (ICML 2018).
     """
 
+    objective_: float
+    dual_gap_: float
+    n_iter_: int
+
     def __init__(
         self,
+        metric: MetricLike = "accuracy",
         *,
         C: float = 1.0,
         smoothing: float = 0.3,
         allow_unmatched: Literal["auto"] | bool = "auto",
+        confidence: float | None = None,
         tol: float = 1e-3,
         max_iter: int = 200,
         verbose: int = 0,
     ) -> None:
+        self.metric = metric
         self.C = C
         self.smoothing = smoothing
         self.allow_unmatched = allow_unmatched
+        self.confidence = confidence
         self.tol = tol
         self.max_iter = max_iter
         self.verbose = verbose
 
-    def _check_parameters(self) -> None:
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = {"metric": "accuracy", "confidence": None} | state
+        if "coef_" in state:
+            state = {"_link_metric": None, "threshold_": None, "held_out_score_": None, "constraints_": []} | state
+        super().__setstate__(state)
+
+    def _check_parameters(self) -> ConfusionMetric | None:
+        """Return the metric of links, or None for the accuracy of rows."""
         solver_settings(self)
         check_smoothing(self.smoothing)
         if not isinstance(self.allow_unmatched, bool | np.bool_) and self.allow_unmatched != "auto":
             raise ValueError(f"allow_unmatched is {self.allow_unmatched!r}; pass 'auto', True or False.")
-
-    def fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> Self:
-        """Fit to the examples ``X`` and their true matchings ``y``. A weight counts as that many examples."""
-        self._check_parameters()
-        candidates = read_examples(X)
-        return self._fit(candidates, read_matchings(y, candidates), sample_weight)
-
-    def _fit(self, candidates: Candidates, partners: Ints, sample_weight: ArrayLike | None = None) -> Self:
-        pairs, weights = candidates.pairs, _row_weights(candidates, sample_weight)
-        if not weights[pairs.rows].any():
-            raise ValueError("X holds no allowed pair of any weight, so there is nothing to learn from.")
-        partial = self._is_partial(candidates, partners, weights)
-        with candidates.naming_large():
-            network = Network(pairs, partial)
-        if not weights[network.sizes[network.row_blocks] > 1].any():
+        metric = link_metric(self.metric)
+        check_confidence(self.confidence, get(self.metric))
+        if metric is not None and not self.allow_unmatched:
             raise ValueError(
-                "Every example has only one way to match as many pairs as possible, so there is nothing to learn "
-                "from; add wrong candidates, or examples with rows left unmatched."
+                f"The metric {str(metric)!r} leaves out doubtful links, but allow_unmatched is False; pass 'auto'."
             )
-        temperature, n_features = temperature_of(self.smoothing), candidates.features.shape[1]
+        return metric
+
+    def fit(
+        self, X: Any, y: Any, sample_weight: ArrayLike | None = None, *, X_dev: Any = None, y_dev: Any = None
+    ) -> Self:
+        """Fit to the examples ``X`` and their true matchings ``y``. A weight counts as that many examples.
+
+        ``X_dev`` and ``y_dev`` are held-out examples, on which a metric of links sets its threshold. Their true links
+        may be forbidden pairs, which count as misses. Without them it cross-fits.
+        """
+        metric = self._check_parameters()
+        candidates = read_examples(X)
+        partners = read_matchings(y, candidates)
+        dev = None
+        if X_dev is not None or y_dev is not None:
+            if metric is None:
+                raise ValueError("X_dev and y_dev set a threshold, which accuracy does not have; pass metric='f1'.")
+            dev = _read_dev(X_dev, y_dev, candidates.features.shape[1])
+        return self._fit(candidates, partners, sample_weight, dev)
+
+    def _fit(
+        self,
+        candidates: Candidates,
+        partners: Ints,
+        sample_weight: ArrayLike | None = None,
+        dev: tuple[Candidates, Ints] | None = None,
+    ) -> Self:
+        metric = self._check_parameters()
+        row_weights = _row_weights(candidates, sample_weight)
+        if not row_weights[candidates.pairs.rows].any():
+            raise ValueError("X holds no allowed pair of any weight, so there is nothing to learn from.")
+        partial = metric is not None or self._is_partial(candidates, partners, row_weights)
+        training = Training(candidates, partners, row_weights, partial, temperature_of(self.smoothing))
+        n_features = candidates.features.shape[1]
+        threshold, result = None, None
         with solving(self) as settings:
-            fit = fit_matching(network, candidates.features, pairs.indicator(partners), weights, temperature, settings)
-        self.coef_ = fit.weights[0, :n_features]
-        self.unmatched_score_ = float(fit.weights[0, -1]) if partial else -math.inf
-        self.n_features_in_, self._temperature = n_features, temperature
+            fit = training.fit(settings)
+            if metric is not None:
+                n_links = np.count_nonzero(partners[row_weights > 0] >= 0)
+                if dev is not None:
+                    held_out = [training.held_out(fit, *dev, np.ones(len(dev[1])))]
+                elif self.confidence is None and n_links >= _LINKS_PER_FEATURE * n_features:
+                    held_out = [training.held_out(fit, candidates, partners, row_weights)]
+                else:
+                    held_out = training.cross_fit(settings)
+                threshold, result = tune_links(metric, held_out, self.confidence)
+
+        self.coef_, self.unmatched_score_ = training.coefficients(fit)
+        self.n_features_in_ = n_features
+        self.threshold_ = threshold
+        self.held_out_score_ = metric.sign * result.value if metric and result else None
+        self.constraints_ = result.constraints if result else []
+        self._link_metric = metric
+        self._temperature = training.temperature
         record_convergence(self, fit)
         warn_if_short(self)
         return self
 
-    def _is_partial(self, candidates: Candidates, partners: Ints, weights: Floats) -> bool:
-        pairs, counted = candidates.pairs, weights > 0
+    def _is_partial(self, candidates: Candidates, partners: Ints, row_weights: Floats) -> bool:
+        pairs = candidates.pairs
+        counted = row_weights > 0
         if self.allow_unmatched == "auto":
             offered = np.bincount(pairs.rows[counted[pairs.rows]]), np.bincount(pairs.columns[counted[pairs.rows]])
             return bool(np.count_nonzero(partners[counted] >= 0) < min(map(np.count_nonzero, offered)))
@@ -150,11 +227,12 @@ class Matcher(BaseEstimator):
 
     def _decide(self, candidates: Candidates) -> Decision:
         partial = self.unmatched_score_ > -math.inf
-        # Unlike a matrix product, this rounds a pair's score the same way wherever the pair stands.
-        scores = np.einsum("ij,j->i", candidates.features, self.coef_)
-        unmatched = np.full(candidates.pairs.n_rows, self.unmatched_score_ if partial else 0.0)
+        scores = choice_scores(candidates, self.coef_, self.unmatched_score_)
         with candidates.naming_large():
-            return decide(candidates.pairs, partial, np.concatenate([scores, unmatched]), self._temperature)
+            if self.threshold_ is None:
+                return decide(candidates.pairs, partial, scores, self._temperature)
+            probabilities = link_probabilities(candidates.pairs, partial, scores, self._temperature)
+        return Decision(select_links(candidates.pairs, probabilities, self.threshold_), probabilities)
 
     def predict(self, X: Any) -> list[Ints]:
         """Return an array for each example, with each row's column, or -1 for none."""
@@ -163,27 +241,44 @@ class Matcher(BaseEstimator):
 
     @available_if(_has_marginals)
     def predict_marginals(self, X: Any) -> list[Floats]:
-        """Return a (rows, columns) array for each example, with the adversary's chance of each pair.
+        """Return a (rows, columns) array for each example, with the probability of each pair.
 
-        What a row or a column lacks of summing to 1 is its chance of staying unmatched.
+        What a row or a column lacks of summing to 1 is its probability of staying unmatched.
         """
         candidates = self._read(X)
         return candidates.tables(self._decide(candidates).marginals)
 
     def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
-        """Return the share of all rows that get the right answer, be that a column or none."""
+        """Return the model's own metric over all the examples, negated if lower is better."""
         candidates = self._read(X)
-        partners, weights = read_matchings(y, candidates, obey=False), _row_weights(candidates, sample_weight)
-        if not weights.any():
+        truth = read_matchings(y, candidates, obey=False)
+        row_weights = _row_weights(candidates, sample_weight)
+        if not row_weights.any():
             raise ValueError("X holds no row of any weight, so there is nothing to score.")
-        return float(np.average(self._decide(candidates).partners == partners, weights=weights))
+        predicted = self._decide(candidates).partners
+        metric = self._link_metric
+        if metric is None:
+            return float(np.average(predicted == truth, weights=row_weights))
+        counts = Counts(*count_links(candidates.pairs, truth, predicted, row_weights))
+        return metric.sign * float(metric.value(counts)[0])
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.two_d_array, tags.target_tags.required = False, True
+        tags.input_tags.two_d_array = False
+        tags.target_tags.required = True
         return tags
 
 
 def _row_weights(candidates: Candidates, sample_weight: ArrayLike | None) -> Floats:
     weights = check_weights(1.0 if sample_weight is None else sample_weight, len(candidates) or 1, what="example")
     return weights[candidates.owners]
+
+
+def _read_dev(X_dev: Any, y_dev: Any, n_features: int) -> tuple[Candidates, Ints]:
+    if X_dev is None or y_dev is None:
+        raise ValueError("X_dev and y_dev go together; pass both or neither.")
+    try:
+        candidates = read_examples(X_dev, n_features)
+        return candidates, read_matchings(y_dev, candidates, obey=False)
+    except ValueError as error:
+        raise ValueError(f"In X_dev and y_dev: {error}") from None

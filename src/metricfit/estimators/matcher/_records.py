@@ -1,27 +1,48 @@
 """``Matcher``, and the command line's matcher of tables, as they are stored in a model file."""
 
 import math
-from dataclasses import asdict
 
 from metricfit._checks import Array
-from metricfit.estimators._records import CONVERGENCE, Kind, dump_fitted, dump_parameters, restore_fitted
+from metricfit.decisions._links import link_metric
+from metricfit.estimators._held_out_records import dump_held_out, restore_held_out
+from metricfit.estimators._records import (
+    CONVERGENCE,
+    Kind,
+    dump_fitted,
+    dump_parameters,
+    restore_fitted,
+    restore_parameters,
+)
 from metricfit.estimators.matcher._matcher import Matcher
 from metricfit.estimators.matcher._table import PairColumns, PairTable
-from metricfit.storage._records import Record, built, check_arrays, field
+from metricfit.metrics._lookup import dump_metric, restore_metric
+from metricfit.storage._records import Record, check_arrays, field
 from metricfit.tables._records import dump_encoder, restore_encoder
 
 _FITTED = {"coef_": Array, "unmatched_score_": float, **CONVERGENCE, "n_features_in_": int}
 
 
 def _dump(model: Matcher) -> Record:
-    fitted = dump_fitted(model, _FITTED)
-    return {"parameters": dump_parameters(model), "fitted": fitted, "temperature": model._temperature}
+    metric = model._link_metric
+    return {
+        "parameters": dump_parameters(model),
+        "fitted": dump_fitted(model, _FITTED),
+        "temperature": model._temperature,
+        "links": None if metric is None else {"metric": dump_metric(metric), "threshold": model.threshold_},
+        "held_out": dump_held_out(model.held_out_score_, model.constraints_),
+    }
 
 
 def _restore(record: Record) -> Matcher:
-    model = Matcher(**record["parameters"])
+    model = Matcher(**restore_parameters(record["parameters"]))
     restore_fitted(model, record["fitted"], _FITTED)
     model._temperature = field(record, "temperature", float)
+    model._link_metric = model.threshold_ = None
+    if (links := record.get("links")) is not None:
+        model._link_metric = link_metric(restore_metric(links["metric"]))
+        model.threshold_ = threshold = field(links, "threshold", float)
+        check_arrays(sound=model._link_metric is not None and 0 <= threshold <= 1)
+    model.held_out_score_, model.constraints_ = restore_held_out(record.get("held_out"))
     sound = 0 <= model._temperature <= 1 and model.unmatched_score_ < math.inf and model.n_features_in_ > 0
     check_arrays((model.coef_, (model.n_features_in_,)), sound=sound)
     return model
@@ -31,14 +52,17 @@ def _dump_table(model: PairTable) -> Record:
     return {
         "encoder": dump_encoder(model.encoder),
         "matcher": _dump(model.matcher),
-        "columns": asdict(model.columns),
+        "columns": {"group": model.columns.group, "left": model.columns.left, "right": model.columns.right},
         "labels": model.labels,
     }
 
 
 def _restore_table(record: Record) -> PairTable:
-    encoder, matcher = restore_encoder(record["encoder"]), _restore(record["matcher"])
-    columns, (wrong, match) = built(PairColumns, record["columns"]), field(record, "labels", list[str | float | bool])
+    encoder = restore_encoder(record["encoder"])
+    matcher = _restore(record["matcher"])
+    names = record["columns"]
+    columns = PairColumns(field(names, "group", str | None), field(names, "left", str), field(names, "right", str))
+    wrong, match = field(record, "labels", list[str | float | bool])
     check_arrays(sound=len(encoder.get_feature_names_out()) == matcher.n_features_in_)
     return PairTable(encoder, matcher, columns, [wrong, match])
 

@@ -50,10 +50,12 @@ class PairLines:
     """A table's lines as the allowed pairs of its groups, in the same order."""
 
     def __init__(self, table: pd.DataFrame, columns: PairColumns, features: Any) -> None:
-        self.columns, self.identifiers = columns, columns.identifiers(table)
+        self.columns = columns
+        self.identifiers = columns.identifiers(table)
         groups = self.identifiers[columns.group] if columns.group else pd.Series("", index=table.index)
         self._owners, self._groups = pd.factorize(groups)
-        (rows, row_starts), (across, column_starts) = self._number(columns.left), self._number(columns.right)
+        rows, row_starts = self._number(columns.left)
+        across, column_starts = self._number(columns.right)
         self.pairs = Pairs(rows, across, int(row_starts[-1]), int(column_starts[-1]))
         features = features.toarray() if sparse.issparse(features) else features
         self.candidates = Candidates(self.pairs, features, row_starts, column_starts, self._name)
@@ -112,10 +114,10 @@ class PairTable(BaseEstimator):
         return self
 
     def decide(self, lines: PairLines) -> tuple[Array, Floats]:
-        """Return each line's label, and the adversary's chance that it is a match."""
-        found = self.matcher._decide(lines.candidates)
-        linked = found.partners[lines.pairs.rows] == lines.pairs.columns
-        return label_array(self.labels)[linked.astype(np.intp)], found.marginals
+        """Return each line's label, and the probability that it is a match."""
+        decision = self.matcher._decide(lines.candidates)
+        linked = decision.partners[lines.pairs.rows] == lines.pairs.columns
+        return label_array(self.labels)[linked.astype(np.intp)], decision.marginals
 
     def predict(self, table: pd.DataFrame) -> Array:
         """Return a label for each line."""

@@ -1,38 +1,48 @@
-"""What the taggers share: fitting a linear model on graphs, and predicting from its game."""
+"""What the taggers share: fitting a linear model on graphs, and predicting from it."""
 
 from collections.abc import Iterator
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from metricfit._checks import Array, Floats, Ints, check_choice, check_flag, check_weights
+from metricfit._checks import Array, Floats, Ints, check_choice, check_count, check_flag, check_number
 from metricfit._warnings import warn, warn_unconverged
-from metricfit.estimators._convergence import record_convergence, solver_settings, solving, warn_if_short
+from metricfit.decisions._selection import check_confidence
+from metricfit.decisions._tags import Scored, TagRule, rule_for, tagger_metric
+from metricfit.estimators._convergence import draw_seed, record_convergence, warn_if_short
+from metricfit.estimators._progress import gap_progress
 from metricfit.estimators._training import check_not_continuous, code_labels
-from metricfit.estimators.taggers._examples import Examples, FeatureSpaces, read_labels, read_weights
+from metricfit.estimators.taggers._examples import (
+    Examples,
+    FeatureSpaces,
+    read_labels,
+    read_node_weights,
+    read_sample_weight,
+)
+from metricfit.estimators.taggers._linear import Labelled, LinearModel, default_C
 from metricfit.games._losses import check_smoothing, temperature_of
 from metricfit.games.cost._game import CostGame
-from metricfit.games.graph._decoding import Forbidden, Transitions, decode
-from metricfit.games.graph._game import GraphGame, node_metric
+from metricfit.games.graph._decoding import Forbidden, Transitions
 from metricfit.games.graph._schedule import INFERENCE, Graphs
-from metricfit.games.graph._solver import preferences, solve_batch
-from metricfit.metrics import Metric
-from metricfit.metrics._costs import Accuracy, CostMetric
-from metricfit.metrics._labels import label_array, locate
+from metricfit.metrics._base import CostTable, Metric
+from metricfit.metrics._labels import factorize, label_array, locate
 from metricfit.metrics._lookup import MetricLike
+from metricfit.solvers._result import Settings
 from metricfit.solvers.graph._fit import fit_graphs
-from metricfit.solvers.graph._objective import GraphDesign
 
-# A prediction's game is solved to this gap for each node, in at most this many tours, and warns above the last gap.
-_TOL, _TOURS, _POOR = 1e-4, 1000, 1e-2
+# A prediction's game is solved to this gap for each node, in at most this many sweeps. A gap above the last warns.
+_PREDICTION_TOL = 1e-4
+_MAX_SWEEPS = 1000
+_POOR_GAP = 1e-2
 # Every edge's table has the square of this many entries.
 MAX_CLASSES = 1000
+# The first release's pickles use these names.
+_OLD_NAMES = {"_weights": "_coef", "_unit": "_mean_node_weight", "_constants": "_has_intercept"}
 
 
 def _is_smoothed(model: "Tagger") -> bool:
@@ -41,98 +51,137 @@ def _is_smoothed(model: "Tagger") -> bool:
     return True
 
 
+def by_example(values: Array, n_nodes: Ints) -> list[Array]:
+    return np.split(values, np.cumsum(n_nodes)[:-1])
+
+
 class Tagger(BaseEstimator):
-    """The weights are one vector, laid out by ``GraphDesign``. The constant features come last in each half."""
+    """A linear model on graphs. A cost for each node is decided by the game, and any other metric by a ``TagRule``."""
 
     _chains: ClassVar[bool]
     metric: MetricLike
-    C: float
+    C: Any
     smoothing: float
     forbidden: Forbidden
     fit_intercept: bool
+    confidence: float | None
     tol: float
     max_iter: int
     random_state: int | np.random.RandomState | None
     verbose: int
+    objective_: float
+    dual_gap_: float
+    n_iter_: int
 
     @property
     def _inference(self) -> str:
         return getattr(self, "inference", "auto")
 
-    def _check_parameters(self) -> CostMetric:
-        solver_settings(self)
+    def _check_parameters(self) -> Metric:
+        if not (isinstance(self.C, str) and self.C == "auto"):
+            check_number(self.C, "C")
+        check_number(self.tol, "tol")
+        check_count(self.max_iter, "max_iter")
         check_smoothing(self.smoothing)
         check_choice(self._inference, "inference", INFERENCE)
         check_flag(self.fit_intercept, "fit_intercept")
-        return node_metric(self.metric)
+        metric = tagger_metric(self.metric, self._chains)
+        check_confidence(self.confidence, metric)
+        return metric
 
-    def fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None, *, node_weights: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: ArrayLike | None = None,
+        *,
+        node_weights: Any = None,
+        X_dev: Any = None,
+        y_dev: Any = None,
+    ) -> Self:
         """Fit to a list of examples ``X``, and a list of labels in ``y`` for each.
 
         A ``sample_weight`` counts as that many examples. ``node_weights``, shaped like ``y``, multiply each position's
-        costs, and only their ratios matter.
+        costs, and only their ratios matter. ``X_dev`` and ``y_dev`` are held-out examples, which give
+        ``held_out_score_`` and set the threshold of a metric such as F1. Without them, such a metric cross-fits.
         """
-        metric: Metric = self._check_parameters()
-        examples = Examples.read(X, self._chains)
+        metric = self._check_parameters()
+        _check_node_weights_count(metric, node_weights)
         y = list(y) if isinstance(y, Iterator) else y
-        labels = read_labels(y, examples.n_nodes)
-        weights = np.ones(len(labels)) if node_weights is None else read_weights(node_weights, examples.n_nodes)
-        counts = check_weights(1.0 if sample_weight is None else sample_weight, len(examples.n_nodes), what="example")
-        if isinstance(metric, Accuracy):
-            check_not_continuous(labels)
-        found, codes = code_labels(labels, limit=MAX_CLASSES)
-        classes = found.tolist()
-        metric = metric.for_target(next(iter(y)), classes)
-        table, graphs = metric.cost_table(classes), examples.graphs(len(classes), self._inference)
-        transitions = Transitions.of(self.forbidden, table.actions, self._chains)
-        if transitions is not None:
-            _check_labels_are_allowed(transitions, graphs, locate(classes, table.actions, "the actions")[codes])
-
-        temperature, spaces = temperature_of(self.smoothing), examples.spaces
-        unit = float(np.average(weights, weights=counts.repeat(examples.n_nodes)))
-        if unit == 0:
+        data, classes = _read_training(X, y, sample_weight, self._chains, metric)
+        spaces, n_nodes, filled = data.examples.spaces, data.examples.n_nodes, data.examples.filled
+        dev = _read_dev(X_dev, y_dev, self._chains, spaces)
+        node_weights = read_node_weights(node_weights, n_nodes)
+        mean_node_weight = float(np.average(node_weights, weights=data.sample_weight.repeat(n_nodes)))
+        if mean_node_weight == 0:
             raise ValueError("node_weights is zero in every example that has any sample_weight; raise one of them.")
-        game = GraphGame(CostGame(table), graphs, (1 - temperature) / unit * weights, spaces[1] is None)
-        design = self._design(game, examples, bool(self.fit_intercept))
-        del examples  # the design has its own copy of the features
-        with solving(self) as settings:
-            fit = fit_graphs(design, codes, counts, temperature, settings)
+
+        if not metric.is_binary:  # its rule finds the positives of a binary metric, which may be several classes
+            metric = metric.for_target(list(y)[filled[0]], classes)
+        rule = rule_for(metric, classes)
+        if rule is not None:
+            rule.check_labels(n_nodes[filled], data.labels)
+        table = rule.costs if rule else metric.cost_table(classes)
+        transitions = Transitions.of(self.forbidden, table.actions, self._chains)
+        temperature = temperature_of(self.smoothing)
+        model = LinearModel(CostGame(table), temperature, self._inference, bool(self.fit_intercept), transitions)
+        design = model.design(data.examples, node_weights / mean_node_weight)
+        if transitions is not None:
+            actions = locate(classes, table.actions, "the actions")[data.labels]
+            _check_labels_are_allowed(transitions, design.game.graphs, actions)
+
+        C = default_C(data.examples.nodes) if isinstance(self.C, str) else float(self.C)
+        held_out = []
+        with gap_progress(self.verbose, self.tol) as report:
+            settings = Settings(C, float(self.tol), int(self.max_iter), draw_seed(self), report)
+            if rule and not dev:
+                held_out = model.cross_fit(data, classes, rule, settings, every_fold=self.confidence is not None)
+            labels, sample_weight = data.labels, data.sample_weight[filled]
+            del data  # the design has its own copy of the features
+            fit = fit_graphs(design, labels, sample_weight, temperature, settings)
+        if rule and dev:
+            dev_data, dev_classes = _number_labels(*dev, classes)
+            held_out = model.held_out(dev_data, fit.weights, dev_classes)
+        result = rule.tune(held_out, self.confidence) if rule else None
 
         self.classes_: Array = label_array(classes)
+        self.C_ = C
+        self.exact_ = not design.game.graphs.relaxed.any()
         record_convergence(self, fit)
-        self.exact_ = not graphs.relaxed.any()
-        self._weights, self._temperature, self._unit = fit.weights, temperature, unit
+        self._coef = fit.weights
+        self._temperature = temperature
+        self._mean_node_weight = mean_node_weight
         self._spaces: FeatureSpaces = spaces
-        self._metric, self._transitions, self._constants = metric, transitions, bool(self.fit_intercept)
+        self._metric = metric
+        self._transitions = transitions
+        self._has_intercept = model.fit_intercept
+        self._rule_parameters = rule.parameters if rule else None
+        self.constraints_ = result.constraints if result else []
+        self.held_out_score_ = metric.sign * result.value if result else None
+        if dev and not rule:
+            self.held_out_score_ = self._score(*dev, None, None)
         warn_if_short(self)
         return self
 
-    def _design(self, game: GraphGame, examples: Examples, constants: bool) -> GraphDesign:
-        """Add the constant features: 1 on every edge, and if asked, on every node and at a sequence's two ends."""
-
-        def widened(X: sparse.csr_array, columns: Array) -> sparse.csr_array:
-            return sparse.hstack([X, sparse.csr_array(columns)], format="csr", dtype=np.float64)
-
-        nodes, edges, starts = examples.nodes, examples.edge_features, game.graphs.node_starts
-        if constants:
-            columns = np.zeros((nodes.shape[0], 3 if self._chains else 1))
-            columns[:, 0] = 1.0
-            if self._chains:
-                columns[starts[:-1], 1] = columns[starts[1:] - 1, 2] = 1.0
-            nodes = widened(nodes, columns)
-        return GraphDesign(game, nodes, None if edges is None else widened(edges, np.ones((edges.shape[0], 1))))
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = {"confidence": None} | {_OLD_NAMES.get(name, name): value for name, value in state.items()}
+        if "classes_" in state:
+            state = {"C_": state["C"], "constraints_": [], "held_out_score_": None, "_rule_parameters": None} | state
+        super().__setstate__(state)
 
     @property
     def _n_node_rows(self) -> int:
-        return self.n_features_in_ + self._constants * (3 if self._chains else 1)
+        return self.n_features_in_ + self._has_intercept * (3 if self._chains else 1)
 
     def _node_row(self, after: int) -> Floats:
-        k, row = len(self.classes_), self.n_features_in_ + after
-        return self._weights[row * k : (row + 1) * k] if self._constants else np.zeros(k)
+        """Return the coefficients of a constant feature, which come so many rows after those of the others."""
+        n_classes = len(self.classes_)
+        start = (self.n_features_in_ + after) * n_classes
+        return self._coef[start : start + n_classes] if self._has_intercept else np.zeros(n_classes)
 
     def _edge_tables(self) -> Floats:
-        k = len(self.classes_)
-        return self._weights[self._n_node_rows * k :].reshape(-1, k, k)
+        n_classes = len(self.classes_)
+        return self._coef[self._n_node_rows * n_classes :].reshape(-1, n_classes, n_classes)
 
     @property
     def n_features_in_(self) -> int:
@@ -148,8 +197,8 @@ class Tagger(BaseEstimator):
 
     @property
     def coef_(self) -> Floats:
-        n_features, k = self.n_features_in_, len(self.classes_)
-        return self._weights[: n_features * k].reshape(n_features, k).T
+        n_features, n_classes = self.n_features_in_, len(self.classes_)
+        return self._coef[: n_features * n_classes].reshape(n_features, n_classes).T
 
     @property
     def intercept_(self) -> Floats:
@@ -166,71 +215,108 @@ class Tagger(BaseEstimator):
         check_is_fitted(self)
         return np.moveaxis(self._edge_tables()[:-1], 0, -1)
 
-    def _solve(self, X: Any, node_weights: Any, decide: bool) -> tuple[Array, Ints]:
-        """Return every node's action or marginals, and how many nodes each example has."""
+    @property
+    def threshold_(self) -> float | None:
         check_is_fitted(self)
-        examples = Examples.read(X, self._chains, self._spaces)
-        n_nodes, table = examples.n_nodes, self._metric.cost_table(self.classes_.tolist())
-        weights = np.ones(n_nodes.sum()) if node_weights is None else read_weights(node_weights, n_nodes) / self._unit
-        graphs = examples.graphs(len(self.classes_), self._inference)
-        game = GraphGame(CostGame(table), graphs, (1 - self._temperature) * weights, self._spaces[1] is None)
-        design, worst = self._design(game, examples, self._constants), 0.0
-        parts: list[Array] = []
-        for batch in game.batches(np.arange(len(graphs))):
-            scores, tables = design.scores(batch, self._weights)
-            found = solve_batch(game, batch, scores, tables, self._temperature, _TOL, _TOURS)
-            if not np.isfinite(found.totals).all():
-                number = batch[np.argmin(np.isfinite(found.totals).all(axis=1))]
-                raise ValueError(f"Example {number} has features too large to compute with; scale them down.")
-            worst = max(worst, float((found.gap / n_nodes[batch]).max()))
-            if decide:
-                gains = preferences(game, batch, scores, tables, self._temperature, found.adversary)
-                parts.append(decode(graphs, batch, gains, self._transitions))
-            else:
-                parts.append(found.adversary)
-        if worst > _POOR:
-            message = f"An example's game was solved only to a gap of {worst:.1e} a node; raise smoothing or lower C."
-            warn_unconverged(message)
+        rule = self._rule()
+        return rule.threshold if rule else None
+
+    def _rule(self) -> TagRule | None:
+        rule = rule_for(self._metric, self.classes_.tolist())
+        if rule is not None and self._rule_parameters is not None:
+            rule.parameters = self._rule_parameters
+        return rule
+
+    def _cost_table(self, rule: TagRule | None) -> CostTable:
+        return rule.costs if rule else self._metric.cost_table(self.classes_.tolist())
+
+    def _read(self, X: Any) -> Examples:
+        check_is_fitted(self)
+        return Examples.read(X, self._chains, self._spaces)
+
+    def _scored(self, examples: Examples, table: CostTable, node_weights: Any = None) -> Iterator[Scored]:
+        """Yield the examples that are not empty, batch by batch, with their scores."""
+        _check_node_weights_count(self._metric, node_weights)
+        if node_weights is not None:
+            node_weights = read_node_weights(node_weights, examples.n_nodes) / self._mean_node_weight
+        if not examples.n_nodes.any():
+            return
+        model = LinearModel(CostGame(table), self._temperature, self._inference, self._has_intercept, self._transitions)
+        design = model.design(examples, node_weights)
+        graphs = design.game.graphs
         if self.exact_ and graphs.relaxed.any():
-            message = f"Example {np.argmax(graphs.relaxed)} is wider than any training graph, so it was relaxed."
-            warn(message)
-        result = np.concatenate(parts)
-        return label_array(table.actions)[result] if decide else result, n_nodes
+            warn(f"Example {np.argmax(graphs.relaxed)} is wider than any training graph, so it was relaxed.")
+        yield from model.scored(design, self._coef)
+
+    def _actions(self, examples: Examples, node_weights: Any = None) -> Array:
+        """Return the predicted label of every node."""
+        rule = self._rule()
+        table = self._cost_table(rule)
+        batches = self._scored(examples, table, node_weights)
+        if rule:
+            parts = [rule.decide(scored) for scored in batches]
+        else:
+            parts = [scored.cheapest_actions(adversary) for scored, adversary in _solved(batches)]
+        return label_array(table.actions)[np.concatenate([np.empty(0, np.intp), *parts])]
+
+    def _marginals(self, X: Any, node_weights: Any) -> list[Floats]:
+        examples = self._read(X)
+        rule = self._rule()
+        batches = self._scored(examples, self._cost_table(rule), node_weights)
+        parts = [scored.marginals() for scored in batches] if rule else [adversary for _, adversary in _solved(batches)]
+        return by_example(np.concatenate([np.empty((0, len(self.classes_))), *parts]), examples.n_nodes)
 
     def predict(self, X: Any, *, node_weights: Any = None) -> list[list[Any]]:
-        """Return a list of labels for each example: the allowed labelling that the adversary makes cheapest.
+        """Return a list of labels for each example: the allowed labelling that is best for the metric.
 
         A model that was fitted with ``node_weights`` should be given them here too, on the same scale.
         """
-        actions, n_nodes = self._solve(X, node_weights, decide=True)
-        return [part.tolist() for part in np.split(actions, np.cumsum(n_nodes)[:-1])]
+        examples = self._read(X)
+        return [part.tolist() for part in by_example(self._actions(examples, node_weights), examples.n_nodes)]
 
     @available_if(_is_smoothed)
     def predict_proba(self, X: Any, *, node_weights: Any = None) -> list[Floats]:
-        """Return the adversary's marginals: an array of shape (n_nodes, n_classes) for each example."""
-        marginals, n_nodes = self._solve(X, node_weights, decide=False)
-        return np.split(marginals, np.cumsum(n_nodes)[:-1])
+        """Return the probabilities behind ``predict``: an array of shape (n_nodes, n_classes) for each example."""
+        return self._marginals(X, node_weights)
 
     def predict_marginals(self, X: Any, *, node_weights: Any = None) -> list[list[dict[Any, float]]]:
-        """Return the adversary's marginals as sklearn-crfsuite does: a dict by label for each position."""
-        marginals, n_nodes = self._solve(X, node_weights, decide=False)
-        classes, parts = self.classes_.tolist(), np.split(marginals, np.cumsum(n_nodes)[:-1])
-        return [[dict(zip(classes, row, strict=True)) for row in part.tolist()] for part in parts]
+        """Return the same probabilities as sklearn-crfsuite does: a dict by label for each position."""
+        marginals = self._marginals(X, node_weights)
+        classes = self.classes_.tolist()
+        return [[dict(zip(classes, row, strict=True)) for row in part.tolist()] for part in marginals]
 
     def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None, *, node_weights: Any = None) -> float:
-        """Return the model's own metric over all positions, negated if lower is better."""
-        predicted, n_nodes = self._solve(X, node_weights, decide=True)
-        counts = check_weights(1.0 if sample_weight is None else sample_weight, len(n_nodes), what="example")
-        weights = counts.repeat(n_nodes) * (1.0 if node_weights is None else read_weights(node_weights, n_nodes))
-        value = self._metric(read_labels(y, n_nodes), predicted, weights)
-        return value if self._metric.greater_is_better else -value
+        """Return the model's own metric over all the examples, negated if lower is better."""
+        examples = self._read(X)
+        return self._score(examples, read_labels(y, examples.n_nodes), sample_weight, node_weights)
+
+    def _score(self, examples: Examples, truth: Array, sample_weight: ArrayLike | None, node_weights: Any) -> float:
+        predicted = self._actions(examples, node_weights)
+        return self._metric.sign * self._value(examples.n_nodes, truth, predicted, sample_weight, node_weights)
+
+    def _value(
+        self,
+        n_nodes: Ints,
+        truth: Array,
+        predicted: Array,
+        sample_weight: ArrayLike | None = None,
+        node_weights: Any = None,
+    ) -> float:
+        """Return the metric of the labels of examples that are laid end to end."""
+        if not len(truth):
+            raise ValueError("Every sequence is empty, so there is nothing to score.")
+        weights = read_sample_weight(sample_weight, n_nodes)
+        if rule := self._rule():
+            return rule.value(n_nodes, truth, predicted, weights)
+        return self._metric(truth, predicted, weights.repeat(n_nodes) * read_node_weights(node_weights, n_nodes))
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "classes_")
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.two_d_array, tags.target_tags.required = False, True
+        tags.input_tags.two_d_array = False
+        tags.target_tags.required = True
         return tags
 
 
@@ -238,6 +324,63 @@ def _check_labels_are_allowed(transitions: Transitions, graphs: Graphs, actions:
     broken = transitions.broken(graphs, np.arange(len(graphs)), actions)
     if broken.any():
         warn(
-            f"The labels of {broken.sum()} training example(s) make a forbidden transition, the first in example "
-            f"{np.argmax(broken)}. Predictions never will; check forbidden against the labels."
+            f"The labels of {broken.sum()} training example(s) make a forbidden transition, the first in "
+            f"{graphs.name(int(np.argmax(broken))).lower()}. Predictions never will; check "
+            "forbidden against the labels."
+        )
+
+
+def _check_node_weights_count(metric: Metric, node_weights: Any) -> None:
+    if node_weights is not None and not metric.is_cost:
+        raise ValueError(f"node_weights multiply costs, and the metric {str(metric)!r} is not one; use sample_weight.")
+
+
+def _read_training(
+    X: Any, y: Any, sample_weight: ArrayLike | None, chains: bool, metric: Metric
+) -> tuple[Labelled, list[Any]]:
+    """Return the training examples and their sorted classes."""
+    examples = Examples.read(X, chains)
+    labels = read_labels(y, examples.n_nodes)
+    weights = read_sample_weight(sample_weight, examples.n_nodes)
+    if not weights[examples.filled].any():
+        raise ValueError("Every sequence of any weight is empty, so there is nothing to learn from.")
+    if metric.is_zero_one or not (metric.is_cost or metric.takes_fractional_labels):
+        check_not_continuous(labels)
+    classes, codes = code_labels(labels, limit=MAX_CLASSES)
+    return Labelled(examples, codes, weights), classes.tolist()
+
+
+def _read_dev(X_dev: Any, y_dev: Any, chains: bool, spaces: FeatureSpaces) -> tuple[Examples, Array] | None:
+    if X_dev is None and y_dev is None:
+        return None
+    if X_dev is None or y_dev is None:
+        raise ValueError("X_dev and y_dev go together; pass both or neither.")
+    try:
+        examples = Examples.read(X_dev, chains, spaces)
+        labels = read_labels(y_dev, examples.n_nodes)
+    except ValueError as error:
+        raise ValueError(f"In X_dev and y_dev: {error}") from None
+    if not len(labels):
+        raise ValueError("Every sequence of X_dev is empty; pass some that are not.")
+    return examples, labels
+
+
+def _number_labels(examples: Examples, labels: Array, classes: list[Any]) -> tuple[Labelled, list[Any]]:
+    """Return held-out examples and their classes: the model's own, and then any that training did not see."""
+    codes, seen = factorize(labels)
+    classes = list(dict.fromkeys([*classes, *seen]))
+    numbers = np.array([classes.index(label) for label in seen], np.intp)
+    return Labelled(examples, numbers[codes], np.ones(len(examples.n_nodes))), classes
+
+
+def _solved(batches: Iterator[Scored]) -> Iterator[tuple[Scored, Floats]]:
+    """Solve each batch's games, and yield it with the adversary's marginals."""
+    worst_gap = 0.0
+    for scored in batches:
+        play = scored.solve(_PREDICTION_TOL, _MAX_SWEEPS)
+        worst_gap = max(worst_gap, float((play.gap / scored.n_nodes).max()))
+        yield scored, play.adversary
+    if worst_gap > _POOR_GAP:
+        warn_unconverged(
+            f"An example's game was solved only to a gap of {worst_gap:.1e} a node; raise smoothing or lower C."
         )

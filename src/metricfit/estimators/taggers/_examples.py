@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from metricfit._checks import Array, Floats, Ints, check_finite, plain
+from metricfit._checks import Array, Floats, Ints, check_finite, check_weights, plain
 from metricfit.estimators.taggers._features import FeatureSpace, is_named
-from metricfit.games._runs import starts_of
+from metricfit.games._runs import rows_of, starts_of
 from metricfit.games.graph._schedule import Graphs, check_edges
 from metricfit.metrics._labels import label_array
 
@@ -37,7 +37,10 @@ def _is_pair(example: Any) -> bool:
 
 @dataclass(frozen=True)
 class Examples:
-    """Node and edge features, with the columns that they span. Sequences have no list of ``edges``."""
+    """Node and edge features, with the columns that they span. Sequences have no list of ``edges``.
+
+    A sequence may be empty. It has no graph, so graphs are numbered among the examples that are ``filled``.
+    """
 
     spaces: FeatureSpaces
     nodes: sparse.csr_array
@@ -54,22 +57,24 @@ class Examples:
         else:
             parts = [_graph_parts(item, number) for number, item in enumerate(items)]
         node_parts, edge_lists, edge_parts = zip(*parts, strict=True)
-        wanted = edge_parts[0] is not None if spaces is None else spaces[1] is not None
-        for number, part in enumerate(edge_parts):
-            if (part is not None) != wanted:
-                other = "example 0" if spaces is None else "the training data"
+        node_space, nodes, n_nodes = _features(node_parts, spaces and spaces[0], "Example {0}, X[{0}]")
+        if not (chains or n_nodes.all()):
+            raise ValueError(f"Example {np.argmin(n_nodes)} is empty; drop it, or give it at least one node.")
+        first = int(np.argmax(n_nodes > 0))
+        wanted = edge_parts[first] is not None if spaces is None else spaces[1] is not None
+        for number in np.flatnonzero(n_nodes).tolist():
+            if (edge_parts[number] is not None) != wanted:
+                other = f"example {first}" if spaces is None else "the training data"
                 raise ValueError(f"Example {number} {'lacks' if wanted else 'has'} edge features, unlike {other}.")
 
-        node_space, nodes, n_nodes = _features(node_parts, spaces and spaces[0], "Example {0}, X[{0}]")
-        if not n_nodes.all():
-            raise ValueError(f"Example {np.argmin(n_nodes)} is empty; drop it, or give it at least one position.")
         edges = None
         if not chains:
             edges = [check_edges(part, n_nodes[i], f"Example {i}'s list of edges") for i, part in enumerate(edge_lists)]
         if not wanted:
             return cls((node_space, None), nodes, n_nodes, None, edges)
-        edge_space, features, n_rows = _features(edge_parts, spaces and spaces[1], "Example {}'s edge_features")
-        n_edges = n_nodes - 1 if edges is None else np.array([len(part) for part in edges])
+        given: list[Any] = [[] if part is None else part for part in edge_parts]
+        edge_space, features, n_rows = _features(given, spaces and spaces[1], "Example {}'s edge_features")
+        n_edges = _count_edges(n_nodes, edges)
         if (n_rows != n_edges).any():
             number = int(np.argmax(n_rows != n_edges))
             raise ValueError(
@@ -78,11 +83,28 @@ class Examples:
             )
         return cls((node_space, edge_space), nodes, n_nodes, features, edges)
 
+    @property
+    def filled(self) -> Ints:
+        return np.flatnonzero(self.n_nodes)
+
+    def subset(self, numbers: Ints) -> "Examples":
+        edge_features = self.edge_features
+        if edge_features is not None:
+            edge_features = edge_features[rows_of(starts_of(_count_edges(self.n_nodes, self.edges)), numbers)]
+        nodes = self.nodes[rows_of(starts_of(self.n_nodes), numbers)]
+        edges = None if self.edges is None else [self.edges[number] for number in numbers]
+        return Examples(self.spaces, nodes, self.n_nodes[numbers], edge_features, edges)
+
     def graphs(self, n_classes: int, inference: str) -> Graphs:
         if self.edges is None:
-            return Graphs.chains(self.n_nodes, n_classes)
+            filled = self.filled
+            return Graphs.chains(self.n_nodes[filled], n_classes, name=lambda graph: f"Example {filled[graph]}")
         edge_starts = starts_of([len(part) for part in self.edges])
         return Graphs(starts_of(self.n_nodes), edge_starts, np.concatenate(self.edges), n_classes, inference)
+
+
+def _count_edges(n_nodes: Ints, edges: list[Ints] | None) -> Ints:
+    return np.maximum(n_nodes - 1, 0) if edges is None else np.array([len(part) for part in edges])
 
 
 def _features(parts: Any, space: FeatureSpace | None, what: str) -> tuple[FeatureSpace, sparse.csr_array, Ints]:
@@ -120,16 +142,22 @@ def read_labels(y: Any, n_nodes: Ints) -> Array:
     items = _for_each_node(y, n_nodes, "y", "labels")
     labels = label_array(label for item in items for label in (item.tolist() if hasattr(item, "tolist") else item))
     wrong = ~np.isfinite(labels) if labels.dtype.kind == "f" else pd.isna(labels)
-    if labels.dtype == object:
+    if labels.dtype == object and len(labels):
         wrong |= [isinstance(label, list | tuple | dict | set | np.ndarray) for label in labels]
     if wrong.any():
         number, place = _place(np.argmax(wrong), n_nodes)
-        found = plain(labels[np.argmax(wrong)])
-        raise ValueError(f"Example {number}: y[{number}][{place}] is {found!r}; every position needs one label.")
+        label = plain(labels[np.argmax(wrong)])
+        raise ValueError(f"Example {number}: y[{number}][{place}] is {label!r}; every position needs one label.")
     return labels
 
 
-def read_weights(node_weights: Any, n_nodes: Ints) -> Floats:
+def read_sample_weight(sample_weight: Any, n_nodes: Ints) -> Floats:
+    return check_weights(1.0 if sample_weight is None else sample_weight, len(n_nodes), what="example")
+
+
+def read_node_weights(node_weights: Any, n_nodes: Ints) -> Floats:
+    if node_weights is None:
+        return np.ones(n_nodes.sum())
     items = _for_each_node(node_weights, n_nodes, "node_weights", "weights")
     parts = [check_finite(item, f"Example {number}: node_weights[{number}]") for number, item in enumerate(items)]
     weights = np.concatenate(parts)

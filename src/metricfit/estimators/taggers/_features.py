@@ -24,6 +24,11 @@ def is_named(token: Any) -> bool:
     return isinstance(token, Mapping)
 
 
+def _unwrapped(part: Any) -> Any:
+    """Return the feature dicts that python-crfsuite's ``ItemSequence`` holds, and any other example as it is."""
+    return part.items() if type(part).__name__ == "ItemSequence" else part
+
+
 def _has_names(part: Any) -> bool:
     listed = isinstance(part, list | tuple) or (isinstance(part, np.ndarray) and part.ndim and part.dtype.kind in "OUS")
     return bool(listed and len(part) and is_named(part[0]))
@@ -34,7 +39,7 @@ def _text(name: Any) -> str:
 
 
 def _entries(name: str, value: Any) -> Iterator[tuple[str, float]]:
-    """Yield the named numbers that a value stands for, by the rules of python-crfsuite."""
+    """Yield the named numbers that a value stands for, by the rules of python-crfsuite. A vector's are numbered."""
     if isinstance(value, str | bytes):
         yield f"{name}:{_text(value)}", 1.0
     elif isinstance(value, Mapping):
@@ -45,9 +50,16 @@ def _entries(name: str, value: Any) -> Iterator[tuple[str, float]]:
     elif isinstance(value, _LISTS) and is_named(value):
         for item in sorted(map(_text, value)):
             yield f"{name}:{item}", 1.0
+    elif isinstance(value, list | tuple) or getattr(value, "ndim", 0) == 1:
+        for place, item in enumerate(value.tolist() if hasattr(value, "tolist") else value):
+            if type(item) is float and math.isfinite(item):  # spares a long vector the tests above
+                yield f"{name}:{place}", item
+            else:
+                yield from _entries(f"{name}:{place}", item)
     else:
         raise ValueError(
-            f"the feature {name!r} is {value!r}; pass a finite number, a bool, a text, a dict or a list of texts"
+            f"the feature {name!r} is {value!r}; pass a finite number, a bool, a text, a dict, or a list of texts or "
+            "of numbers"
         )
 
 
@@ -63,7 +75,9 @@ class _Fixed(dict[str, int]):
 
 
 def _read_names(parts: Sequence[Any], columns: dict[str, int], what: str) -> tuple[sparse.csr_array, Ints]:
-    indices, data, indptr, sizes = array("i"), array("d"), array("q", [0]), []
+    """Return the rows of all the parts, and how many each has. This loop runs once for every feature of every token."""
+    indices, data, indptr = array("i"), array("d"), array("q", [0])
+    sizes = []
     add_index, add_value = indices.append, data.append
     for number, part in enumerate(parts):
         if not (_has_names(part) or (isinstance(part, _LISTS) and len(part) == 0)):
@@ -74,7 +88,7 @@ def _read_names(parts: Sequence[Any], columns: dict[str, int], what: str) -> tup
                     if not is_named(token):
                         raise ValueError(f"it is {token!r}; pass a dict of features, or a list of their names")
                     for name in sorted(token, key=_text) if isinstance(token, set | frozenset) else token:
-                        add_index(columns[_text(name)])
+                        add_index(columns[name if type(name) is str else _text(name)])
                         add_value(1.0)
                 else:
                     for key, value in token.items():
@@ -90,11 +104,11 @@ def _read_names(parts: Sequence[Any], columns: dict[str, int], what: str) -> tup
                 raise ValueError(f"{what.format(number)}, position {place}: {error}.") from None
             indptr.append(len(indices))
         sizes.append(len(part))
-    found, values = np.frombuffer(indices, np.int32), np.frombuffer(data)
-    values[found < 0] = 0.0  # features that training did not see count for nothing
-    np.maximum(found, 0, out=found)
+    places, values = np.frombuffer(indices, np.int32), np.frombuffer(data)
+    values[places < 0] = 0.0  # features that training did not see count for nothing
+    np.maximum(places, 0, out=places)
     shape = len(indptr) - 1, max(len(columns), 1)
-    matrix = sparse.csr_array((values, found, _narrow(np.frombuffer(indptr, np.int64))), shape=shape)
+    matrix = sparse.csr_array((values, places, _narrow(np.frombuffer(indptr, np.int64))), shape=shape)
     matrix.eliminate_zeros()
     matrix.resize(shape[0], len(columns))
     return matrix, np.array(sizes, dtype=np.intp)
@@ -148,16 +162,20 @@ class FeatureSpace:
     @classmethod
     def learn(cls, parts: Sequence[Any], what: str) -> tuple["FeatureSpace", sparse.csr_array, Ints]:
         """Return the space of the parts, their rows and how many each has. ``what`` names a part, given its number."""
+        parts = list(map(_unwrapped, parts))
         if any(map(_has_names, parts)):
-            matrix, sizes = _read_names(parts, columns := _Growing(), what)
+            columns = _Growing()
+            matrix, sizes = _read_names(parts, columns, what)
             return cls(len(columns), list(columns), True), matrix, sizes
         matrix, sizes = _read_matrices(parts, None, what)
-        names = list(map(str, parts[0].columns)) if isinstance(parts[0], pd.DataFrame) and len(parts[0]) else None
+        first = parts[np.argmax(sizes > 0)]
+        names = list(map(str, first.columns)) if isinstance(first, pd.DataFrame) and len(first) else None
         space = cls(matrix.shape[1], names, False)
         space._check_columns(parts, what)
         return space, matrix, sizes
 
     def read(self, parts: Sequence[Any], what: str) -> tuple[sparse.csr_array, Ints]:
+        parts = list(map(_unwrapped, parts))
         if self.named:
             return _read_names(parts, self._columns, what)
         self._check_columns(parts, what)
@@ -169,7 +187,7 @@ class FeatureSpace:
 
     def _check_columns(self, parts: Sequence[Any], what: str) -> None:
         for number, part in enumerate(parts if self.names else ()):
-            if isinstance(part, pd.DataFrame) and list(map(str, part.columns)) != self.names:
+            if isinstance(part, pd.DataFrame) and len(part) and list(map(str, part.columns)) != self.names:
                 raise ValueError(
                     f"{what.format(number)} has the columns {listing(part.columns)}; "
                     f"give it {listing(self.names or ())}, in that order."

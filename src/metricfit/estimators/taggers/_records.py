@@ -1,10 +1,11 @@
 """The taggers as they are stored in a model file."""
 
-from dataclasses import asdict
 from functools import partial
 from typing import Any
 
 from metricfit._checks import Array
+from metricfit.decisions._tags import tagger_metric
+from metricfit.estimators._held_out_records import dump_held_out, restore_held_out
 from metricfit.estimators._records import (
     CONVERGENCE,
     Kind,
@@ -18,18 +19,10 @@ from metricfit.estimators.taggers._features import FeatureSpace
 from metricfit.estimators.taggers._taggers import GraphTagger, SequenceTagger
 from metricfit.estimators.taggers._text import TextTagger
 from metricfit.games.graph._decoding import Transitions
-from metricfit.games.graph._game import node_metric
 from metricfit.metrics._lookup import dump_metric, restore_metric
-from metricfit.storage._records import Record, built, check_arrays, field
+from metricfit.storage._records import Record, check_arrays, field
 
 _FITTED = {"classes_": Array, "exact_": bool, **CONVERGENCE}
-# The attribute behind each other name in the file, and its type.
-_PRIVATE = {
-    "weights": ("_weights", Array),
-    "temperature": ("_temperature", float),
-    "mean_node_weight": ("_unit", float),
-    "constants": ("_constants", bool),
-}
 
 
 def _with_pairs(parameters: Record) -> Record:
@@ -38,44 +31,64 @@ def _with_pairs(parameters: Record) -> Record:
     return parameters if named else parameters | {"forbidden": [tuple(pair) for pair in forbidden]}
 
 
+def _dump_space(space: FeatureSpace | None) -> Record | None:
+    return None if space is None else {"width": space.width, "names": space.names, "named": space.named}
+
+
+def _restore_space(record: Record) -> FeatureSpace:
+    names = field(record, "names", list[str] | None)
+    space = FeatureSpace(field(record, "width", int), names, field(record, "named", bool))
+    check_arrays(sound=(space.width >= 0 and not space.named) if names is None else len(names) == space.width)
+    return space
+
+
 def _dump(model: Tagger) -> Record:
     return {
         "parameters": _with_pairs(dump_parameters(model)),
-        "fitted": dump_fitted(model, _FITTED) | {name: getattr(model, own) for name, (own, _) in _PRIVATE.items()},
+        "fitted": {
+            **dump_fitted(model, _FITTED),
+            "weights": model._coef,
+            "temperature": model._temperature,
+            "mean_node_weight": model._mean_node_weight,
+            "constants": model._has_intercept,
+            "C_": model.C_,
+        },
         "metric": dump_metric(model._metric),
-        "features": [space and asdict(space) for space in model._spaces],
+        "features": [_dump_space(space) for space in model._spaces],
         "banned": model._transitions and model._transitions.banned,
+        "rule": model._rule_parameters,
+        "held_out": dump_held_out(model.held_out_score_, model.constraints_),
     }
 
 
 def _restore(cls: type, record: Record) -> Any:
     model = cls(**_with_pairs(restore_parameters(record["parameters"])))
-    restore_fitted(model, record["fitted"], _FITTED)
-    for name, (own, hint) in _PRIVATE.items():
-        setattr(model, own, field(record["fitted"], name, hint))
-    model._metric = node_metric(restore_metric(record["metric"]))
-    nodes, edges = (None if space is None else built(FeatureSpace, space) for space in record["features"])
-    model._spaces, banned = (nodes, edges), field(record, "banned", Array | None)
+    fitted = {"C_": model.C} | record["fitted"]
+    restore_fitted(model, fitted, _FITTED | {"C_": float})
+    model._coef = field(fitted, "weights", Array)
+    model._temperature = field(fitted, "temperature", float)
+    model._mean_node_weight = field(fitted, "mean_node_weight", float)
+    model._has_intercept = field(fitted, "constants", bool)
+    model._metric = tagger_metric(restore_metric(record["metric"]), model._chains)
+    nodes, edges = record["features"]
+    model._spaces = _restore_space(nodes), None if edges is None else _restore_space(edges)
+    banned = field(record, "banned", Array | None)
     model._transitions = None if banned is None else Transitions(banned)
+    model.held_out_score_, model.constraints_ = restore_held_out(record.get("held_out"))
 
-    k, n_actions = len(model.classes_), len(model._metric.cost_table(model.classes_.tolist()).actions)
-    size = k * model._n_node_rows + k * k * (1 + (edges.width if edges else 0))
-    check_arrays(
-        (model._weights, (size,)),
-        sound=k >= 2
-        and model.classes_.ndim == 1
-        and 0 <= model._temperature <= 1
-        and model._unit > 0
-        and all(map(_is_sound, filter(None, (nodes, edges))))
-        and (banned is None or (banned.dtype == bool and banned.shape == (n_actions + 1, n_actions + 1))),
-    )
+    n_classes = len(model.classes_)
+    n_tables = 1 if edges is None else 1 + model._spaces[1].width
+    size = n_classes * model._n_node_rows + n_classes**2 * n_tables
+    check_arrays((model._coef, (size,)), sound=n_classes >= 2 and model.classes_.ndim == 1)
+    check_arrays(sound=0 <= model._temperature <= 1 and model._mean_node_weight > 0)
+    model._rule_parameters = None
+    rule = model._rule()
+    if rule is not None:
+        check_arrays((record["rule"], rule.parameters.shape))
+        model._rule_parameters = record["rule"]
+    side = len(model._cost_table(rule).actions) + 1
+    check_arrays(sound=banned is None or (banned.dtype == bool and banned.shape == (side, side)))
     return model
-
-
-def _is_sound(space: FeatureSpace) -> bool:
-    if space.names is None:
-        return space.width >= 0 and not space.named
-    return len(space.names) == space.width
 
 
 def _dump_text(model: TextTagger) -> Record:

@@ -1,18 +1,20 @@
 """``SequenceTagger`` and ``GraphTagger``."""
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from metricfit._checks import Floats
-from metricfit.estimators.taggers._base import Tagger
+from metricfit._checks import Floats, check_flag
+from metricfit.decisions._tags import Span, check_span_tags
+from metricfit.estimators.taggers._base import Tagger, by_example
+from metricfit.games._runs import rows_of
 from metricfit.games.graph._decoding import Forbidden
 from metricfit.metrics._lookup import MetricLike
 
 
 class SequenceTagger(Tagger):
-    """A linear-chain tagger trained on the cost that it will be judged by.
+    """A linear-chain tagger trained on the metric that it will be judged by.
 
     It minimises ``0.5 * ||w||^2 + C * sum of losses``, where a sequence's loss is the value of the game of
     :func:`metricfit.solve_graph` less the score of its true labels.
@@ -24,9 +26,12 @@ class SequenceTagger(Tagger):
     Parameters
     ----------
     metric : str or Metric, default="accuracy"
-        A cost for each position, such as ``"absolute"``, a ``Taxonomy`` or a ``CostMatrix``.
-    C : float, default=0.5
-        The weight of the loss against the penalty. CRFsuite's ``c2`` is ``1 / (2 * C)``.
+        A cost for each position, such as ``"absolute"``, a ``Taxonomy`` or a ``CostMatrix``; a metric of spans, such
+        as ``"span_f1"`` or ``"span_precision given span_recall >= 0.9"``; or one of positions, such as ``"f1"`` or
+        ``"macro_f1"``. All but costs set their decisions on held-out examples.
+    C : float or "auto", default="auto"
+        The weight of the loss against the penalty. CRFsuite's ``c2`` is ``1 / (2 * C)``. "auto" is 0.5, and up to 10
+        when there are many rare features, as in a small corpus.
     smoothing : float, default=1.0
         0 is the published loss; ``inf`` is a conditional random field followed by the cheapest labels.
     forbidden : {"bio", "bioes"} or list of pairs, optional
@@ -34,6 +39,8 @@ class SequenceTagger(Tagger):
         start or the end. A scheme's name forbids what would make its spans invalid.
     fit_intercept : bool, default=True
         Give each class a score of its own everywhere, at the start and at the end. They are penalised.
+    confidence : float, optional
+        Ask that the metric's constraints hold on new data with this probability, such as 0.9.
     tol : float, default=1e-2
         The duality gap to reach, relative to the objective.
     max_iter : int, default=1000
@@ -52,6 +59,15 @@ class SequenceTagger(Tagger):
         The score of going from the row's class to the column's.
     edge_coef_ : ndarray of shape (n_classes, n_classes, n_edge_features)
         What each edge feature adds to ``transitions_``.
+    C_ : float
+        The C that was used.
+    threshold_ : float or None
+        The probability that a span or a positive tag has to exceed, if the metric is decided so.
+    held_out_score_ : float or None
+        The score on ``X_dev``, or on the examples held out by cross-fitting. If they set the decisions, it is
+        optimistically biased.
+    constraints_ : list of dict
+        How each constraint fared on those examples.
     objective_ : float
         The value reached of what is minimised.
     dual_gap_ : float
@@ -81,10 +97,11 @@ class SequenceTagger(Tagger):
         self,
         metric: MetricLike = "accuracy",
         *,
-        C: float = 0.5,
+        C: float | Literal["auto"] = "auto",
         smoothing: float = 1.0,
         forbidden: Forbidden = None,
         fit_intercept: bool = True,
+        confidence: float | None = None,
         tol: float = 1e-2,
         max_iter: int = 1000,
         random_state: int | np.random.RandomState | None = None,
@@ -95,6 +112,7 @@ class SequenceTagger(Tagger):
         self.smoothing = smoothing
         self.forbidden = forbidden
         self.fit_intercept = fit_intercept
+        self.confidence = confidence
         self.tol = tol
         self.max_iter = max_iter
         self.random_state = random_state
@@ -110,6 +128,40 @@ class SequenceTagger(Tagger):
         check_is_fitted(self)
         return self._node_row(2)
 
+    def predict(self, X: Any, *, node_weights: Any = None, best_path: bool = False) -> list[list[Any]]:
+        """Return a list of labels for each sequence: the allowed labelling that is best for the metric.
+
+        A model that was fitted with ``node_weights`` should be given them here too, on the same scale. With
+        ``best_path``, return the allowed labelling of highest score, as a CRF's Viterbi decoder does.
+        """
+        if not check_flag(best_path, "best_path"):
+            return super().predict(X, node_weights=node_weights)
+        if node_weights is not None:
+            raise ValueError("node_weights multiply costs, which the best path does not depend on; pass only one.")
+        examples = self._read(X)
+        paths = [scored.best_paths() for scored in self._scored(examples, self._cost_table(self._rule()))]
+        labels = self.classes_[np.concatenate([np.empty(0, np.intp), *paths])]
+        return [part.tolist() for part in by_example(labels, examples.n_nodes)]
+
+    def predict_spans(self, X: Any) -> list[list[Span]]:
+        """Return the spans of ``predict`` for each sequence, as named tuples ``(kind, start, end, probability)``.
+
+        ``end`` is one past the last position. A probability below 0.0001 is given as 0.
+        """
+        examples = self._read(X)
+        classes = self.classes_.tolist()
+        check_span_tags(classes, "predict_spans")
+        # An action that is no class, such as abstaining, is numbered past them and lies outside spans.
+        numbers = {label: number for number, label in enumerate(classes)}
+        tags = np.array([numbers.get(label, len(classes)) for label in self._actions(examples).tolist()], np.intp)
+        spans: list[list[Span]] = [[] for _ in examples.n_nodes]
+        filled = examples.filled
+        for scored in self._scored(examples, self._cost_table(self._rule())):
+            own_tags = tags[rows_of(scored.graphs.node_starts, scored.batch)]
+            for number, own_spans in zip(filled[scored.batch], scored.describe_spans(classes, own_tags), strict=True):
+                spans[number] = own_spans
+        return spans
+
     def predict_single(self, xseq: Any) -> list[Any]:
         """Return the labels of one sequence."""
         return self.predict([xseq])[0]
@@ -120,13 +172,14 @@ class SequenceTagger(Tagger):
 
 
 class GraphTagger(Tagger):
-    """Labels the nodes of graphs, trained on the cost that it will be judged by.
+    """Labels the nodes of graphs, trained on the metric that it will be judged by.
 
     ``X`` is a list of ``(node_features, edges)`` or ``(node_features, edges, edge_features)``. Features take any form
     that :class:`SequenceTagger` takes. ``edges`` has shape (n_edges, 2) and lists each edge once; its direction
     matters, since ``transitions_[a, b]`` scores class a at the first node and b at the second.
 
-    The other parameters and attributes are those of :class:`SequenceTagger`, without the scores for a start and an end.
+    The other parameters and attributes are those of :class:`SequenceTagger`, without the scores for a start and an end
+    and the metrics of spans.
 
     Parameters
     ----------
@@ -154,11 +207,12 @@ class GraphTagger(Tagger):
         self,
         metric: MetricLike = "accuracy",
         *,
-        C: float = 0.5,
+        C: float | Literal["auto"] = "auto",
         smoothing: float = 1.0,
         forbidden: Forbidden = None,
         inference: str = "auto",
         fit_intercept: bool = True,
+        confidence: float | None = None,
         tol: float = 1e-2,
         max_iter: int = 1000,
         random_state: int | np.random.RandomState | None = None,
@@ -170,6 +224,7 @@ class GraphTagger(Tagger):
         self.forbidden = forbidden
         self.inference = inference
         self.fit_intercept = fit_intercept
+        self.confidence = confidence
         self.tol = tol
         self.max_iter = max_iter
         self.random_state = random_state

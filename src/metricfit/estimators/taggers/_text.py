@@ -6,8 +6,11 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any, Self
 
+import numpy as np
 from sklearn.base import BaseEstimator
 
+from metricfit.decisions._tags import Span
+from metricfit.estimators.taggers._examples import read_labels
 from metricfit.estimators.taggers._taggers import GraphTagger, SequenceTagger
 
 Token = str | Sequence[str]
@@ -22,12 +25,12 @@ def _word_features(word: str) -> tuple[list[str], ...]:
     lower = word.lower()
     marks = ("X" if c.isupper() else "x" if c.isalpha() else "d" if c.isdigit() else c for c in word)
     shape = _REPEATS.sub(r"\1", "".join(marks))
-    found = tuple([f"word{offset}={lower}"] for offset in _WINDOW)
-    for offset, names in zip(_WINDOW[1:-1], found[1:-1], strict=True):
+    by_offset = tuple([f"word{offset}={lower}"] for offset in _WINDOW)
+    for offset, names in zip(_WINDOW[1:-1], by_offset[1:-1], strict=True):
         names += [f"shape{offset}={shape}", f"suffix{offset}={lower[-3:]}"]
-    found[2].extend(f"suffix:{size}={lower[-size:]}" for size in (1, 2, 4) if len(lower) > size)
-    found[2].extend(f"prefix:{size}={lower[:size]}" for size in (1, 2, 3) if len(lower) > size)
-    return tuple(list(map(sys.intern, names)) for names in found)
+    by_offset[2].extend(f"suffix:{size}={lower[-size:]}" for size in (1, 2, 4) if len(lower) > size)
+    by_offset[2].extend(f"prefix:{size}={lower[:size]}" for size in (1, 2, 3) if len(lower) > size)
+    return tuple(list(map(sys.intern, names)) for names in by_offset)
 
 
 def sentence_features(tokens: Sequence[Sequence[str]], heads: Sequence[int] | None = None) -> list[list[str]]:
@@ -63,7 +66,10 @@ class TextTagger(BaseEstimator):
     """
 
     def __init__(self, tagger: SequenceTagger | GraphTagger, format: str, inputs: Sequence[int], target: int) -> None:
-        self.tagger, self.format, self.inputs, self.target = tagger, format, inputs, target
+        self.tagger = tagger
+        self.format = format
+        self.inputs = inputs
+        self.target = target
 
     def _examples(
         self, sentences: Iterable[Sequence[Token]], heads: Sequence[Sequence[int]] | None = None
@@ -98,6 +104,17 @@ class TextTagger(BaseEstimator):
     ) -> list[list[Any]]:
         """Tag lists of words, or of tuples if the model has more inputs. ``heads`` are numbered as in CoNLL-U."""
         return self.tagger.predict(self._examples(sentences, heads))
+
+    def predict_spans(self, sentences: Iterable[Sequence[Token]]) -> list[list[Span]]:
+        """Return each sentence's spans, as named tuples ``(kind, start, end, probability)``."""
+        if not isinstance(self.tagger, SequenceTagger):
+            raise ValueError("This is a tree model, and only a sequence model finds spans.")
+        return self.tagger.predict_spans(self._examples(sentences))
+
+    def metric_value(self, y: Sequence[Sequence[Any]], predicted: Sequence[Sequence[Any]]) -> float:
+        """Return the tagger's own metric of predicted tags."""
+        n_nodes = np.array([len(tags) for tags in y], np.intp)
+        return self.tagger._value(n_nodes, read_labels(y, n_nodes), read_labels(predicted, n_nodes))
 
     def __sklearn_is_fitted__(self) -> bool:
         return self.tagger.__sklearn_is_fitted__()

@@ -15,7 +15,7 @@ from metricfit.games._jit import kernel
 from metricfit.games._runs import owners_of, rows_of, starts_of
 from metricfit.games.graph._schedule import Graphs
 from metricfit.metrics._labels import locate
-from metricfit.metrics._spans import marks_spans, split_tag
+from metricfit.metrics._spans import continues_span, marks_spans, split_tag
 
 Forbidden = str | Iterable[tuple[Any, Any]] | None
 # For each scheme, the prefixes of tags that must continue a span, and of those that must be continued.
@@ -50,6 +50,10 @@ class Transitions:
             banned[tuple(locate(both, labels, "the labels that forbidden may name"))] = True
         return cls(banned)
 
+    @classmethod
+    def all_allowed(cls, n_actions: int) -> "Transitions":
+        return cls(np.zeros((n_actions + 1, n_actions + 1), dtype=bool))
+
     def broken(self, graphs: Graphs, batch: Ints, actions: Ints) -> Array:
         """Return whether each graph of a batch makes a forbidden transition."""
         node_starts = starts_of(graphs.n_nodes[batch])
@@ -62,14 +66,14 @@ class Transitions:
 def _scheme(name: str, labels: Sequence[Any]) -> Array:
     """Return which pairs of labels a scheme bans."""
     continuing, unfinished = (set(prefixes) for prefixes in _SCHEMES[name])
-    tags = [split_tag(label) for label in labels]
-    if all(prefix == "O" for prefix, _ in tags):
+    if all(split_tag(label)[0] == "O" for label in labels):
         raise ValueError(f"forbidden is {name!r}, but no label has a prefix such as 'B-': {listing(labels[:-1])}.")
-    banned = np.zeros((len(tags), len(tags)), dtype=bool)
-    for (row, (before, kind)), (column, (after, next_kind)) in itertools.product(enumerate(tags), repeat=2):
-        same_span = before in "BI" and after in continuing and kind == next_kind
-        banned[row, column] = (before in unfinished or after in continuing) and not same_span
-    return banned
+
+    def is_banned(before: Any, after: Any) -> bool:
+        must_continue = split_tag(before)[0] in unfinished or split_tag(after)[0] in continuing
+        return must_continue and not (split_tag(after)[0] in continuing and continues_span(before, after))
+
+    return np.array([[is_banned(before, after) for after in labels] for before in labels])
 
 
 def scheme_of(y: Sequence[Sequence[Any]]) -> str | None:
@@ -168,11 +172,14 @@ def decode(graphs: Graphs, batch: Ints, gains: Floats, transitions: Transitions 
 
 def best_paths(chains: Graphs, batch: Ints, scores: Floats, tables: Floats, transitions: Transitions | None) -> Ints:
     """Return each chain's allowed labelling of highest score. ``tables`` has one for each edge, or one in all."""
-    transitions = transitions or Transitions(np.zeros((scores.shape[1] + 1,) * 2, dtype=bool))
+    n_classes = scores.shape[1]
+    transitions = transitions or Transitions.all_allowed(n_classes)
+    classes_and_ends = [*range(n_classes), -1]  # leaves out any action that is no class, such as abstaining
+    banned = transitions.banned[np.ix_(classes_and_ends, classes_and_ends)]
     node_starts, edge_starts = starts_of(chains.n_nodes[batch]), starts_of(chains.n_edges[batch])
     labels = np.empty(len(scores), np.intp)
     for slot, chain in enumerate(batch):
         nodes = slice(*node_starts[slot : slot + 2])
         own_tables = tables if len(tables) == 1 else tables[slice(*edge_starts[slot : slot + 2])]
-        _best_allowed(chains, chain, scores[nodes], own_tables, transitions.banned, labels[nodes])
+        _best_allowed(chains, chain, scores[nodes], own_tables, banned, labels[nodes])
     return check_allowed(chains, batch, labels, transitions)

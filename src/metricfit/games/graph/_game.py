@@ -6,23 +6,11 @@ from metricfit._checks import Floats, Ints
 from metricfit.games.cost._game import CostGame
 from metricfit.games.graph._kernels import VALUE_ONLY, Batch, Costs, Options, Play, State, play_junction, play_pairwise
 from metricfit.games.graph._schedule import Graphs
-from metricfit.metrics._costs import CostMetric
-from metricfit.metrics._lookup import MetricLike, get
 
 # Kernels return after this many sweeps, so that Ctrl-C is heard. It is fixed, so that no result depends on the batch.
 _SWEEPS_PER_CALL = 11
 # The numbers that a batch's scores may hold.
 _BATCH_SIZE = 2**18
-
-
-def node_metric(spec: MetricLike) -> CostMetric:
-    metric = get(spec)
-    if not isinstance(metric, CostMetric):
-        raise ValueError(
-            f"The metric {str(metric)!r} judges a whole set of rows, but sequences and graphs take a cost for each "
-            "node: 'accuracy', 'absolute', 'squared', or a table of costs."
-        )
-    return metric
 
 
 class GraphGame:

@@ -10,11 +10,11 @@ from metricfit._warnings import warn_unconverged
 from metricfit.games._equilibrium import Equilibrium
 from metricfit.games._runs import starts_of
 from metricfit.games.cost._game import cost_game
-from metricfit.games.graph._game import GraphGame, node_metric
+from metricfit.games.graph._game import GraphGame
 from metricfit.games.graph._program import solve_program
 from metricfit.games.graph._schedule import Graphs, check_edges
 from metricfit.games.graph._solver import solve_batch
-from metricfit.metrics._lookup import MetricLike
+from metricfit.metrics._lookup import MetricLike, get
 
 # Scores this many times the costs would overflow once they are added up and divided by a temperature.
 _LARGEST = 1e150
@@ -79,7 +79,12 @@ def solve_graph(
     ----------
     Fathony, Rezaei, Bashiri, Zhang and Ziebart, "Distributionally Robust Graphical Models" (NeurIPS 2018).
     """
-    metric = node_metric(metric)
+    metric = get(metric)
+    if not metric.is_cost:
+        raise ValueError(
+            f"The metric {str(metric)!r} judges a whole set of rows, but the game on a graph takes a cost for each "
+            "node: 'accuracy', 'absolute', 'squared', or a table of costs."
+        )
     scores = check_finite(node_scores, "node_scores")
     tables = check_finite(edge_scores, "edge_scores")
     if scores.ndim != 2 or scores.size == 0:

@@ -17,8 +17,8 @@ from metricfit.solvers._result import LinearFit, Settings
 from metricfit.solvers.graph._kernels import DualBlock, DualPoint, Rows, ascend, extrapolate
 from metricfit.solvers.graph._objective import GraphProblem, first_temperature, next_temperature
 
-# The numbers in the scores of the examples that are played at the same coefficients.
-_BATCH_SIZE = 2**14
+# The examples that are played at the same coefficients. More save calls, but give stale directions.
+_BATCH_SIZE = 8
 # The ascent gives up if the gap does not halve in so many passes.
 _PATIENCE = 30
 # Fractions of the textbook values of kappa and the momentum, since one pass solves each anchored problem only roughly.
@@ -75,7 +75,7 @@ def fit_ascent(problem: GraphProblem, settings: Settings) -> LinearFit:
     while True:
         tol = problem.node_tol(objective, max(min(history), settings.tol))
         visits = _draw_visits(sample_weight * dual.gaps, game.graphs.n_nodes, rng)
-        for batch in game.batches(visits, _BATCH_SIZE):
+        for batch in np.split(visits, range(_BATCH_SIZE, len(visits), _BATCH_SIZE)):
             play = game.play(batch, *design.scores(batch, coef), temperature, tol, max_sweeps=1)
             pairs = play.pairs.reshape(-1, game.n_classes**2)
             ascend(dual, batch, play.adversary, pairs, play.cost + problem.temperature * play.entropy)

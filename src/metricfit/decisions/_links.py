@@ -1,0 +1,85 @@
+"""Links chosen for a metric of counts, such as F1: the matching with the largest sum of ``probability - threshold``."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import min_weight_full_bipartite_matching
+
+from metricfit._checks import Floats, Ints
+from metricfit.decisions._selection import HeldOutResult, gibbs_temperature, tune_threshold
+from metricfit.games.matching._decoding import decide
+from metricfit.games.matching._network import Pairs
+from metricfit.metrics._confusion import ConfusionMetric
+from metricfit.metrics._lookup import MetricLike, get
+
+
+def link_metric(spec: MetricLike) -> ConfusionMetric | None:
+    """Return a matcher's metric of links, or None for the accuracy of rows."""
+    metric = get(spec)
+    if metric.is_zero_one:
+        return None
+    if not metric.is_binary or metric.takes_scores or metric.needs_groups or metric.pos_label not in (None, 1):
+        raise ValueError(
+            f"Matchings cannot be trained for the metric {metric!r}. They take 'accuracy', or a metric of counts "
+            "whose positives are the links, such as 'f1' or 'recall given precision >= 0.95'."
+        )
+    return metric.as_confusion()
+
+
+def link_probabilities(pairs: Pairs, partial: bool, scores: Floats, temperature: float) -> Floats:
+    """Return each pair's probability, given the scores of the choices: the game without its costs, as in Sinkhorn's."""
+    return decide(pairs, partial, scores / gibbs_temperature(temperature), temperature=1.0).marginals
+
+
+def select_links(pairs: Pairs, probabilities: Floats, threshold: float) -> Ints:
+    """Return each row's column, or -1, in the matching with the largest sum of ``probability - threshold``."""
+    likely = probabilities > threshold
+    rows, columns, gains = pairs.rows[likely], pairs.columns[likely], probabilities[likely] - threshold
+    partners = np.full(pairs.n_rows, -1)
+    contested = (np.bincount(rows)[rows] > 1) | (np.bincount(columns)[columns] > 1)
+    partners[rows[~contested]] = columns[~contested]
+    if contested.any():
+        row_numbers, row_places = np.unique(rows[contested], return_inverse=True)
+        column_numbers, column_places = np.unique(columns[contested], return_inverse=True)
+        # Each row gets a column of its own for staying unmatched. A sparse matrix holds no zero, so all gain 1 more.
+        linked = sparse.csr_array((1 + gains[contested], (row_places.astype(np.int32), column_places.astype(np.int32))))
+        table = sparse.hstack([linked, sparse.eye_array(len(row_numbers))], format="csr")
+        matched_rows, chosen = min_weight_full_bipartite_matching(table, maximize=True)
+        is_link = chosen < len(column_numbers)
+        partners[row_numbers[matched_rows[is_link]]] = column_numbers[chosen[is_link]]
+    return partners
+
+
+def count_links(pairs: Pairs, truth: Ints, predicted: Ints, row_weights: Floats) -> Floats:
+    """Return tp, fp, fn and tn. The negatives are the allowed pairs that are no true link."""
+    right = predicted == truth
+    tp = row_weights @ (right & (truth >= 0))
+    fp = row_weights @ (~right & (predicted >= 0))
+    fn = row_weights @ (~right & (truth >= 0))
+    neither = (truth[pairs.rows] != pairs.columns) & (predicted[pairs.rows] != pairs.columns)
+    return np.array([tp, fp, fn, row_weights[pairs.rows] @ neither])
+
+
+class HeldOutLinks(NamedTuple):
+    """Pairs with a model's probabilities. Rows that the model was trained on have no weight."""
+
+    pairs: Pairs
+    probabilities: Floats
+    truth: Ints
+    row_weights: Floats
+
+    def counts_at(self, threshold: float) -> Floats:
+        predicted = select_links(self.pairs, self.probabilities, threshold)
+        return count_links(self.pairs, self.truth, predicted, self.row_weights)
+
+
+def tune_links(
+    metric: ConfusionMetric, held_out: Sequence[HeldOutLinks], confidence: float | None
+) -> tuple[float, HeldOutResult]:
+    weights = np.concatenate([part.row_weights for part in held_out])
+    threshold, counts = tune_threshold(
+        metric, lambda at: sum(part.counts_at(at) for part in held_out), weights, confidence
+    )
+    return threshold, HeldOutResult.of(metric, counts)

@@ -1,0 +1,65 @@
+"""A loss whose decisions have a few parameters, which ``calibrate`` sets on held-out examples."""
+
+from typing import Any
+
+import torch
+from torch import nn
+
+from metricfit._checks import Floats
+from metricfit._warnings import warn
+from metricfit.decisions._selection import HeldOutResult
+from metricfit.metrics._base import ConstraintReport, Metric
+from metricfit.torch._tensors import to_floats
+
+_KEY = "calibration"
+
+
+class CalibratedLoss(nn.Module):
+    """The parameters join the ``state_dict`` only once they are set, so a checkpoint without them always loads.
+
+    They are no buffer, which ``half()`` would round.
+    """
+
+    metric: Metric
+    # These are also what a loss has that was pickled before it could be calibrated.
+    confidence: float | None = None
+    held_out_score_: float | None = None
+    _calibration: Floats | None = None
+    _reports: tuple[ConstraintReport, ...] = ()
+
+    @property
+    def constraints_(self) -> list[ConstraintReport]:
+        return list(self._reports)
+
+    def _default_calibration(self) -> Floats | None:
+        """Return the parameters to use until they are set, or None if the metric is decided without any."""
+        raise NotImplementedError
+
+    def _check_can_calibrate(self) -> None:
+        if self._default_calibration() is None:
+            raise ValueError(f"The metric {str(self.metric)!r} is decided without a threshold; do not calibrate it.")
+
+    def _record(self, parameters: Floats, result: HeldOutResult) -> None:
+        self._calibration = parameters
+        self.held_out_score_ = self.metric.sign * result.value
+        self._reports = tuple(result.constraints)
+
+    def _warn_if_uncalibrated(self, needed: bool) -> None:
+        if needed and self._calibration is None:
+            warn(f"Decisions follow the metric {str(self.metric)!r} only after calibrate() has seen held-out examples.")
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        if self._calibration is not None:
+            destination[prefix + _KEY] = torch.tensor(self._calibration, device="cpu")
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *arguments: Any) -> None:
+        default = self._default_calibration()
+        if default is not None:
+            saved = state_dict.pop(prefix + _KEY, None)  # torch hands each module a copy of the dict
+            if saved is not None and saved.shape != default.shape:
+                raise ValueError(f"The checkpoint's {prefix + _KEY} is for another metric than {str(self.metric)!r}.")
+            self._calibration = None if saved is None else to_floats(saved)
+            self.held_out_score_ = None
+            self._reports = ()
+        super()._load_from_state_dict(state_dict, prefix, *arguments)
