@@ -14,6 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from metricfit import MetricClassifier, MetricDecision, load, save, solve
+from metricfit.decisions import _threshold
 from metricfit.metrics import get
 from metricfit.metrics._counts import Counts, evaluate
 
@@ -60,7 +61,8 @@ def test_a_bad_comparison_of_groups_is_refused(text):
     ],
 )
 @pytest.mark.parametrize("seed", range(2))
-def test_the_thresholds_are_the_best_that_enumeration_finds(metric, n_groups, seed):
+def test_the_thresholds_are_the_best_that_enumeration_finds(metric, n_groups, seed, monkeypatch):
+    monkeypatch.setattr(_threshold, "_TRUSTED_ROWS", 0)  # so that the search judges by the labels alone
     (scores, y, groups), metric = draw(90, n_groups, seed), get(metric)
     ranked = [y[groups == g][np.argsort(-scores[groups == g])] for g in range(n_groups)]
     sizes = np.array(list(itertools.product(*(range(len(own) + 1) for own in ranked)))).T

@@ -47,7 +47,7 @@ def test_one_table_for_every_row_is_that_cost_matrix(kernel, smoothing):
     expected = MetricClassifier(CostMatrix(table), **options).fit(X, y)
     assert model.objective_ == pytest.approx(expected.objective_, rel=1e-3)
     assert_array_equal(model.predict(X, costs=each), model.predict(X))
-    assert model.score(X, y, costs=each) == pytest.approx(model.score(X, y))
+    assert model.score(X, y, costs=each) == pytest.approx(expected.score(X, y))
 
 
 @pytest.mark.parametrize("smoothing", [0.3, np.inf])

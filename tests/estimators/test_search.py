@@ -27,7 +27,7 @@ def test_scikit_learn_conventions(estimator, check):
     ],
 )
 def test_warm_starts_give_the_results_of_a_plain_grid_search(metric, kernel, more):
-    X, y = binary_data(150) if metric == "f2" else multiclass_data(150)
+    X, y = binary_data(600) if metric == "f2" else multiclass_data(150)
     grid, options = {"C": [0.01, 1], "smoothing": [0.3, np.inf], **more}, {"kernel": kernel, "tol": 1e-9}
     plain = GridSearchCV(MetricClassifier(metric, **options), grid, cv=KFold(3)).fit(X, y)
     model = MetricClassifierCV(metric, cv=KFold(3), **options, **{f"{name}s": v for name, v in grid.items()}).fit(X, y)

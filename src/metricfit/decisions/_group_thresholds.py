@@ -11,8 +11,9 @@ import numpy as np
 
 from metricfit._checks import Array, Floats, Ints
 from metricfit.decisions._bounds import normal_bound
+from metricfit.decisions._calibration import fit_link
 from metricfit.decisions._curve import Curve
-from metricfit.decisions._threshold import Threshold, shortfalls_of
+from metricfit.decisions._threshold import Threshold, shortfalls_of, smoothed
 from metricfit.metrics._confusion import ConfusionMetric
 from metricfit.metrics._counts import Counts, evaluate, partials
 
@@ -27,15 +28,24 @@ _OFFSETS = np.array([-32, -16, -8, -4, -3, -2, -1, 0, 1, 2, 3, 4, 8, 16, 32])
 def group_thresholds(
     metric: ConfusionMetric, scores: Floats, positive: Array, weights: Floats, groups: Ints, confidence: float | None
 ) -> Threshold:
-    """Return the best thresholds that meet the constraints on these rows. Every group must have rows."""
-    members = [groups == group for group in range(groups.max() + 1)]
-    curves = [Curve.of(scores[rows], positive[rows], weights[rows]).thinned(_N_PLACES) for rows in members]
-    search = _Search(metric, curves, confidence)
+    """Return the best thresholds that meet the constraints on these rows. Every group must have rows.
+
+    As for one threshold, the metric is judged on calibrated probabilities, here each group's own.
+    """
+    curves, judged = [], []
+    for group in range(groups.max() + 1):
+        own = groups == group
+        curve = Curve.of(scores[own], positive[own], weights[own]).thinned(_N_PLACES)
+        curves.append(curve)
+        if min(curve.ap, curve.an) > 0:
+            curve = smoothed(curve, scores[own], weights[own], fit_link(scores[own], positive[own], weights[own]))
+        judged.append(curve)
+    search = _Search(metric, curves, judged, confidence)
     starts = np.unique(np.hstack(list(search.starts())), axis=1)
     climbed = np.column_stack([search.climb(starts[:, start]) for start in search.ranked(starts)[:_N_CLIMBS]])
     places = climbed[:, search.ranked(climbed)[:1]]
 
-    counts = search.counts(places)
+    counts = _counts(curves, places)
     bounds = search.bounds(counts)
     shortfalls = [float(one[0]) for one in shortfalls_of(metric, bounds, search.scales)]
     return Threshold(
@@ -48,19 +58,23 @@ def group_thresholds(
     )
 
 
+def _counts(curves: list[Curve], places: Ints) -> Counts:
+    cells = np.array([curve.counts(own).cells for curve, own in zip(curves, places, strict=True)])
+    return Counts.of_groups(Counts(*cells.swapaxes(0, 1)))
+
+
 class _Search:
     """A candidate is a place on each group's curve; arrays of them are (n_groups, n_candidates)."""
 
-    def __init__(self, metric: ConfusionMetric, curves: list[Curve], confidence: float | None) -> None:
+    def __init__(
+        self, metric: ConfusionMetric, curves: list[Curve], judged: list[Curve], confidence: float | None
+    ) -> None:
         self.metric = metric
         self.curves = curves
+        self.judged = judged
         self.confidence = confidence
         self.last = np.array([len(curve.tp) - 1 for curve in curves])[:, None]
         self.scales = metric.scales(sum(curve.ap for curve in curves), sum(curve.an for curve in curves))[1]
-
-    def counts(self, places: Ints) -> Counts:
-        cells = np.array([curve.counts(own).cells for curve, own in zip(self.curves, places, strict=True)])
-        return Counts.of_groups(Counts(*cells.swapaxes(0, 1)))
 
     def bounds(self, counts: Counts) -> list[Floats]:
         constraints = self.metric.constraints
@@ -71,9 +85,9 @@ class _Search:
 
     def ranked(self, places: Ints) -> Ints:
         """Order candidates by their shortfall, then by the metric. Ties keep their order."""
-        counts = self.counts(places)
-        shortfall = sum(shortfalls_of(self.metric, self.bounds(counts), self.scales), np.zeros(places.shape[1]))
-        return np.lexsort([-np.nan_to_num(self.metric.sign * self.metric.value(counts), nan=-np.inf), shortfall])
+        bounds, judged = self.bounds(_counts(self.curves, places)), _counts(self.judged, places)
+        shortfall = sum(shortfalls_of(self.metric, bounds, self.scales), np.zeros(places.shape[1]))
+        return np.lexsort([-np.nan_to_num(self.metric.sign * self.metric.value(judged), nan=-np.inf), shortfall])
 
     def starts(self) -> Iterator[Ints]:
         pooled = np.concatenate([curve.thresholds for curve in self.curves])
@@ -82,9 +96,9 @@ class _Search:
         yield from (shared, 0 * self.last, self.last)
 
         # Near the best shared threshold the metric is linear in the counts, which gives each group a gain of its own.
-        near = self.counts(shared[:, self.ranked(shared)[:1]])
+        near = _counts(self.judged, shared[:, self.ranked(shared)[:1]])
         tp, fp, fn, tn = partials(self.metric.gain, Counts(*(cell + 1e-3 * near.all for cell in near.cells)))
-        gains = [(tp - fn) * curve.tp + (fp - tn) * curve.fp for curve in self.curves]
+        gains = [(tp - fn) * curve.tp + (fp - tn) * curve.fp for curve in self.judged]
         gains = [gain / (np.ptp(gain) or 1.0) for gain in gains]
         widths = {0.0, np.inf} | {share * abs(one.bound) for one in self.metric.constraints for share in (0.5, 1)}
         for term in self.metric.over_groups:

@@ -99,26 +99,25 @@ def held_out_threshold(
     curve = Curve.of(scores, positive, weights)
     if confidence is None or not metric.constraints:
         bounds = [evaluate(constraint.formula, curve.counts()) for constraint in metric.constraints]
-        return _choose(metric, curve, _expected(curve, scores, weights, link), bounds)
+        return _choose(metric, curve, smoothed(curve, scores, weights, link).counts(), bounds)
     curve, alpha = curve.thinned(_MAX_TESTS), (1 - confidence) / len(metric.constraints)
     tests = [proven(constraint, curve, alpha) for constraint in metric.constraints]
-    expected, allowed = _expected(curve, scores, weights, link), [own for own, _ in tests]
+    expected, allowed = smoothed(curve, scores, weights, link).counts(), [own for own, _ in tests]
     best = _choose(metric, curve, expected, [bounds for _, bounds in tests], allowed)
     if best.shortfall == 0:
         return best
     return replace(best, rows_factor=rows_factor(metric.constraints, curve.thinned(400), alpha))
 
 
-def _expected(curve: Curve, scores: Floats, weights: Floats | None, link: Floats) -> Counts:
-    """Return the counts under the calibrated probabilities, which give way to the labels as the rows grow many."""
+def smoothed(curve: Curve, scores: Floats, weights: Floats | None, link: Floats) -> Curve:
+    """Return the curve under the calibrated probabilities, which give way to the labels as the rows grow many."""
     if ((curve.tp == curve.ap) & (curve.fp == 0)).any():  # a threshold that parts the classes is not in doubt
-        return curve.counts()
+        return curve
     hits = expit(np.interp(scores, *link)) * (1.0 if weights is None else weights)
-    smooth = np.cumsum(np.bincount(np.searchsorted(-curve.thresholds, -scores), hits, len(curve.tp)))
+    expected = np.cumsum(np.bincount(np.searchsorted(-curve.thresholds, -scores), hits, len(curve.tp)))
     rarer = min(curve.ap, curve.an)
-    tp = smooth + (curve.tp - smooth) * rarer / (rarer + _TRUSTED_ROWS)
-    fp = np.maximum(curve.tp + curve.fp - tp, 0)
-    return Counts(tp, fp, tp[-1] - tp, np.maximum(fp[-1] - fp, 0))
+    tp = expected + (curve.tp - expected) * rarer / (rarer + _TRUSTED_ROWS)
+    return replace(curve, tp=tp, fp=np.maximum.accumulate(curve.tp + curve.fp - tp))
 
 
 def top_threshold(scores: Floats, weights: Floats, n_top: float) -> float:
