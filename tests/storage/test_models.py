@@ -195,3 +195,9 @@ def test_a_failed_save_leaves_the_old_file_whole(path, monkeypatch):
         save(LogisticRegression(), path)
     assert path.read_bytes() == before
     assert list(path.parent.iterdir()) == [path]
+
+
+def test_a_fault_of_the_program_is_not_blamed_on_the_file(path, monkeypatch):
+    monkeypatch.setattr(MetricClassifier, "__init__", lambda self, **parameters: self.no_such_attribute)
+    with pytest.raises(AttributeError, match="no_such_attribute"):
+        load(path)
