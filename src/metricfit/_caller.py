@@ -27,3 +27,9 @@ def in_terms(*, python: str, command: str) -> str:
 def note(text: str) -> None:
     """Tell the caller what was assumed, changed or left out."""
     (_show_note.get() or warn)(text)
+
+
+def mention(text: str) -> None:
+    """Tell a user of the command line what a file showed. In Python it is not worth a warning."""
+    if show_note := _show_note.get():
+        show_note(text)

@@ -5,7 +5,7 @@ import tokenize
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -26,10 +26,9 @@ from metricfit.metrics._lookup import MetricLike, dump_metric, restore_metric
 from metricfit.metrics._unsaved import UnsavedFunction
 from metricfit.storage._archive import NewerFileError, read_archive, starts_archive, write_archive
 from metricfit.storage._atomic import PathLike
-from metricfit.storage._records import Record, built, check_arrays
-from metricfit.tables._cost_columns import CostColumns
+from metricfit.storage._records import Record
 from metricfit.tables._encoder import TableEncoder
-from metricfit.tables._records import dump_encoder, restore_encoder
+from metricfit.tables._records import dump_cost_columns, dump_encoder, restore_cost_columns, restore_encoder
 
 _KINDS = {
     **_boosted_records.KINDS,
@@ -149,7 +148,7 @@ def _supply(model: BaseEstimator, metric: MetricLike) -> None:
 
 def _dump(model: Any) -> Record:
     if isinstance(model, Pipeline) and len(model) == 2 and isinstance(model[0], TableEncoder):
-        costs = asdict(model.columns) if isinstance(model, PricedPipeline) else None
+        costs = dump_cost_columns(model.columns) if isinstance(model, PricedPipeline) else None
         return {"kind": "table", **dump_encoder(model[0]), "costs": costs, "classifier": _dump(model[1])}
     for name, kind in _KINDS.items():
         if type(model) is kind.cls:
@@ -172,8 +171,7 @@ def _restore(record: Record) -> Any:
         steps = [("encode", encoder), ("classify", classifier)]
         if record["costs"] is None:
             return Pipeline(steps)
-        columns, shape = built(CostColumns, record["costs"]), classifier._metric.costs.shape
-        check_arrays((columns.fixed, shape), (columns.factors, (len(columns.names), *shape)))
+        columns = restore_cost_columns(record["costs"], classifier._metric.costs.shape)
         return PricedPipeline(steps, columns=columns)
     if record["kind"] not in _KINDS:
         raise NewerFileError(f"holds a model of the unknown kind {record['kind']!r}")

@@ -32,8 +32,9 @@ _HOMES = {
     "games.matching._solve": ["solve_matching"],
     "problems._solve": ["solve"],
     "solvers.spaces._gram": ["Kernel"],
+    "tables._columns": ["DateColumn", "NumberColumn", "TextColumn"],
     "tables._cost_columns": ["CostColumns"],
-    "tables._encoder": ["DateColumn", "NumberColumn", "TableEncoder", "TextColumn"],
+    "tables._encoder": ["Conventions", "TableEncoder"],
     "_model_files": ["load", "save"],
 }
 _OLD_MODULES = {

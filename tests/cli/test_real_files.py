@@ -24,7 +24,7 @@ def fit(path, *more, **options):
 
 
 @pytest.fixture(autouse=True)
-def table(tmp_path, monkeypatch):
+def table(tmp_path, monkeypatch, unvalidated):
     monkeypatch.chdir(tmp_path)
     X, y = binary_data(60)
     seen = pd.Timestamp("2024-06-01") + pd.to_timedelta((60 * X[:, 0]).round(), unit="D")

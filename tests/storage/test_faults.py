@@ -12,9 +12,11 @@ from hypothesis import strategies as st
 from support import binary_data, refusals
 
 from metricfit import MetricClassifier, metrics, save
+from metricfit._caller import command_line
 from metricfit.tables._conll import looks_like_sentences, read_corpus
 from metricfit.tables._costs import read_costs
 from metricfit.tables._encoder import TableEncoder
+from metricfit.tables._header import Expected
 from metricfit.tables._read import ReadOptions, read_table
 
 WORDS = ["tp", "fn", "f1", "mcc", "all", "sqrt", "given", "and", ">=", "<=", "macro_", "precision", "qwk", "1e400", "0"]
@@ -45,7 +47,8 @@ UD_LINES = [[number, "w", "_", "X", "_", "_", head, "_", "_", "_"] for number in
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    return tmp_path_factory.mktemp("faults")
+    with command_line(show_note=lambda text: None):
+        yield tmp_path_factory.mktemp("faults")
 
 
 @settings(max_examples=300)
@@ -69,7 +72,7 @@ def test_any_file_is_a_table_or_is_refused(folder, rows, delimiter, start):
             read_costs(str(folder / "data"), ["a", "b"], table=pd.DataFrame({"a": [1]}))[0], metrics.CostMatrix
         )
     with refusals():
-        table = read_table(str(folder / "data"), ReadOptions(), ["a"])
+        table = read_table(str(folder / "data"), ReadOptions(), Expected(["a"]))
         assert np.isfinite(TableEncoder().fit_transform(table)).all()
 
 

@@ -1,7 +1,7 @@
 import gzip
 
 import pytest
-from hypothesis import given
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from labellings import as_columns, as_conllu, sentences
 from support import shared
@@ -19,24 +19,23 @@ TREE = """# text = Don't go
 """
 
 
-@pytest.fixture
-def write(tmp_path):
-    def write(content, name="data.txt"):
-        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return str(tmp_path / name)
-
-    return write
-
-
-def test_the_oddities_of_real_column_files(write):
+def test_the_oddities_of_real_column_files(write, notes):
     text = (
         "-DOCSTART- -X- O\n\n# id 7 domain=news\n# # B-NP\n#tag NN I-NP\n \t \n\n10\u00a0000  CD O \n-DOCSTART-\na b c"
     )
-    notes = []
-    corpus = read_corpus(write(text), note=notes.append)
+    corpus = read_corpus(write(text))
     assert corpus.cells(0) == [["#", "#tag"], ["10\u00a0000"], ["a"]]
     assert corpus.cells(2) == [["B-NP", "I-NP"], ["O"], ["c"]]
     assert "2 -DOCSTART- line(s) and 1 comment line(s)" in notes[0]
+
+
+@pytest.mark.parametrize("blank", ["\t", " "])
+@pytest.mark.parametrize("width", [2, 3, 4, 5])
+def test_comments_are_never_tokens_though_a_hash_can_be(write, blank, width):
+    comments = "# newdoc id = d1\n# newpar\n# sent_id=1\n# text = Hi there\n# id = 7\n"
+    tokens = [blank.join([word, *"OOOO"[: width - 1]]) + "\n" for word in ("#", "#tag", "Hi")]
+    corpus = read_corpus(write(comments + tokens[0] + "# note = late\n" + "".join(tokens[1:])))
+    assert corpus.cells(0) == [["#", "#tag", "Hi"]]
 
 
 def test_ranges_and_decimal_ids_are_not_nodes(write):
@@ -46,6 +45,7 @@ def test_ranges_and_decimal_ids_are_not_nodes(write):
     assert corpus.tagged([["A", "PART", "VERB"], ["SYM"]], 3) == TREE.replace("AUX", "A")
 
 
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(
     st.lists(st.lists(st.text("a#=é\"',-", min_size=1, max_size=3), min_size=1, max_size=3), min_size=1, max_size=3),
     st.sampled_from([" ", "\t", " \t "]),
@@ -88,7 +88,7 @@ def test_a_broken_file_is_refused_with_the_line(write, text, message):
     ids=["chunks", "conllu", "plain tags", "table", "csv", "ten numbers"],
 )
 def test_sentences_are_told_from_tables(write, text, likely, surely):
-    for path in (write(text), write(gzip.compress(text.encode()), "data.gz")):
+    for path in (write(text, "data.txt"), write(gzip.compress(text.encode()), "data.gz")):
         assert (looks_like_sentences(path, False), looks_like_sentences(path, True)) == (likely, surely)
 
 

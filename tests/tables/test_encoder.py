@@ -4,8 +4,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 from metricfit.tables import _encoder
-from metricfit.tables._cells import as_target
 from metricfit.tables._encoder import TableEncoder
+from metricfit.tables._labels import as_target
 
 TABLE = pd.DataFrame(
     {
@@ -62,7 +62,12 @@ def test_a_stray_word_among_measurements_is_refused(stray):
     ("cells", "expected"),
     [
         (["1", "0", "1.0", "?"], [1, 0, 1, None]),
-        (["0.5", "2"], [0.5, 2.0]),
+        (["0.5", "2.0"], [0.5, 2.0]),
+        (["0.5", "2"], ["0.5", "2"]),
+        (["(1)", "(2)", "+3"], ["(1)", "(2)", "+3"]),
+        (["1.1", "1.10", "1.2"], ["1.1", "1.10", "1.2"]),
+        (["250", "250.0", "250.00"], ["250", "250.0", "250.00"]),
+        (["1E3", "1000", "2", "1000"], [1000, 1000, 2, 1000]),
         (["Yes", "yes ", "yes", "None"], ["yes", "yes", "yes", "None"]),
         (["caf\u00e9", "cafe\u0301", "caf\u00e9"], ["caf\u00e9"] * 3),
         (["007", "12"], ["007", "12"]),

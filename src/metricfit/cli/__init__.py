@@ -21,6 +21,14 @@ def _delimiter(context: click.Context, parameter: click.Parameter, value: str | 
     return value
 
 
+def _encoding(context: click.Context, parameter: click.Parameter, value: str | None) -> str | None:
+    try:
+        "a".encode(value or "utf-8")
+    except LookupError:
+        raise click.BadParameter(f"{value!r} is no known encoding; try utf-8, cp1252, cp1251 or shift_jis.") from None
+    return value
+
+
 def _together(*options: Callable[..., Any]) -> Callable[..., Any]:
     return lambda command: functools.reduce(lambda inner, option: option(inner), reversed(options), command)
 
@@ -35,14 +43,22 @@ _traceback_option = click.option(
 )
 _SEED = click.IntRange(0, 2**32 - 1)
 _reading_options = _together(
+    click.option("--encoding", metavar="NAME", callback=_encoding, help="Of text files.  [default: detect]"),
     click.option("--delimiter", metavar="CHAR", callback=_delimiter, help="What separates cells.  [default: detect]"),
     click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark.  [default: detect]"),
     click.option("--header/--no-header", default=None, help="Whether the first row holds names.  [default: detect]"),
     click.option("--missing", metavar="TEXT", multiple=True, help="One more mark of a missing cell; repeatable."),
     click.option(
-        "--dates", type=click.Choice(["dmy", "mdy"]), help="Whether days or months come first.  [default: detect]"
+        "--dates", type=click.Choice(["dmy", "mdy", "ymd"]), help="The order of day, month and year.  [default: detect]"
     ),
     click.option("--sheet", metavar="NAME", help="The sheet of a workbook.  [default: the only table]"),
+)
+_rows_options = _together(
+    click.option("--weight", metavar="COLUMN", help="Count each row as that many rows."),
+    click.option("--split-by", metavar="COLUMN", help="Keep rows with the same value together, as one group."),
+)
+_report_option = click.option(
+    "--report", metavar="PAGE.html", type=click.Path(dir_okay=False), help="Also write a page of results."
 )
 _task_options = _together(
     click.argument("data", type=_INPUT),
@@ -53,10 +69,17 @@ _task_options = _together(
     click.option(
         "--costs", type=_MODEL, help="A table of costs, in place of --metric: true classes down, actions across."
     ),
+    click.option("--gains", type=_MODEL, help="A table of profits, laid out as --costs is."),
     click.option("--positive", metavar="LABEL", help="The positive class.  [default: the rarer one]"),
     click.option("--levels", metavar="A,B,C", help="The order of the classes, for absolute, squared or qwk."),
     click.option("--drop", metavar="COLUMN", multiple=True, help="Leave out a column; repeatable, or a list: A,B."),
     click.option("--keep", metavar="COLUMN", multiple=True, help="Use a column that looks like an identifier."),
+    click.option("--category", metavar="COLUMN", multiple=True, help="Read a column as codes, not as numbers."),
+    click.option(
+        "--exact-labels", is_flag=True, default=None, help="Merge no spellings of labels, and keep NA as one."
+    ),
+    _rows_options,
+    click.option("--time", metavar="COLUMN", help="Validate on later rows, by this column of dates or numbers."),
     click.option("--seed", type=_SEED, metavar="N", help="Seeds the splits.  [default: 0]"),
 )
 
@@ -89,6 +112,7 @@ def main() -> None:
 @click.option("--gamma", type=float, help="The scale of an rbf or poly kernel.")
 @click.option("--search/--no-search", default=None, help="Cross-validate those left open.  [default: on small data]")
 @click.option("--confidence", type=float, help="Meet constraints with a margin, at a level such as 0.9.")
+@_report_option
 @click.option(
     "--sensitive", metavar="COLUMN", multiple=True, help="Fairness: a column that defines groups; repeatable."
 )
@@ -106,7 +130,8 @@ def main() -> None:
 def fit(**options: Any) -> None:
     """Fit a model to a table, or to sentences in CoNLL form, and save it.
 
-    The model is fitted on every row. A second fit gives a held-out score, for a table beside logistic regression's.
+    The model is fitted on every row. Further fits give held-out scores; for a table, these are cross-validated and
+    shown beside doing nothing, logistic regression and LightGBM.
     """
     from metricfit.cli import _run
 
@@ -123,6 +148,8 @@ def fit(**options: Any) -> None:
     default="-",
     help="Write here, not to standard output.",
 )
+@click.option("--id", metavar="COLUMN", multiple=True, help="Copy this column to the output; repeatable.")
+@click.option("--scores", is_flag=True, default=None, help="Add scores, probabilities and expected costs.")
 @click.option("--seed", type=_SEED, metavar="N", help="Fairness: draw decisions from the probabilities.")
 @_reading_options
 @_traceback_option
@@ -137,12 +164,13 @@ def predict(**options: Any) -> None:
 @click.argument("model_file", metavar="MODEL", type=_MODEL)
 @click.argument("data", type=_INPUT)
 @click.option("--target", metavar="COLUMN", help="The column of true labels.  [default: as in training]")
+@_rows_options
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @click.option("--plot", type=click.Path(dir_okay=False), help="Fairness: draw error against violation in this file.")
 @_reading_options
 @_traceback_option
 def evaluate(**options: Any) -> None:
-    """Score a saved model on labelled rows."""
+    """Score a saved model on labelled rows, with an interval."""
     from metricfit.cli import _run
 
     _run.evaluate(options)
@@ -153,7 +181,7 @@ def evaluate(**options: Any) -> None:
 @click.option("--model", type=click.Choice(_TABLE_MODELS), help="The kind of model.  [default: linear]")
 @click.option("--folds", type=click.IntRange(2), metavar="N", help="The folds of cross-validation.  [default: 10]")
 @click.option("--jobs", type=int, metavar="N", help="The folds to fit at once; -1 for every core.  [default: 1]")
-@click.option("--report", metavar="PAGE.html", type=click.Path(dir_okay=False), help="Also write a page of results.")
+@_report_option
 @_reading_options
 @_traceback_option
 def compare(**options: Any) -> None:

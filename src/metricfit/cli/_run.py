@@ -1,5 +1,6 @@
 """Each command's course: check its options, call its job, then print and write the results."""
 
+import os
 import sys
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -27,13 +28,15 @@ def _given(flags: Flags) -> Flags:
 def _options(flags: Flags) -> Options:
     given = _given(flags)
     given.pop("as_json", None)
-    if "metric" in given and "costs" in given:
-        raise ValueError("--metric and --costs each say how the model is judged; pass only one.")
+    if len(judges := [f"--{name}" for name in ("metric", "costs", "gains") if name in given]) > 1:
+        raise ValueError(f"{' and '.join(judges)} each say how the model is judged; pass only one.")
     reading = ReadOptions(**{name: given.pop(name) for name in READING & set(given)})
     # A progress bar is for a terminal only.
     options = Options(**given, reading=reading, verbose=int(sys.stderr.isatty()))
     for path in filter(None, (options.output, options.report, options.plot)):
-        check_output(path, options.data, options.model_file, options.costs)
+        check_output(path, options.data, options.model_file, options.costs, options.gains)
+    if options.report and os.path.realpath(options.report) == os.path.realpath(options.output):
+        raise ValueError(f"--report and --output are both {options.report}; give each its own name.")
     return options
 
 
@@ -68,6 +71,10 @@ def fit(flags: Flags) -> None:
     print_tables(fitted.tables)
     save(fitted.model, options.output)
     note(f"Saved {options.output}, fitted on {fitted.fitted_on}.")
+    if options.report and fitted.page is None:
+        raise ValueError(f"{options.report} was not written, since no rows could be held out to report on.")
+    if options.report and fitted.page:
+        write_output(fitted.page.encode(), options.report, "the report")
 
 
 def predict(flags: Flags) -> None:

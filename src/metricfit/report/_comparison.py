@@ -2,9 +2,9 @@
 
 import math
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,18 +15,21 @@ from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_array
 
 from metricfit._caller import in_terms
-from metricfit._checks import Array, Floats, Ints, check_choice
+from metricfit._checks import Array, Floats, check_choice
 from metricfit._warnings import warn
 from metricfit.estimators._convergence import draw_seed
 from metricfit.estimators._folds import make_folds
 from metricfit.estimators._progress import count_progress
-from metricfit.estimators._training import Training, check_target
+from metricfit.estimators._training import check_target
 from metricfit.estimators.classifier._classifier import MetricClassifier
 from metricfit.metrics import Metric
 from metricfit.metrics._base import ConstraintReport
 from metricfit.metrics._lookup import MetricLike
-from metricfit.report._models import KINDS, is_small, new_model
-from metricfit.report._results import Table, constraint_cells, judge, metric_heading
+from metricfit.report._cases import Cases, Fold
+from metricfit.report._goal import Answers, Goal
+from metricfit.report._judge import Judge
+from metricfit.report._models import KINDS, fit_model, is_small, new_model
+from metricfit.report._results import Table, constraint_cells
 from metricfit.storage._atomic import PathLike, replacing
 from metricfit.tables._encoder import TableEncoder
 
@@ -58,22 +61,55 @@ class Comparison:
     _truth: Array = field(repr=False)
     _predictions: dict[str, Array] = field(repr=False)
     _scores: dict[str, Floats] = field(repr=False)
+    _probabilities: dict[str, Floats | None] | None = field(repr=False, default=None)
+    _classes: Array | None = field(repr=False, default=None)
+    _weights: Floats | None = field(repr=False, default=None)
+    _costs: Floats | None = field(repr=False, default=None)
+    _own_actions: tuple[Any, ...] = field(repr=False, default=())
+    _gains: bool = field(repr=False, default=False)
 
     def __str__(self) -> str:
         return f"{self.table.to_string(float_format='{:.4f}'.format)}\n\n{self.verdict}"
 
     def save_html(self, path: PathLike) -> None:
         """Write one page that needs no other file and no network."""
-        from metricfit.report._page import page
+        from metricfit.report._comparison_page import comparison_page  # matplotlib is slow to import
 
-        content = page(self, summary(self)).encode()
+        goal = self._goal()
+        sign = 1 if len(goal.classes) != 2 or goal.positive else -1
+        answers = {
+            name: Answers(actions, sign * self._scores[name].reshape(-1, 1), (self._probabilities or {}).get(name))
+            for name, actions in self._predictions.items()
+        }
+        judge = Judge(goal, Cases(self._truth, self._weights, self._costs))
+        content = comparison_page(self.verdict, summary(self), judge, answers).encode()
         with replacing(path) as stream:
             stream.write(content)
+
+    def _goal(self) -> Goal:
+        classes = np.unique(self._truth) if self._classes is None else self._classes
+        return Goal(self.metric, classes, None, self._own_actions, self._gains)
+
+
+class Settings(NamedTuple):
+    """The kind of model to compare, and how to run the folds."""
+
+    model: str
+    seed: int
+    n_jobs: int | None
+    verbose: int
+
+
+class _Trial(NamedTuple):
+    """One model on one fold."""
+
+    answers: Answers
+    value: float
+    seconds: float
 
 
 def summary(result: Comparison) -> Table:
     """Return the main table."""
-    name = metric_heading(result.metric)
     rules = [report["constraint"] for report in next(iter(result.constraints.values()))]
     rows = [
         [
@@ -85,7 +121,10 @@ def summary(result: Comparison) -> Table:
         ]
         for number, (model, (value, lead, error, seconds)) in enumerate(result.table.iterrows())
     ]
-    return Table([f"{len(result.folds)} folds", name, "lead over the best decision", "seconds a fit", *rules], rows)
+    return Table(
+        [f"{len(result.folds)} folds", result._goal().heading, "lead over the best decision", "seconds a fit", *rules],
+        rows,
+    )
 
 
 def compare(
@@ -122,84 +161,80 @@ def compare(
     -------
     Comparison
     """
-    encoder = TableEncoder().fit(X) if isinstance(X, pd.DataFrame) else None
-    for name, reason in encoder.left_out_.items() if encoder else ():
-        warn(f"Left out the column {name!r}, which {reason}.")
-    return compare_encoded(
-        encoder,
-        X,
-        y,
-        metric,
-        model=model,
-        costs=costs,
-        cv=cv,
-        groups=groups,
-        pos_label=pos_label,
-        n_jobs=n_jobs,
-        random_state=random_state,
-        verbose=verbose,
-    )
-
-
-def compare_encoded(
-    encoder: TableEncoder | None,
-    X: Any,
-    y: Any,
-    metric: MetricLike,
-    *,
-    model: str,
-    costs: Any,
-    cv: Any,
-    groups: Any,
-    pos_label: Any,
-    n_jobs: int | None,
-    random_state: int | None,
-    verbose: int,
-) -> Comparison:
-    """Compare on the columns that an encoder has chosen, or on plain features."""
     check_choice(model, "model", KINDS)
     base = MetricClassifier(metric, pos_label=pos_label, random_state=random_state)
-    if (resolved := base._check_parameters()).per_output() is not None:
+    resolved = base._check_parameters()
+    if resolved.per_output() is not None:
         raise ValueError("compare takes a target of one column; compare each output on its own.")
-    data = check_target(
-        resolved,
-        X if encoder else check_array(X, accept_sparse="csr", ensure_all_finite=model != "boosted"),
-        y,
-        None,
-        costs,
-        pos_label=pos_label,
-    )
-    folds = make_folds(cv, data, X, y, groups, draw_seed(base))
+    encoder = None
+    if isinstance(X, pd.DataFrame):
+        encoder = TableEncoder().fit(X)
+        for name, reason in encoder.left_out_.items():
+            warn(f"Left out the column {name!r}, which {reason}.")
+        features = X
+    else:
+        features = check_array(X, accept_sparse="csr", ensure_all_finite=model != "boosted")
+    data = check_target(resolved, features, y, None, costs, pos_label=pos_label)
+    settings = Settings(model, draw_seed(base), n_jobs, verbose)
+    folds = make_folds(cv, data, X, y, groups, settings.seed)
     if len(folds) < 2:
         raise ValueError("cv gives one fold, which cannot tell a difference from noise; pass two or more.")
-    shape = (len(data.codes), len(encoder.get_feature_names_out())) if encoder else data.X.shape
-    models = _models(model, data.metric, draw_seed(base), is_small(shape, np.bincount(data.codes), model))
-    with count_progress(verbose, len(folds)) as tick:
-        jobs = (delayed(_fold)(models, data, encoder, *fold) for fold in folds)
-        found = [tick(one) for one in Parallel(n_jobs=n_jobs, return_as="generator")(jobs)]
+    values = [features] if encoder is None else encoder.read(features)
+    cases = Cases(data.labels, costs=data.costs)
+    return compare_cases(encoder, values, cases, Goal(data.metric, data.classes), folds, settings)
 
-    def gathered(part: str, join: Callable[..., Any]) -> dict[str, Any]:
-        return {name: join([fold[name][part] for fold in found]) for name in models}
 
-    values, tested = pd.DataFrame(gathered("value", list)), np.concatenate([test for _, test in folds])
-    leads = values.sub(values[RIVAL], axis=0) * data.metric.sign
+def compare_cases(
+    encoder: TableEncoder | None,
+    values: Sequence[Any],
+    cases: Cases,
+    goal: Goal,
+    folds: Sequence[Fold],
+    settings: Settings,
+) -> Comparison:
+    """Compare on the values that an encoder has read or, without one, on a single matrix of features."""
+    goal = replace(goal, pos_label=None)
+    width = values[0].shape[1] if encoder is None else len(encoder.get_feature_names_out())
+    search = is_small((len(cases), width), np.unique(cases.y, return_counts=True)[1], settings.model)
+    models = _models(settings.model, goal.metric, settings.seed, search)
+    with count_progress(settings.verbose, len(folds)) as tick:
+        jobs = (delayed(_trials)(models, encoder, values, cases, goal, fold) for fold in folds)
+        by_fold = [tick(trials) for trials in Parallel(n_jobs=settings.n_jobs, return_as="generator")(jobs)]
+    trials = {name: [fold[name] for fold in by_fold] for name in models}
+
+    fold_values = pd.DataFrame({name: [trial.value for trial in own] for name, own in trials.items()})
+    leads = fold_values.sub(fold_values[RIVAL], axis=0) * goal.sign
     # Folds share training rows, so their differences are not independent: Nadeau and Bengio's correction (2003).
     overlap = np.mean([len(test) / len(train) for train, test in folds])
     errors = leads.std() * np.sqrt(1 / leads.count() + overlap)
-    table = pd.DataFrame({"value": values.mean(), "lead": leads.mean() + 0.0, "standard_error": errors})
-    table["seconds"] = gathered("seconds", np.mean)
-    truth, predictions = data.classes[data.codes[tested]], gathered("predicted", np.concatenate)
-    constraints = {name: data.metric.check_constraints(truth, one) for name, one in predictions.items()}
+    table = pd.DataFrame({"value": fold_values.mean(), "lead": leads.mean() + 0.0, "standard_error": errors})
+    table["seconds"] = {name: np.mean([trial.seconds for trial in own]) for name, own in trials.items()}
+
+    tested = cases[np.concatenate([test for _, test in folds])]
+    answers = {name: Answers.joined([trial.answers for trial in own]) for name, own in trials.items()}
+    constraints = {name: Judge(goal, tested).constraints(own) for name, own in answers.items()}
     return Comparison(
         table=table,
-        folds=values,
+        folds=fold_values,
         constraints=constraints,
         verdict=_verdict(table, constraints),
-        metric=data.metric,
-        _truth=truth,
-        _predictions=predictions,
-        _scores=gathered("scores", np.concatenate),
+        metric=goal.metric,
+        _truth=tested.y,
+        _predictions={name: own.actions for name, own in answers.items()},
+        _scores={name: _towards_second_class(goal, own) for name, own in answers.items()},
+        _probabilities={name: own.probabilities for name, own in answers.items()},
+        _classes=goal.classes,
+        _weights=tested.weights,
+        _costs=tested.costs,
+        _own_actions=goal.own_actions,
+        _gains=goal.gains,
     )
+
+
+def _towards_second_class(goal: Goal, answers: Answers) -> Floats:
+    if len(goal.classes) != 2 or answers.scores is None:
+        return np.empty(0)
+    return answers.scores[:, 0] * (1 if goal.positive else -1)
 
 
 def _models(kind: str, metric: Metric, seed: int, search: bool) -> dict[str, Any]:
@@ -211,26 +246,42 @@ def _models(kind: str, metric: Metric, seed: int, search: bool) -> dict[str, Any
     return {USUAL: usual, RIVAL: build(metric, [math.inf]), OURS: build(metric, [0.3, 1.0])}
 
 
-def _fold(
-    models: dict[str, Any], data: Training, encoder: TableEncoder | None, train: Ints, test: Ints
-) -> dict[str, Any]:
+def _trials(
+    models: dict[str, Any], encoder: TableEncoder | None, values: Sequence[Any], cases: Cases, goal: Goal, fold: Fold
+) -> dict[str, _Trial]:
+    training, held_out = ([column[rows] for column in values] for rows in fold)
     if encoder is None:
-        X, held_out = data.X[train], data.X[test]
+        X, X_test = training[0], held_out[0]
     else:
-        encoder = encoder.refitted(data.X.iloc[train])
-        X, held_out = encoder.transform(data.X.iloc[train]), encoder.transform(data.X.iloc[test])
-    y, metric, found = data.labels, data.metric, {}
-    costs, test_costs = (None, None) if data.costs is None else (data.costs[train], data.costs[test])
+        encoder = encoder.fitted_to(training)
+        X, X_test = encoder.encode(training), encoder.encode(held_out)
+    train, test = (cases[rows] for rows in fold)
+    trials = {}
     for name, model in models.items():
         start = time.perf_counter()
-        model = clone(model).fit(X, data.codes[train]) if name == USUAL else clone(model).fit(X, y[train], costs=costs)
-        seconds, scores = time.perf_counter() - start, model.decision_function(held_out)
-        predicted = data.classes[model.predict(held_out)] if name == USUAL else model.predict(held_out, test_costs)
-        judged = data.sign * scores if metric.takes_scores else predicted
-        value = judge(metric, y[test], judged, test_costs).value
-        scores = scores if len(data.classes) == 2 else np.empty(0)
-        found[name] = {"value": value, "seconds": seconds, "predicted": predicted, "scores": scores}
-    return found
+        if name == USUAL:
+            fitted = _fit_usual(clone(model), X, train, goal)
+        else:
+            fitted = fit_model(clone(model), X, train)
+        seconds = time.perf_counter() - start
+        answers = _usual_answers(fitted, X_test, goal) if name == USUAL else goal.answers(fitted, X_test, test.costs)
+        trials[name] = _Trial(answers, Judge(goal, test).value(answers), seconds)
+    return trials
+
+
+def _fit_usual(model: Any, X: Any, train: Cases, goal: Goal) -> Any:
+    """The usual model knows nothing of the metric or the costs, and sees the classes by their numbers."""
+    coded = replace(train, y=np.searchsorted(goal.classes, train.y), costs=None)
+    return model.fit(X, coded.y, coded.weights) if isinstance(model, LogisticRegression) else fit_model(model, X, coded)
+
+
+def _usual_answers(model: Any, X: Any, goal: Goal) -> Answers:
+    """Take the likeliest class or, where the actions have their own names, the one that suits that class."""
+    actions = goal.classes
+    if goal.own_actions:
+        actions = np.array(goal.actions, dtype=object)[goal.costs_of(goal.classes.tolist(), None)[0].argmin(axis=1)]
+    scores = model.decision_function(X)[:, None] * (1 if goal.positive else -1) if len(goal.classes) == 2 else None
+    return Answers(actions[model.predict(X)], scores)
 
 
 def _verdict(table: pd.DataFrame, constraints: dict[str, list[ConstraintReport]]) -> str:

@@ -11,7 +11,7 @@ from metricfit._checks import Array, Ints
 from metricfit.estimators.matcher._table import PairLines, PairTable
 from metricfit.games.matching._decoding import assign
 from metricfit.games.matching._network import Network, Pairs
-from metricfit.report._holdout import HELD_OUT
+from metricfit.report._cases import HELD_OUT
 
 
 def judge_links(truth: Ints, predicted: Ints) -> dict[str, float]:

@@ -8,6 +8,7 @@ from metricfit._checks import Ints
 from metricfit.boosting import BoostedMetricClassifier
 from metricfit.estimators.classifier._classifier import MetricClassifier
 from metricfit.estimators.classifier._search import MetricClassifierCV
+from metricfit.report._cases import Cases
 
 KINDS = ("linear", "rbf", "poly", "boosted")
 
@@ -27,3 +28,16 @@ def new_model(kind: str, search: bool, **candidates: list[float]) -> Any:
     if search:
         return MetricClassifierCV(**shared).set_params(**{f"{name}s": values for name, values in candidates.items()})
     return MetricClassifier(**shared).set_params(**{name: values[0] for name, values in candidates.items()})
+
+
+def fit_model(model: Any, X: Any, cases: Cases) -> Any:
+    """Fit a model. One that has folds of its own keeps to the groups and times of the rows in them."""
+    n_folds = getattr(model, "cv", None)
+    if n_folds is None or cases.are_exchangeable:
+        return model.fit(X, cases.y, cases.weights, costs=cases.costs)
+    if not (folds := cases.folds(n_folds, model.random_state)):
+        raise ValueError(
+            "There are too few groups or times to choose settings by; fit a linear model with --no-search."
+        )
+    model.set_params(cv=folds).fit(X, cases.y, cases.weights, costs=cases.costs)
+    return model.set_params(cv=n_folds)

@@ -9,7 +9,6 @@ from metricfit.games._batch_losses import cost_losses
 from metricfit.games._losses import check_smoothing
 from metricfit.games.cost._game import cost_game
 from metricfit.metrics import Abstain, get
-from metricfit.metrics._costs import CostMetric
 from metricfit.metrics._labels import as_labels
 from metricfit.metrics._lookup import MetricLike
 
@@ -50,16 +49,19 @@ def plot_loss(
     -------
     Axes
     """
-    metric, smoothing = get(metric), check_smoothing(smoothing)
-    if not isinstance(metric, CostMetric):
-        raise ValueError(f"{str(metric)!r} judges a whole batch, so one row has no loss to draw; pass a cost metric.")
-    classes = list(metric.default_classes(n_classes or 3))
+    judged: Any = get(metric)
+    smoothing = check_smoothing(smoothing)
+    if not judged.is_cost:
+        raise ValueError(f"{str(judged)!r} judges a whole batch, so one row has no loss to draw; pass a cost metric.")
+    classes = list(judged.default_classes(n_classes or 3))
     if len(classes) not in (2, 3):
         raise ValueError(f"A loss can be drawn for two or three classes, but there are {len(classes)}.")
     if label is not None and label not in classes:
         raise ValueError(f"label is {label!r}; pass one of the classes {classes}.")
-    game, ax, line = cost_game(metric, n_classes or len(classes)), axes(ax), np.linspace(-3, 3, 121)
-    ax.set(title=f"Loss of {metric}"[:60], xlabel=f"score of {classes[1]} less that of {classes[0]}")
+    game = cost_game(judged, n_classes or len(classes))
+    ax = axes(ax)
+    line = np.linspace(-3, 3, 121)
+    ax.set(title=f"Loss of {judged}"[:60], xlabel=f"score of {classes[1]} less that of {classes[0]}")
     if len(classes) == 2:
         for truth in range(2) if label is None else [classes.index(label)]:
             losses = cost_losses(game, np.column_stack([0 * line, line]), np.full(len(line), truth), smoothing)[0]
@@ -67,7 +69,8 @@ def plot_loss(
         ax.set_ylabel("loss")
         ax.legend()
         return ax
-    truth, (across, up) = 0 if label is None else classes.index(label), np.meshgrid(line, line)
+    truth = 0 if label is None else classes.index(label)
+    across, up = np.meshgrid(line, line)
     scores = np.column_stack([np.zeros(up.size), across.ravel(), up.ravel()])
     losses = cost_losses(game, scores, np.full(up.size, truth), smoothing)[0].reshape(up.shape)
     ax.figure.colorbar(ax.contourf(across, up, losses, 16), ax=ax, label=f"loss when the class is {classes[truth]}")
@@ -93,14 +96,17 @@ def plot_abstention(model: Any, X: ArrayLike, y: ArrayLike, *, ax: "Axes | None"
     metric = getattr(model[-1] if hasattr(model, "steps") else model, "_metric", None)
     if not isinstance(metric, Abstain):
         raise ValueError("plot_abstention needs a fitted model whose metric is Abstain(cost).")
-    predicted, scores, truth = model.predict(X), model.decision_function(X), as_labels(y, "y")
+    truth = as_labels(y, "y")
+    predicted = model.predict(X)
+    scores = model.decision_function(X)
     paid = metric(truth, predicted)
     scores = np.column_stack([np.zeros(len(scores)), scores]) if scores.ndim == 1 else scores
     top = np.sort(scores, axis=1)
     answered = np.array([action != metric.label for action in predicted.tolist()])
     order = np.lexsort([top[:, -2] - top[:, -1], ~answered])
     errors = np.append(0, np.cumsum((model.classes_[scores.argmax(axis=1)] != truth)[order])) / len(truth)
-    coverage, ax = np.linspace(0, 1, len(errors)), axes(ax)
+    coverage = np.linspace(0, 1, len(errors))
+    ax = axes(ax)
     ax.plot(coverage, errors + metric.cost * (1 - coverage), label="answering the surest rows")
     ax.plot([answered.mean()], [paid], "o", label="the model")
     ax.set(xlabel="coverage: share of rows answered", ylabel=f"mean cost, abstaining at {metric.cost:g}")

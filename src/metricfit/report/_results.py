@@ -1,16 +1,16 @@
-"""Judging predictions, and laying out the results as tables of text."""
+"""Results as tables of text."""
 
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from metricfit._checks import Array, Floats
-from metricfit.metrics import CostMatrix, Metric
 from metricfit.metrics._base import ConstraintReport
-from metricfit.metrics._labels import label_array, locate
-from metricfit.metrics._row_costs import paid
+from metricfit.metrics._labels import factorize, locate
+from metricfit.report._goal import Goal
+from metricfit.report._judge import Judge, Result
 
 # A larger confusion matrix is not shown.
 MAX_SHOWN_CLASSES = 20
@@ -24,52 +24,50 @@ class Table(NamedTuple):
     footnote: str = ""
 
 
-@dataclass(frozen=True)
-class Result:
-    """How one set of predictions fares."""
+class Confusion(NamedTuple):
+    """How many rows of each true label got each action."""
 
-    value: float
-    constraints: list[ConstraintReport]
+    truths: list[Any]
+    actions: list[Any]
+    counts: Array
 
+    @classmethod
+    def of(cls, goal: Goal, y: Array, predicted: Array, weights: Floats | None = None) -> "Confusion":
+        """The classes come first, in their order, unless a cost file named other actions."""
+        classes = goal.classes.tolist()
+        truth_codes, labels = factorize(y)
+        action_codes, taken = factorize(predicted)
+        truths = list(dict.fromkeys([*classes, *labels]))
+        actions = list(dict.fromkeys([*(goal.own_actions or classes), *goal.actions, *taken]))
+        counts = np.zeros((len(truths), len(actions)), dtype=int if weights is None else float)
+        places = locate(labels, truths, "labels")[truth_codes], locate(taken, actions, "actions")[action_codes]
+        np.add.at(counts, places, 1 if weights is None else weights)
+        return cls(truths, actions, counts)
 
-def judge(metric: Metric, y: Array, predicted: Array, costs: Floats | None = None) -> Result:
-    if costs is not None and isinstance(metric, CostMatrix):
-        actions = label_array(metric.actions())
-        return Result(float(paid(metric, costs, actions, actions, y, predicted).mean()), [])
-    return Result(metric(y, predicted), metric.check_constraints(y, predicted))
-
-
-def metric_name(metric: Metric) -> str:
-    return "mean cost" if isinstance(metric, CostMatrix) else str(metric)
-
-
-def metric_heading(metric: Metric) -> str:
-    return metric_name(metric) + ("" if metric.greater_is_better else " (lower is better)")
+    def table(self) -> Table:
+        rows = [[str(truth), *(f"{n:.10g}" for n in row)] for truth, row in zip(self.truths, self.counts, strict=True)]
+        return Table(["truth \\ predicted", *map(str, self.actions)], rows)
 
 
 def constraint_cells(reports: Sequence[ConstraintReport]) -> list[str]:
     return [f"{report['value']:.4f} {'met' if report['met'] else 'missed'}" for report in reports]
 
 
-def results_table(title: str, metric: Metric, results: Mapping[str, Result]) -> Table:
-    constraints = [report["constraint"] for report in next(iter(results.values())).constraints]
-    rows = [[name, f"{found.value:.4f}", *constraint_cells(found.constraints)] for name, found in results.items()]
-    return Table([title, metric_heading(metric), *constraints], rows)
+def doing_nothing(action: Any) -> str:
+    return f"doing nothing (always {action!r})"
 
 
-def confusion(
-    y: Array, predicted: Array, classes: list[Any], more: Sequence[Any] = ()
-) -> tuple[list[Any], list[Any], Array]:
-    """Return the true labels, the actions and their counts. The classes come first, then ``more`` actions."""
-    truths, actions = (
-        list(dict.fromkeys([*classes, *y.tolist()])),
-        list(dict.fromkeys([*classes, *more, *predicted.tolist()])),
-    )
-    counts = np.zeros((len(truths), len(actions)), dtype=int)
-    np.add.at(counts, (locate(y.tolist(), truths, "labels"), locate(predicted.tolist(), actions, "actions")), 1)
-    return truths, actions, counts
-
-
-def confusion_table(truths: list[Any], actions: list[Any], counts: Array) -> Table:
-    rows = [[str(truth), *map(str, row)] for truth, row in zip(truths, counts, strict=True)]
-    return Table(["truth \\ predicted", *map(str, actions)], rows)
+def results_table(title: str, judge: Judge, results: Mapping[str, Result], idle: Result, footnote: str = "") -> Table:
+    """Return a row for each model. Money is also summed, and set against ``idle``, the result of doing nothing."""
+    goal = judge.goal
+    size = judge.cases.counted.sum()
+    headings = [title, goal.heading, "95% interval", *(["total", "lead over doing nothing"] if goal.is_money else [])]
+    rows = []
+    for name, result in results.items():
+        low, high = result.interval
+        row = [name, f"{result.value:.4f}", "-" if math.isnan(low) else f"{low:.3f} to {high:.3f}"]
+        if goal.is_money:
+            lead = goal.sign * (result.value - idle.value) * size + 0.0
+            row += [f"{result.value * size:,.2f}", f"{lead:+,.2f}"]
+        rows.append(row + constraint_cells(result.constraints))
+    return Table(headings + [report["constraint"] for report in idle.constraints], rows, footnote)

@@ -1,13 +1,12 @@
 """Sentences in CoNLL columns or CoNLL-U: a token on each line, and an empty line after each sentence."""
 
-import gzip
 import os
 import re
-import zlib
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from metricfit._caller import note
 from metricfit._checks import listing, suggestion
 from metricfit.metrics._spans import marks_spans
 from metricfit.tables._text import read_text
@@ -17,7 +16,9 @@ _SUFFIX = re.compile(r"\.(conll[ux]?|iob2?|bio)(\.gz)?$", re.IGNORECASE)
 _BLANKS = re.compile(r"[ \t]+")
 # A multiword token such as 3-4, or an empty node such as 8.1. Neither is a node of the tree.
 _NO_NODE = re.compile(r"\d+[-.]\d+")
-_METADATA = re.compile(r"#\s*[\w.:-]+ = ")
+_METADATA = re.compile(
+    r"#\s*(?:[\w.:-]+(?: [\w.:-]+){0,2} =(?: |$)|(?:newdoc|newpar|sent_id|text)(?: id)?=|new(?:doc|par)$)"
+)
 
 
 def has_conll_name(path: str) -> bool:
@@ -38,20 +39,23 @@ def _cells(line: str, width: int | None = None) -> list[str]:
     return cells if len(cells) > 1 and (width is None or len(cells) >= width) else _BLANKS.split(line)
 
 
-def looks_like_sentences(path: str, surely: bool) -> bool:
+def _is_comment(line: str, width: int, has_tabs: bool, starts_sentence: bool) -> bool:
+    """Tell a comment from a token such as # or #tag, whose line is laid out as the other tokens' are."""
+    if not line.startswith("#"):
+        return False
+    if _METADATA.match(line):
+        return True
+    return starts_sentence and (len(_cells(line, width)) != width or (has_tabs and "\t" not in line))
+
+
+def looks_like_sentences(path: str, surely: bool, encoding: str | None = None) -> bool:
     """Judge a file by its first lines. With ``surely``, only marks that no ordinary table has will do."""
     if not os.path.isfile(path):  # a pipe can be read only once
         return False
     try:
-        with open(path, "rb") as stream:
-            zipped = stream.read(2) == b"\x1f\x8b"
-            stream.seek(0)
-            start = gzip.GzipFile(fileobj=stream).read(2**14) if zipped else stream.read(2**14)
-    except (OSError, EOFError, zlib.error):
+        lines = [line.strip(" \t") for line in read_text(path, encoding, 2**14).split("\n")]
+    except ValueError:  # a table may be binary, and its reader names any other fault
         return False
-    # Without its zero bytes, UTF-16 keeps all that is looked at here.
-    text = start.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe").decode("latin-1").replace("\r\r\n", "\n")
-    lines = [line.strip(" \t") for line in re.split(r"\r\n?|\n", text)[: -1 if len(start) == 2**14 else None]]
     filled = "\n".join(lines).strip("\n")
     if _is_conllu(lines) and ("\t_\t" in filled or " _ " in filled):
         return True
@@ -120,15 +124,16 @@ class Corpus:
         return "\n".join(lines)
 
 
-def read_corpus(path: str, format: str | None = None, note: Callable[[str], None] = lambda text: None) -> Corpus:
+def read_corpus(path: str, format: str | None = None, encoding: str | None = None) -> Corpus:
     """Read a file as "conll" or "conllu", or as whichever it is."""
-    lines = read_text(path).split("\n")
+    lines = read_text(path, encoding).split("\n")
     stripped = [line.strip(" \t") if line.strip() else "" for line in lines]
     named = re.search(r"\.conllu(\.gz)?$", path, re.IGNORECASE) is not None
     format = format or ("conllu" if named or _is_conllu(stripped) else "conll")
     plain = [line for line in stripped if line and not line.startswith(("#", "-DOCSTART-"))]
     widths = Counter(len(_cells(line)) for line in (plain or filter(None, stripped)))
     width = len(CONLLU_COLUMNS) if format == "conllu" else max(widths, key=widths.__getitem__, default=0)
+    has_tabs = all("\t" in line for line in plain[:100]) and bool(plain)
 
     sentences: list[list[list[str]]] = [[]]
     places: list[list[int]] = [[]]
@@ -142,7 +147,7 @@ def read_corpus(path: str, format: str | None = None, note: Callable[[str], None
                 places.append([])
         elif line[0] == "#" and format == "conllu":
             continue
-        elif line[0] == "#" and not sentences[-1] and (len(cells) != width or _METADATA.match(line)):
+        elif _is_comment(line, width, has_tabs, starts_sentence=not sentences[-1]):
             skipped["comment line(s)"] += 1
         elif len(cells) != width:
             raise ValueError(

@@ -1,109 +1,117 @@
 """The header of a grid of cells: whether there is one, how many rows it takes, and the names that it gives."""
 
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from metricfit._checks import Array
-from metricfit.tables._cells import MISSING, bare_name, fold
-from metricfit.tables._numbers import plain_numbers
-from metricfit.tables._units import split_units
+from metricfit.tables._cells import GAPS, MISSING, bare_name, fold, written
+from metricfit.tables._numbers import CURRENCY, is_number
 
 _MOST_ROWS = 3
+_UNKNOWN = GAPS | {"unknown", "error", "tbd"}
+_UNIT = re.compile(
+    rf"[\[(].*[])]|\w+/\w+|°.?|%|{CURRENCY}|[kcmµn]?[gmls]|lbs?|ft|in|min|h|kwh?|(?:year|month|day|hour|unit)s?|count",
+    re.IGNORECASE,
+)
 
 
-def _kinds(cells: pd.Series, missing: Sequence[str]) -> tuple[Array, Array]:
-    """Return which cells are numbers, under either decimal mark, and which are words."""
-    cells = cells.str.strip()
-    is_number = np.any([~np.isnan(split_units(plain_numbers(cells, mark))[0]) for mark in ".,"], axis=0)
-    return is_number, ~is_number & ~cells.isin([*MISSING, *missing]).to_numpy()
+@dataclass(frozen=True)
+class Expected:
+    """What the caller knows of a table.
+
+    The columns that ``text`` names, or all if it is None, keep their text, in which 007 is not 7. These and ``names``
+    help to recognise the header. With ``every_row``, an answer is due for each row, so any doubtful one counts as
+    data, unless the header of training, which had ``header_size`` rows, says otherwise.
+    """
+
+    text: Sequence[str] | None = None
+    names: Sequence[str] = ()
+    missing: Sequence[str] = ()
+    every_row: bool = False
+    header_size: int | None = None
+
+
+class Header(NamedTuple):
+    """The header's rows as they are written, and each column's name or ""."""
+
+    rows: list[list[Any]]
+    names: list[str]
+
+    @property
+    def size(self) -> int:
+        return len(self.rows)
+
+    @property
+    def starts(self) -> list[Any]:
+        return [row[0] for row in self.rows]
+
+
+def find_header(grid: pd.DataFrame, given: bool | None, expected: Expected) -> Header:
+    """Judge the first rows of a grid. ``given`` settles whether there is a header."""
+    top = _Top(grid, expected)
+    if not (top.has_header() if given is None else given):
+        return Header([], [str(column + 1) for column in grid])
+    rows = top.texts[: top.header_size()]
+    best = max(range(len(rows)), key=lambda row: (top.n_expected(row), len(set(rows[row]) - {""})))
+    # A name that spans the rows of the header stands in only one of them.
+    names = [next(filter(None, cells), "") for cells in zip(rows[best], *rows, strict=True)]
+    return Header(grid.to_numpy()[: len(rows)].tolist(), names)
 
 
 class _Top:
-    """The first rows of a grid."""
+    """The first rows of a grid, with the cells that are numbers and those that are words."""
 
-    def __init__(self, rows: pd.DataFrame, expected: Sequence[str], missing: Sequence[str]) -> None:
-        self.rows, self.expected = rows, expected
-        numbers, words = _kinds(pd.Series(self.rows.to_numpy().ravel(), dtype=object), missing)
-        self.numbers, self.words = numbers.reshape(self.rows.shape), words.reshape(self.rows.shape)
+    def __init__(self, grid: pd.DataFrame, expected: Expected) -> None:
+        self.expected = expected
+        self.names = set(map(bare_name, [*(expected.text or ()), *expected.names]))
+        self.texts = np.frompyfunc(lambda cell: written(cell).strip(), 1, 1)(grid.to_numpy())
+        self.numbers = np.vectorize(is_number, [bool])(self.texts)
+        self.words = ~self.numbers & ~np.vectorize((MISSING | {*expected.missing}).__contains__, [bool])(self.texts)
 
     def n_expected(self, row: int) -> int:
-        words = self.rows.iloc[row].str.strip()[self.words[row]]
-        return len(set(map(bare_name, words)) & set(map(bare_name, self.expected)))
+        return len(self.names.intersection(map(bare_name, self.texts[row, self.words[row]])))
 
     def _below(self, row: int) -> Array:
         """Mark the rows below one, other than its repeats."""
-        return (self.rows != self.rows.iloc[row]).any(axis=1).to_numpy() & (np.arange(len(self.rows)) > row)
+        return (self.texts != self.texts[row]).any(axis=1) & (np.arange(len(self.texts)) > row)
 
-    def n_over_numbers(self, row: int) -> int:
-        """Count a row's words that stand above columns of numbers."""
+    def words_over_numbers(self, row: int) -> Array:
         below = self._below(row)
-        return int((self.words[row] & (self.numbers[below].sum(axis=0) > self.words[below].sum(axis=0))).sum())
+        return self.texts[row, self.words[row] & (self.numbers[below].sum(axis=0) > self.words[below].sum(axis=0))]
 
     def is_unlike_data(self, row: int) -> bool:
         """Whether a row has words and no number, and none of the words occurs again in its column."""
-        rest, words = self.rows[self._below(row)], self.rows.iloc[row][self.words[row]]
-        if words.empty or self.numbers[row].any():
+        if self.numbers[row].any() or not self.words[row].any():
             return False
-        return not any(fold(word) in set(map(fold, rest[column])) for column, word in words.items())
+        below = self.texts[self._below(row)]
+        return not any(fold(self.texts[row, at]) in map(fold, below[:, at]) for at in np.flatnonzero(self.words[row]))
 
     def has_header(self) -> bool:
-        if self.n_expected(0) or self.n_over_numbers(0) or self.is_unlike_data(0):
+        if self.n_expected(0) or self.words_over_numbers(0).size or self.is_unlike_data(0):
             return True
         # pandas numbers the columns of a frame that has no names.
-        cells = self.rows.iloc[0].str.strip().tolist()
-        return len(cells) > 2 and cells in ([str(n + start) for n in range(len(cells))] for start in (0, 1))
+        cells = self.texts[0].tolist()
+        is_numbered = cells in ([str(start + n) for n in range(len(cells))] for start in (0, 1))
+        return is_numbered and len(cells) > 2 and self.expected.header_size != 0
+
+    def _holds_units(self, row: int) -> bool:
+        words = self.words_over_numbers(row)
+        if len(words) < 2 or _UNKNOWN.intersection(map(fold, words[words != "-"])) or (words == "-").all():
+            return False
+        is_new = self.expected.every_row and self.expected.header_size in (0, 1)
+        return not is_new or any(map(_UNIT.fullmatch, words))
 
     def header_size(self) -> int:
         """Count the rows of the header. Those after the first hold units, or the names below a row of groups."""
         size = 1
-        while size < min(_MOST_ROWS, len(self.rows) - 2) and self.is_unlike_data(size):
-            if self.n_over_numbers(size) < 2 and not self.n_expected(size):
+        while size < min(_MOST_ROWS, len(self.texts) - 1) and self.is_unlike_data(size):
+            holds_names = self.n_expected(size) > max(map(self.n_expected, range(size)))
+            if not (holds_names or (size < len(self.texts) - 2 and self._holds_units(size))):
                 break
             size += 1
         return size
-
-
-@dataclass(frozen=True)
-class Header:
-    """The rows that a header takes, and each column's name or "". ``cells`` is the row of names as it is written."""
-
-    size: int
-    names: list[str]
-    cells: pd.Series
-
-    @classmethod
-    def find(cls, rows: pd.DataFrame, given: bool | None, expected: Sequence[str], missing: Sequence[str]) -> "Header":
-        """Judge the first rows of a grid. The ``expected`` names help, and ``given`` settles whether there is one."""
-        top = _Top(rows, expected, missing)
-        if not (top.has_header() if given is None else given):
-            return cls(0, [str(column + 1) for column in rows], rows.iloc[0])
-        texts = [rows.iloc[row].str.strip() for row in range(top.header_size())]
-        best = max(range(len(texts)), key=lambda row: (top.n_expected(row), len(set(texts[row]) - {""})))
-        # A name that spans the rows of the header stands in only one of them.
-        names = [next(filter(None, cells), "") for cells in zip(texts[best], *texts, strict=True)]
-        return cls(len(texts), names, rows.iloc[best])
-
-    def over(self, frame: pd.DataFrame, path: str, note: Callable[[str], None]) -> pd.DataFrame:
-        """Name the columns of the rows below. One with no name takes its number, or goes if it is empty."""
-        if self.size == 0:
-            note(f"{path} has no header, so its columns are named 1, 2, ...; --header overrides that.")
-            return frame.set_axis(self.names, axis=1)
-        if self.size > 1:
-            note(f"{path}: the header has {self.size} rows; the names are those on line {self.cells.name}.")
-        repeats = frame.index[frame[0] == self.cells[0]]
-        if len(repeats := repeats[(frame.loc[repeats] == self.cells).all(axis=1)]):
-            note(f"{path}: skipped {len(repeats)} repeat(s) of the header, the first on line {repeats[0]}.")
-            frame = frame.drop(repeats)
-        if frame.empty:
-            raise ValueError(f"{path} has a header but no rows; if its one line is data, pass --no-header.")
-        kept = [at for at, name in enumerate(self.names) if name or any(str(c).strip() for c in frame[at].dropna())]
-        frame = frame[kept].set_axis([self.names[at] or str(at + 1) for at in kept], axis=1)
-        if frame.columns.has_duplicates:
-            twice = frame.columns[frame.columns.duplicated()][0]
-            raise ValueError(
-                f"{path} has two columns named {twice!r}; rename one, or pass --no-header if that line is data."
-            )
-        return frame

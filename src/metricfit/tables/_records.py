@@ -1,20 +1,26 @@
-"""The encoder of a table, as a model file stores it."""
+"""The encoder of a table and its columns of costs, as a model file stores them. The keys are the file's format."""
 
-from dataclasses import asdict
 from typing import Any
 
-from metricfit.storage._records import Record, built, check_arrays, field
-from metricfit.tables._encoder import DateColumn, NumberColumn, TableEncoder, TextColumn
+from metricfit._checks import Floats
+from metricfit.storage._records import Record, check_arrays, field
+from metricfit.tables._columns import Column, DateColumn, NumberColumn, TextColumn
+from metricfit.tables._cost_columns import CostColumns
+from metricfit.tables._dates import ORDERS
+from metricfit.tables._encoder import Conventions, TableEncoder
 
-_COLUMNS = {"date": DateColumn, "number": NumberColumn, "text": TextColumn}
+_LABEL = str | float | bool
 
 
-def tagged(record: Any, kinds: dict[str, Any]) -> Record:
-    return {"kind": next(kind for kind, cls in kinds.items() if isinstance(record, cls)), **asdict(record)}
+def _optional(record: Record, name: str, hint: Any, default: Any) -> Any:
+    """Return an entry that older files lack."""
+    return field(record, name, hint) if name in record else default
 
 
-def untagged(record: Record, kinds: dict[str, Any]) -> Any:
-    return built(kinds[record["kind"]], {name: value for name, value in record.items() if name != "kind"})
+def _decimal(record: Record) -> str | None:
+    decimal = _optional(record, "decimal", str | None, None)
+    check_arrays(sound=decimal in (None, ".", ","))
+    return decimal
 
 
 def dump_encoder(encoder: TableEncoder) -> Record:
@@ -22,19 +28,93 @@ def dump_encoder(encoder: TableEncoder) -> Record:
         "target": encoder.target,
         "missing": encoder.missing,
         "keep": encoder.keep,
-        "columns": [tagged(column, _COLUMNS) for column in encoder.columns_],
+        "category": encoder.category,
+        "columns": list(map(_dump_column, encoder.columns_)),
         "left_out": list(encoder.left_out_.items()),
+        "header_size": encoder.conventions_.header_size,
+        "exact_labels": encoder.conventions_.exact_labels,
+        "positive": encoder.conventions_.positive,
+        "written": encoder.conventions_.written,
+        "actions": encoder.conventions_.actions,
+        "gains": encoder.conventions_.gains,
     }
 
 
 def restore_encoder(record: Record) -> TableEncoder:
-    missing, keep = (tuple(field({"keep": []} | record, name, list[str])) for name in ("missing", "keep"))
-    encoder = TableEncoder(field(record, "target", str | None), missing, keep)
-    encoder.columns_ = [untagged(column, _COLUMNS) for column in record["columns"]]
-    encoder.left_out_ = dict(record["left_out"])
-    for column in encoder.columns_:
-        if isinstance(column, TextColumn):
-            check_arrays(sound=len(set(column.categories)) == len(column.categories))
-        else:
-            check_arrays(sound=column.scale > 0 and abs(column.fill) + abs(column.mean) + column.scale < 1e151)
+    encoder = TableEncoder(
+        target=field(record, "target", str | None),
+        missing=tuple(field(record, "missing", list[str])),
+        keep=tuple(_optional(record, "keep", list[str], [])),
+        category=tuple(_optional(record, "category", list[str], [])),
+    )
+    encoder.columns_ = list(map(_restore_column, field(record, "columns", list[dict])))
+    encoder.left_out_ = dict(field(record, "left_out", list[list[str]]))
+    encoder.conventions_ = Conventions(
+        header_size=_optional(record, "header_size", int | None, None),
+        exact_labels=_optional(record, "exact_labels", bool, False),
+        positive=_optional(record, "positive", _LABEL | None, None),
+        written=tuple((label, str(text)) for label, text in _optional(record, "written", list[list[_LABEL]], [])),
+        actions=tuple(_optional(record, "actions", list[_LABEL], [])),
+        gains=_optional(record, "gains", bool, False),
+    )
     return encoder
+
+
+def _dump_column(column: Column) -> Record:
+    if isinstance(column, TextColumn):
+        return {"kind": "text", "name": column.name, "categories": column.categories}
+    record = {
+        "kind": "number",
+        "name": column.name,
+        "fill": column.fill,
+        "mean": column.mean,
+        "scale": column.scale,
+        "flagged": column.flagged,
+        "unit": column.unit,
+        "decimal": column.decimal,
+        "gaps": column.gaps,
+    }
+    if isinstance(column, DateColumn):
+        record |= {"kind": "date", "order": column.order, "separator": column.separator}
+    return record
+
+
+def _restore_column(record: Record) -> Column:
+    kind, name = field(record, "kind", str), field(record, "name", str)
+    if kind == "text":
+        categories = field(record, "categories", list[str])
+        check_arrays(sound=0 < len(set(categories)) == len(categories))
+        return TextColumn(name, categories)
+    fill, mean, scale = (field(record, key, float) for key in ("fill", "mean", "scale"))
+    order = _optional(record, "order", str | None, None)
+    is_finite = scale > 0 and abs(fill) + abs(mean) + scale < 1e151
+    check_arrays(sound=is_finite and kind in ("number", "date") and order in (None, *ORDERS))
+    statistics = (name, fill, mean, scale, field(record, "flagged", bool))
+    gaps = tuple(_optional(record, "gaps", list[str], []))
+    if kind == "date":
+        return DateColumn(*statistics, order, _optional(record, "separator", str, ""), gaps=gaps)
+    return NumberColumn(*statistics, unit=_optional(record, "unit", str, ""), decimal=_decimal(record), gaps=gaps)
+
+
+def dump_cost_columns(columns: CostColumns) -> Record:
+    return {
+        "fixed": columns.fixed,
+        "names": columns.names,
+        "factors": columns.factors,
+        "decimal": columns.decimal,
+        "own_actions": columns.own_actions,
+    }
+
+
+def restore_cost_columns(record: Record, shape: tuple[int, ...]) -> CostColumns:
+    """Read the columns of a table of costs of the given shape."""
+    columns = CostColumns(
+        fixed=field(record, "fixed", Floats),
+        names=field(record, "names", list[str]),
+        factors=field(record, "factors", Floats),
+        decimal=_decimal(record),
+        own_actions=_optional(record, "own_actions", bool, False),
+    )
+    has_actions = shape[1] > shape[0] or not columns.own_actions
+    check_arrays((columns.fixed, shape), (columns.factors, (len(columns.names), *shape)), sound=has_actions)
+    return columns

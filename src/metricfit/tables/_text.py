@@ -1,51 +1,93 @@
-"""A file's bytes as text."""
+"""A file's bytes as text, for tables and sentences alike."""
 
-import codecs
 import gzip
+import io
+import shutil
 import sys
+import tempfile
 import zlib
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
-_OTHER_FORMATS = {
-    b"PK\x03\x04": "a zip archive, such as a workbook or a model file",
-    b"PAR1": "a Parquet file",
-    b"\xd0\xcf\x11\xe0": "an old xls workbook (save it as xlsx)",
+import chardet
+
+from metricfit._caller import note
+
+# Bytes or characters to work on at a time.
+BLOCK = 2**22
+_UTF_8 = ("ascii", "utf-8", "utf-8-sig")
+_ENCODINGS = (*_UTF_8, "utf-16", "utf-16-le", "utf-16-be", "cp1252")
+_FORMATS = {
+    b"PK\x03\x04": "zip archive",
+    b"PAR1": "Parquet file",
+    b"\xd0\xcf\x11\xe0": "xls workbook (save it as xlsx)",
 }
 
 
-def read_bytes(path: str) -> bytes:
-    """Read a file, or standard input for "-", gzipped or not."""
-    data = sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
-    if data.startswith(b"\x1f\x8b"):
+@contextmanager
+def open_bytes(path: str) -> Iterator[Any]:
+    """Open a file, or standard input for "-", gzipped or not, as a stream that can be read more than once."""
+    with ExitStack() as stack:
+        stream: Any = sys.stdin.buffer if path == "-" else stack.enter_context(open(path, "rb"))
+        if path == "-" or not stream.seekable():
+            copy = stack.enter_context(tempfile.SpooledTemporaryFile(BLOCK))
+            shutil.copyfileobj(stream, copy)
+            stream = copy
         try:
-            data = gzip.decompress(data)
-        except (OSError, EOFError, zlib.error) as error:
-            raise ValueError(f"{path} is a damaged gzip file ({error}); compress it again.") from None
-    return data
+            yield gzip.GzipFile(fileobj=stream, mode="rb") if _start(stream).startswith(b"\x1f\x8b") else stream
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise ValueError(f"{path} is a damaged gzip file ({error}); compress it again.") from error
 
 
-def read_text(path: str, data: bytes | None = None) -> str:
-    """Return the text of a file, or of its bytes, with every line ending in a newline character."""
-    data = read_bytes(path) if data is None else data
-    for magic, kind in _OTHER_FORMATS.items():
-        if data.startswith(magic) and b"\0" in data[:4096]:
-            raise ValueError(f"{path} is {kind}, but text is needed here.")
-    text = _decode(data)
-    if text is None or "\0" in text:
-        raise ValueError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252; save it in UTF-8.")
-    return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n").lstrip("\ufeff").rstrip("\x1a")
+def _start(stream: Any, size: int = 4096) -> bytes:
+    stream.seek(0)
+    start = stream.read(size)
+    stream.seek(0)
+    return start
 
 
-def _decode(data: bytes) -> str | None:
-    encodings = ["utf-8", "cp1252"]
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encodings = ["utf-16"]
-    elif 4 * (start := data[:200]).count(0) > len(start):
-        # UTF-16 without a mark: the high byte of a digit or a separator is zero.
-        encodings = ["utf-16-le" if start[1::2].count(0) > start[::2].count(0) else "utf-16-be"]
-    for encoding in encodings:
-        try:
-            return data.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-    return None
+def binary_format(stream: Any) -> str | None:
+    start = _start(stream)
+    return next((name for magic, name in _FORMATS.items() if start.startswith(magic) and b"\0" in start), None)
+
+
+def text_blocks(stream: Any, path: str, encoding: str | None, size: int = -1) -> Iterator[str]:
+    """Yield the text in blocks of whole lines, with plain newlines. No block ends inside quotation marks."""
+    if kind := binary_format(stream):
+        raise ValueError(f"{path} is a binary file, of the kind {kind}, but text is needed here.")
+    if encoding is None:
+        # Only a block that is more than ASCII tells UTF-8 from Windows-1252.
+        sample = next((block for block in iter(lambda: stream.read(BLOCK), b"") if not block.isascii()), None)
+        sample = sample or _start(stream)
+        encoding = chardet.detect(sample, include_encodings=_ENCODINGS, max_bytes=BLOCK - 1)["encoding"] or "utf-8"
+        stream.seek(0)
+        if encoding.lower() not in _UTF_8:
+            note(f"Read {path} as {encoding}; --encoding names another encoding.")
+    refusal = f"{path} is not text in {encoding}; save it in UTF-8, or name its encoding with --encoding."
+    text = io.TextIOWrapper(stream, encoding, newline="\n")
+    try:
+        while block := text.read(size) + text.readline():
+            if block.count('"') % 2:
+                block += _rest_of_quotation(text)
+            if "\0" in block:
+                raise ValueError(refusal)
+            yield block.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n").strip("\ufeff\x1a")
+    except UnicodeError as error:
+        raise ValueError(refusal) from error
+    finally:
+        text.close()
+
+
+def _rest_of_quotation(text: io.TextIOWrapper) -> str:
+    """Read up to the line that closes an open quotation. The limit is for a stray mark, as in 5" disk."""
+    lines: list[str] = []
+    while len(lines) < 10_000 and not (lines and lines[-1].count('"') % 2):
+        lines.append(text.readline())
+    return "".join(lines)
+
+
+def read_text(path: str, encoding: str | None = None, size: int = -1) -> str:
+    """Return a file's text: all of it, or the first lines that hold ``size`` characters."""
+    with open_bytes(path) as stream:
+        return next(text_blocks(stream, path, encoding, size), "")

@@ -28,4 +28,5 @@ def _is_about_sentences(options: Options) -> bool:
         return True
     if options.format is not None or options.model is not None or options.data == "-":
         return False
-    return has_conll_name(options.data) or looks_like_sentences(options.data, surely=options.target is not None)
+    surely = options.target is not None
+    return has_conll_name(options.data) or looks_like_sentences(options.data, surely, options.reading.encoding)

@@ -8,42 +8,44 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import logit
 from sklearn.base import clone
 
 from metricfit._caller import note
-from metricfit._checks import Array, plain
+from metricfit._checks import Array, Ints, plain
 from metricfit.estimators.fair._classifier import FairClassifier
 from metricfit.estimators.fair._report import FairnessReport, Outcome
 from metricfit.estimators.fair._table import FairTable, group_labels
+from metricfit.metrics import get
 from metricfit.metrics._groups import find_groups
+from metricfit.report._cases import Cases, held_out_rows
 from metricfit.report._fairness_plot import plot_fairness
-from metricfit.report._holdout import held_out_rows
+from metricfit.report._goal import Answers, Goal
 from metricfit.report._results import Table
+from metricfit.report._validation import Model, Plan, validate
 from metricfit.tables._encoder import TableEncoder
-from metricfit.tables._read import read_table
-from metricfit.tasks._columns import (
-    check_seen,
-    describe_columns,
-    dropped_columns,
+from metricfit.tasks._labelled import Labelled
+from metricfit.tasks._page import fit_page
+from metricfit.tasks._reading import (
     find_column,
+    fit_encoder,
     known_rows,
-    labelled_rows,
     named_columns,
     naming_file,
-    new_encoder,
     note_unseen,
-    positive_class,
-    read_for,
     read_labelled,
+    read_new_rows,
+    read_training,
     refuse_missing,
-    two_classes,
+    with_ids,
 )
+from metricfit.tasks._target import check_seen, labelled_rows, positive_class, two_classes
 from metricfit.tasks._task import CHOOSING, READING, Evaluation, Fitted, Options, evaluation_record, note_none_held_out
 
 SAVED = (FairTable, FairClassifier)
 TAKES = {
-    "fit": READING | CHOOSING | {"sensitive", "fairness", "tolerance", "model", "C", "seed"},
-    "predict": READING | {"seed"},
+    "fit": READING | CHOOSING | {"sensitive", "fairness", "tolerance", "model", "C", "seed", "report"},
+    "predict": READING | {"seed", "id", "scores"},
     "evaluate": READING | {"target", "plot"},
 }
 NEEDS = ("target", "sensitive")
@@ -60,23 +62,46 @@ def fit(options: Options) -> Fitted:
     classifier._check_parameters()
 
     data = options.data
-    labels = [str(options.target), *options.sensitive, *",".join(options.sensitive).split(",")]
-    table = read_table(data, options.reading, labels, note=note)
+    table = read_training(options, options.sensitive)
     target = find_column(table, str(options.target), data, "--target")
     sensitive = named_columns(table, options.sensitive, data, "--sensitive")
-    dropped = dropped_columns(table, options.drop, data, target)
     if target in sensitive:
         raise ValueError(f"--sensitive names the target {target!r}; name the column that defines the groups.")
-    table, y = labelled_rows(_grouped_rows(table, sensitive), target)
+    table, y = labelled_rows(_grouped_rows(table, sensitive), target, options.exact_labels)
     classes, counts = two_classes(y, target, "a fair classifier needs two classes")
     classifier.pos_label = positive_class(classes, counts, options.positive)
+    encoder = fit_encoder(table, target, options)
     with naming_file(data):
-        encoder = new_encoder(table, target, options).fit(table.drop(columns=dropped))
         fitted = FairTable(encoder, classifier, sensitive).fit(table, y)
-    describe_columns(encoder, len(y))
     classifier.verbose = 0
     held_out = _held_out(fitted, table, y, options.seed or 0)
-    return Fitted(fitted, held_out, f"all {len(y)} rows in {len(classifier.groups_)} groups")
+    page = _page(fitted, table, y, held_out, options) if options.report and held_out else None
+    return Fitted(fitted, held_out, f"all {len(y)} rows in {len(classifier.groups_)} groups", page)
+
+
+def _page(fitted: FairTable, table: pd.DataFrame, y: Array, held_out: list[Table], options: Options) -> str | None:
+    encoder, classifier = fitted.encoder, fitted.classifier
+    groups = group_labels(table, fitted.sensitive)
+    goal = Goal(get("accuracy"), classifier.classes_, classifier.pos_label)
+    used = {encoder.target, *(column.name for column in encoder.columns_)}
+    labelled = Labelled(
+        encoder, encoder.read(table), Cases(y), goal, None, [name for name in table if name not in used]
+    )
+
+    def learner(X: Any, train: Ints) -> Model:
+        twin = clone(classifier).fit(X, y[train], sensitive_features=groups.iloc[train])
+
+        def answer(X: Any, rows: Ints) -> Answers:
+            probabilities = twin.predict_proba(X, sensitive_features=groups.iloc[rows])
+            actions = twin.predict(X, sensitive_features=groups.iloc[rows])
+            return Answers(actions, probabilities[:, [goal.positive]], probabilities)
+
+        return answer
+
+    plan = Plan(n_folds=5, seed=options.seed or 0, C=classifier.C, explains=True, verbose=options.verbose)
+    validation = validate(learner, encoder, labelled.values, labelled.cases, goal, plan)
+    by_column = {name: groups[name].to_numpy() for name in fitted.sensitive}
+    return fit_page(options, labelled, validation, by_column, held_out) if validation else None
 
 
 def _grouped_rows(table: pd.DataFrame, sensitive: Sequence[str]) -> pd.DataFrame:
@@ -150,7 +175,7 @@ def _inputs(saved: FairTable, table: pd.DataFrame) -> tuple[Any, pd.DataFrame]:
 def predict(saved: FairTable | FairClassifier, options: Options) -> Iterator[pd.DataFrame]:
     saved = _as_table(saved, options.model_file)
     classifier = saved.classifier
-    table = read_for(saved.encoder, options.data, saved.sensitive, options.reading)
+    [(table, ids)] = read_new_rows(saved.encoder, options, saved.sensitive, whole=True)
     with naming_file(options.data):
         X, groups = _inputs(saved, table)
         probabilities = classifier.predict_proba(X, sensitive_features=groups)[:, classifier._positive]
@@ -159,7 +184,8 @@ def predict(saved: FairTable | FairClassifier, options: Options) -> Iterator[pd.
         note("Rounded decisions need not meet the criterion; --seed N draws them from the probabilities instead.")
     else:
         labels = classifier.sample_decisions(X, sensitive_features=groups, random_state=options.seed)
-    yield pd.DataFrame({"prediction": labels, "probability": probabilities})
+    scores = {"score": logit(np.clip(probabilities, 1e-15, 1 - 1e-15))} if options.scores else {}
+    yield with_ids(ids, {"prediction": labels, **scores, "probability": probabilities})
 
 
 def evaluate(saved: FairTable | FairClassifier, options: Options) -> Evaluation:
@@ -167,9 +193,10 @@ def evaluate(saved: FairTable | FairClassifier, options: Options) -> Evaluation:
         raise ValueError(f"--plot is {options.plot}; end the name with one of {', '.join(_PICTURES)}.")
     saved = _as_table(saved, options.model_file)
     classifier = saved.classifier
-    table, target = read_labelled(saved.encoder, options.data, options.target, saved.sensitive, options.reading)
+    table, target = read_labelled(saved.encoder, options, saved.sensitive)
+    exact = saved.encoder.conventions_.exact_labels
     with naming_file(options.data):
-        table, y = labelled_rows(_grouped_rows(table, saved.sensitive), target, classifier.classes_.tolist())
+        table, y = labelled_rows(_grouped_rows(table, saved.sensitive), target, exact, classifier.classes_.tolist())
         check_seen(table, target, y, classifier.classes_.tolist())
         X, groups = _inputs(saved, table)
         report = classifier.report(X, y, sensitive_features=groups)

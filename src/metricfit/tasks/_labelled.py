@@ -1,72 +1,89 @@
 """What ``fit`` and ``compare`` make of a table and the options that say how it is judged."""
 
-from dataclasses import dataclass
-from typing import Any
+import re
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from metricfit._caller import note
-from metricfit._checks import Array, Floats, listing, plain
+from metricfit._checks import Array, listing, plain
 from metricfit.metrics import Metric, get
-from metricfit.tables._cells import as_target
+from metricfit.report._cases import Cases
+from metricfit.report._goal import Goal
 from metricfit.tables._cost_columns import CostColumns
 from metricfit.tables._costs import read_costs
 from metricfit.tables._encoder import TableEncoder
-from metricfit.tables._read import read_table
-from metricfit.tasks._columns import (
-    describe_columns,
-    dropped_columns,
-    find_column,
-    labelled_rows,
-    naming_file,
-    new_encoder,
-    positive_class,
-)
+from metricfit.tables._labels import as_target
+from metricfit.tasks._reading import find_column, fit_encoder, naming_file, read_training
+from metricfit.tasks._roles import read_cases, role_columns
+from metricfit.tasks._target import as_levels, labelled_rows, positive_class
 from metricfit.tasks._task import Options
 
 
 @dataclass(frozen=True)
 class Labelled:
-    """The labelled rows, an encoder fitted on their features, and how predictions are judged."""
+    """An encoder fitted on the labelled rows, its ``values`` of them, and how predictions are judged."""
 
-    table: pd.DataFrame
-    y: Array
     encoder: TableEncoder
-    metric: Metric
-    pos_label: Any
+    values: list[Array]
+    cases: Cases
+    goal: Goal
     priced: CostColumns | None
-
-    @property
-    def costs(self) -> Floats | None:
-        return None if self.priced is None else self.priced.of(self.table)
+    unused: list[str]
 
 
 def read_for_fit(options: Options) -> Labelled:
-    data, costs, levels, positive = options.data, options.costs, options.levels, options.positive
-    judged, priced = get("accuracy" if options.metric is None else options.metric), None
-    table = read_table(data, options.reading, [str(options.target)], note=note)
-    target = find_column(table, str(options.target), data, "--target")
-    dropped = dropped_columns(table, options.drop, data, target)
-    table, y = labelled_rows(table, target)
-    classes, counts = np.unique(y, return_counts=True)
-    _check_classes(classes, len(y), target, judged)
-    if costs is not None:
-        judged, priced = read_costs(costs, classes.tolist(), options.reading.decimal, table.drop(columns=target))
-    if levels is not None:
-        judged = _with_levels(judged, levels, classes)
-    binary = positive is not None or judged.is_binary
-    pos_label = positive_class(classes, counts, positive) if binary else None
-    encoder = new_encoder(table, target, options)
-    with naming_file(data):
-        describe_columns(encoder.fit(table.drop(columns=dropped)), len(y))
-    return Labelled(table, y, encoder, judged, pos_label, priced)
-
-
-def _with_levels(metric: Metric, levels: str, classes: Array) -> Metric:
-    if not metric.is_ordered:
+    metric = get("accuracy" if options.metric is None else options.metric)
+    if options.levels is not None and not metric.is_ordered:
         raise ValueError("--levels orders the classes for --metric absolute, squared or qwk; pass one of those.")
-    return metric.with_levels(as_target(pd.Series(levels.split(",")), classes.tolist()).tolist())
+    cost_file = options.costs or options.gains
+    table = read_training(options, [options.split_by])
+    target = find_column(table, str(options.target), options.data, "--target")
+    roles = role_columns(table, target, options)
+    table, y = labelled_rows(table, target, options.exact_labels)
+    written: tuple[tuple[object, str], ...] = ()
+    if metric.is_ordered and not re.search(r"(^|,)\s*0\d", options.levels or ""):  # --levels 02,01 orders codes
+        with naming_file(options.data):
+            y, written = as_levels(table[target], y)
+    elif y.dtype.kind == "f" and (y % 1).any() and not cost_file:
+        y = y.astype(str)  # 1.1 and 1.2 are codes, unless the metric measures the distance between them
+    classes, counts = np.unique(y, return_counts=True)
+    _check_classes(classes, len(y), target, metric)
+
+    priced, actions = None, ()
+    if cost_file:
+        is_gains = options.gains is not None
+        metric, priced, actions = read_costs(
+            cost_file, classes.tolist(), options.reading, table.drop(columns=target), is_gains
+        )
+    if metric.is_ordered:
+        metric = _in_order(metric, options.levels, classes, target)
+    has_positive = options.positive is not None or (len(classes) == 2 and not metric.is_ordered)
+    pos_label = positive_class(classes, counts, options.positive) if has_positive else None
+    goal = Goal(metric.with_pos_label(pos_label), classes, pos_label, actions, options.gains is not None)
+
+    cases = read_cases(table, y, priced.of(table) if priced else None, roles, options.data)
+    encoder = fit_encoder(table, target, options, roles.values())
+    encoder.conventions_ = replace(
+        encoder.conventions_, positive=pos_label, written=written, actions=goal.own_actions, gains=goal.gains
+    )
+    used = {target, *(column.name for column in encoder.columns_)}
+    for flag, name in roles.items():
+        if name not in used and name not in options.drop:
+            note(f"The column of {flag}, {name!r}, is not a feature; --keep makes it one.")
+    return Labelled(encoder, encoder.read(table), cases, goal, priced, [name for name in table if name not in used])
+
+
+def _in_order(metric: Metric, levels: str | None, classes: Array, target: str) -> Metric:
+    if levels is not None:
+        return metric.with_levels(as_target(pd.Series(levels.split(",")), classes.tolist()).tolist())
+    if metric.is_cost and classes.dtype.kind not in "if":
+        raise ValueError(
+            f"The metric {str(metric)!r} needs numbers, but {target!r} holds {listing(classes)}; give their order "
+            "with --levels, or give a table of costs with --costs."
+        )
+    return metric
 
 
 def _check_classes(classes: Array, n_samples: int, target: str, metric: Metric) -> None:

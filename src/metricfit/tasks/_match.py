@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -13,27 +14,23 @@ from metricfit.estimators.matcher._table import PairColumns, PairTable
 from metricfit.report._matching_holdout import compare_links, held_out_lines, judge_links
 from metricfit.report._results import Table
 from metricfit.tables._cells import fold
-from metricfit.tables._read import read_table
-from metricfit.tasks._columns import (
-    check_seen,
-    describe_columns,
-    dropped_columns,
+from metricfit.tasks._reading import (
     find_column,
-    labelled_rows,
+    fit_encoder,
     naming_file,
-    new_encoder,
     note_unseen,
-    positive_class,
-    read_for,
     read_labelled,
-    two_classes,
+    read_new_rows,
+    read_training,
+    with_ids,
 )
+from metricfit.tasks._target import check_seen, labelled_rows, positive_class, two_classes
 from metricfit.tasks._task import CHOOSING, READING, Evaluation, Fitted, Options, evaluation_record, note_none_held_out
 
 SAVED = (PairTable, Matcher)
 TAKES = {
     "fit": READING | CHOOSING | {"group", "left", "right", "model", "C", "smoothing", "seed"},
-    "predict": READING,
+    "predict": READING | {"id"},
     "evaluate": READING | {"target"},
 }
 NEEDS = ("target", "left", "right")
@@ -50,18 +47,16 @@ def fit(options: Options) -> Fitted:
 
     data = options.data
     named = options.given("target", "group", "left", "right")
-    table = read_table(data, options.reading, list(named.values()), note=note)
+    table = read_training(options, named.values())
     named = {option: find_column(table, name, data, f"--{option}") for option, name in named.items()}
     if len(set(named.values())) < len(named):
         raise ValueError("--target, --group, --left and --right must each name a different column.")
     target = named["target"]
     columns = PairColumns(named.get("group"), named["left"], named["right"])
-    unused = {*dropped_columns(table, options.drop, data, target), *columns.names}
-    table, y = labelled_rows(table, target)
+    table, y = labelled_rows(table, target, options.exact_labels)
+    encoder = fit_encoder(table, target, replace(options, drop=(*options.drop, *columns.names)))
     with naming_file(data):
-        encoder = new_encoder(table, target, options).fit(table.drop(columns=list(unused)))
         fitted = PairTable(encoder, matcher, columns, _labels(y, target, options.positive)).fit(table, y)
-    describe_columns(encoder, len(y))
     if math.isinf(matcher.unmatched_score_):
         note("One side is always matched in full, so predictions will have as many pairs as possible.")
     held_out = _held_out(fitted, table, y, options.seed or 0)
@@ -106,22 +101,21 @@ def _as_table(saved: PairTable | Matcher, model: str) -> PairTable:
 
 def predict(saved: PairTable | Matcher, options: Options) -> Iterator[pd.DataFrame]:
     saved = _as_table(saved, options.model_file)
-    table = read_for(saved.encoder, options.data, saved.columns.names, options.reading)
+    [(table, ids)] = read_new_rows(saved.encoder, options, saved.columns.names, whole=True)
     with naming_file(options.data):
         note_unseen(saved.encoder, table)
         lines = saved.lines(table)
         labels, marginals = saved.decide(lines)
-    answers = pd.DataFrame({"prediction": labels}, index=table.index)
+    answers = {"prediction": labels}
     if hasattr(saved.matcher, "predict_marginals"):
         answers["probability"] = marginals.round(6)
-    identifiers = lines.identifiers.rename(columns={name: f"{name}_id" for name in answers})
-    yield pd.concat([identifiers, answers], axis=1)
+    yield with_ids(ids.assign(**lines.identifiers), answers)
 
 
 def evaluate(saved: PairTable | Matcher, options: Options) -> Evaluation:
     saved = _as_table(saved, options.model_file)
-    table, target = read_labelled(saved.encoder, options.data, options.target, saved.columns.names, options.reading)
-    table, y = labelled_rows(table, target, saved.labels)
+    table, target = read_labelled(saved.encoder, options, saved.columns.names)
+    table, y = labelled_rows(table, target, saved.encoder.conventions_.exact_labels, saved.labels)
     with naming_file(options.data):
         check_seen(table, target, y, saved.labels)
         note_unseen(saved.encoder, table)

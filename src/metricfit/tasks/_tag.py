@@ -17,16 +17,17 @@ from metricfit.games.graph._decoding import scheme_of
 from metricfit.metrics import Metric
 from metricfit.metrics._labels import label_array
 from metricfit.metrics._spans import SpanCounts, count_spans, marks_spans
-from metricfit.report._results import Table, metric_heading, metric_name
+from metricfit.report._goal import Goal
+from metricfit.report._results import Table
 from metricfit.tables._conll import Corpus, has_conll_name, read_corpus
 from metricfit.tables._costs import read_costs
 from metricfit.tasks._task import Evaluation, Fitted, Options, evaluation_record, note_none_held_out
 
 SAVED = (TextTagger, SequenceTagger, GraphTagger)
 TAKES = {
-    "fit": frozenset({"target", "metric", "costs", "drop", "model", "format", "C", "smoothing", "seed"}),
-    "predict": frozenset[str](),
-    "evaluate": frozenset({"target"}),
+    "fit": frozenset({"target", "metric", "costs", "drop", "model", "format", "C", "smoothing", "seed", "encoding"}),
+    "predict": frozenset({"encoding"}),
+    "evaluate": frozenset({"target", "encoding"}),
 }
 NEEDS = ()
 
@@ -47,7 +48,7 @@ def fit(options: Options) -> Fitted:
     tagger = kind(random_state=seed, **options.given("metric", "C", "smoothing", "verbose"))
     judged = tagger._check_parameters()
 
-    corpus = read_corpus(options.data, options.format, note)
+    corpus = read_corpus(options.data, options.format, options.reading.encoding)
     text = TextTagger(tagger, corpus.format, *_choose_columns(corpus, options.target, options.drop))
     sentences, heads = _inputs(text, corpus)
     y = _tags(corpus, text.target, judged)
@@ -57,7 +58,12 @@ def fit(options: Options) -> Fitted:
         f"{corpus.name(text.target)} from {' and '.join(map(corpus.name, text.inputs))}."
     )
     if options.costs is not None:
-        tagger.metric = read_costs(options.costs, classes)[0]
+        costs = read_costs(options.costs, classes, options.reading)
+        if costs.actions:
+            raise ValueError(
+                f"{options.costs} has {listing(costs.actions)} along the top, but a tagger needs the tags."
+            )
+        tagger.metric = costs.metric
     if model == "sequence" and (scheme := scheme_of(y)):
         tagger.forbidden = scheme
         note(f"The tags mark spans in the {scheme.upper()} scheme, so predictions will keep to it.")
@@ -141,7 +147,7 @@ def _spans(text: TextTagger, y: Tags, predicted: Tags) -> tuple[SpanCounts, dict
 
 
 def _scores(title: str, text: TextTagger, y: Tags, predicted: Tags) -> Table:
-    rows = {f"token {metric_heading(text.tagger._metric)}": _value(text, y, predicted)}
+    rows = {f"token {Goal(text.tagger._metric, text.tagger.classes_).heading}": _value(text, y, predicted)}
     if spans := _spans(text, y, predicted):
         rows |= {"span precision": spans[0].precision, "span recall": spans[0].recall, "span F1": spans[0].f1}
     return Table([title, "value"], [[name, f"{value:.4f}"] for name, value in rows.items()])
@@ -153,7 +159,7 @@ def _read_for(saved: Any, options: Options) -> Corpus:
             f"{options.model_file} holds a {type(saved).__name__} whose features were made in Python; "
             "open it there with metricfit.load."
         )
-    return read_corpus(options.data, note=note)
+    return read_corpus(options.data, encoding=options.reading.encoding)
 
 
 def predict(saved: Any, options: Options) -> Iterator[pd.DataFrame] | str:
@@ -190,7 +196,9 @@ def evaluate(saved: Any, options: Options) -> Evaluation:
     spans = _spans(saved, y, predicted)
 
     value = _value(saved, y, predicted)
-    record = evaluation_record(metric_name(metric), value, metric.greater_is_better, corpus.n_tokens) | {
+    record = evaluation_record(
+        Goal(metric, saved.tagger.classes_).name, value, metric.greater_is_better, corpus.n_tokens
+    ) | {
         "n_sentences": len(y),
         **{f"span_{name}": spans and getattr(spans[0], name) for name in ("precision", "recall", "f1")},
         "spans": spans and {kind: counts._asdict() for kind, counts in spans[1].items()},

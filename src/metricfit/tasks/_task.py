@@ -12,7 +12,7 @@ from metricfit.tables._read import ReadOptions
 
 # The options that say how a table is read, and those that choose its columns for a fit.
 READING = frozenset(option.name for option in fields(ReadOptions))
-CHOOSING = frozenset({"target", "positive", "drop", "keep"})
+CHOOSING = frozenset({"target", "positive", "drop", "keep", "category", "exact_labels"})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +30,11 @@ class Options:
     levels: str | None = None
     drop: Sequence[str] = ()
     keep: Sequence[str] = ()
+    category: Sequence[str] = ()
+    exact_labels: bool = False
+    weight: str | None = None
+    time: str | None = None
+    split_by: str | None = None
     sensitive: Sequence[str] = ()
     group: str | None = None
     left: str | None = None
@@ -37,6 +42,7 @@ class Options:
 
     metric: str | None = None
     costs: str | None = None
+    gains: str | None = None
     confidence: float | None = None
     fairness: str | None = None
     tolerance: float | None = None
@@ -51,6 +57,8 @@ class Options:
     jobs: int | None = None
     verbose: int = 0
 
+    id: Sequence[str] = ()
+    scores: bool = False
     report: str | None = None
     plot: str | None = None
 
@@ -60,11 +68,12 @@ class Options:
 
 
 class Fitted(NamedTuple):
-    """A model to save, its held-out results, and the words that follow "fitted on"."""
+    """A model to save, its held-out results, the words that follow "fitted on", and the page of ``--report``."""
 
     model: Any
     tables: list[Table]
     fitted_on: str
+    page: str | None = None
 
 
 class Evaluation(NamedTuple):

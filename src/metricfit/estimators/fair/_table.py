@@ -10,8 +10,9 @@ from sklearn.base import BaseEstimator, clone
 
 from metricfit._checks import Array, Floats
 from metricfit.estimators.fair._classifier import FairClassifier
-from metricfit.tables._cells import as_target, column_of
+from metricfit.tables._cells import column_of
 from metricfit.tables._encoder import TableEncoder
+from metricfit.tables._labels import as_target
 
 
 def group_labels(table: pd.DataFrame, names: Sequence[str], known: Sequence[Any] | None = None) -> pd.DataFrame:

@@ -1,0 +1,83 @@
+"""Labelled rows, and their folds for validation."""
+
+from dataclasses import dataclass, fields
+from typing import Self
+
+import numpy as np
+from sklearn.model_selection import GroupKFold
+
+from metricfit._checks import Array, Floats, Ints
+from metricfit.estimators._folds import stratified_folds
+
+Fold = tuple[Ints, Ints]
+# The share of rows that a single split holds out.
+HELD_OUT = 0.25
+
+
+@dataclass(frozen=True)
+class Cases:
+    """Each row's label and, where they are given, its weight, table of costs, group and time."""
+
+    y: Array
+    weights: Floats | None = None
+    costs: Floats | None = None
+    groups: Ints | None = None
+    times: Floats | None = None
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def __getitem__(self, rows: Array) -> Self:
+        parts = (getattr(self, part.name) for part in fields(self))
+        return type(self)(*(None if part is None else part[rows] for part in parts))  # type: ignore[arg-type]
+
+    @property
+    def counted(self) -> Floats:
+        return np.ones(len(self)) if self.weights is None else self.weights
+
+    @property
+    def are_exchangeable(self) -> bool:
+        return self.groups is None and self.times is None
+
+    def folds(self, n_folds: int, seed: int) -> list[Fold]:
+        """Return the training and test rows of each fold that leaves two classes to learn. One fold tests a quarter.
+
+        With times, the folds test successive parts of the later half, each after training on all before it. No time
+        and no group is ever on both sides.
+        """
+        codes = np.unique(self.y, return_inverse=True)[1]
+        n_parts = round(1 / HELD_OUT) if n_folds == 1 else n_folds
+        if self.times is not None:
+            folds = self._later_rows(self.times, n_folds)
+        elif self.groups is not None:
+            n_parts = min(n_parts, len(np.unique(self.groups)))
+            folds = (
+                []
+                if n_parts < 2
+                else list(GroupKFold(n_parts, shuffle=True, random_state=seed).split(codes, codes, self.groups))
+            )
+        else:
+            folds = stratified_folds(codes, n_parts, seed)
+        return [
+            (train, test)
+            for train, test in folds[:n_folds]
+            if self.counted[test].any() and len(np.unique(codes[train][self.counted[train] > 0])) > 1
+        ]
+
+    def _later_rows(self, times: Floats, n_folds: int) -> list[Fold]:
+        shares = [1 - HELD_OUT] if n_folds == 1 else np.linspace(0.5, 1, n_folds, endpoint=False)
+        starts = np.unique(np.quantile(times, shares, method="higher"))
+        folds = []
+        for start, end in zip(starts, [*starts[1:], np.inf], strict=True):
+            is_tested = (start <= times) & (times < end)
+            if self.groups is not None:
+                is_tested &= ~np.isin(self.groups, self.groups[times < start])
+            folds.append((np.flatnonzero(times < start), np.flatnonzero(is_tested)))
+        return folds
+
+
+def held_out_rows(y: Array, seed: int) -> Ints:
+    """Return about a quarter of each class's rows, at random. Every class keeps a row for training."""
+    shuffled = np.random.default_rng(seed).permutation(len(y))
+    groups = (shuffled[y[shuffled] == label] for label in np.unique(y))
+    return np.sort(np.concatenate([rows[: int(HELD_OUT * len(rows) + 0.5)] for rows in groups]))

@@ -1,0 +1,51 @@
+"""The plain models that a fit is shown beside: logistic regression and LightGBM, each at its best decision."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.linear_model import LogisticRegression
+
+from metricfit._caller import note
+from metricfit._checks import Floats
+from metricfit.estimators.classifier._classifier import MetricClassifier
+from metricfit.report._cases import Cases
+from metricfit.report._goal import Answers, Goal
+
+LINEAR = "logistic regression"
+# With more classes, a tree for each class and a decision among them all would take longer than the fit itself.
+MAX_CLASSES = 20
+_ROWS_FOR_THREADS = 10_000
+
+
+def rival_models(n_rows: int, n_classes: int, C: float, seed: int) -> dict[str, Any]:
+    rivals = {LINEAR: LogisticRegression(C=C, max_iter=2000)}
+    if n_classes <= MAX_CLASSES:
+        try:
+            from lightgbm import LGBMClassifier
+        except (ImportError, OSError) as error:
+            note(f"LightGBM is left out of the comparison, since it cannot be loaded: {error}")
+        else:
+            n_jobs = 1 if n_rows < _ROWS_FOR_THREADS else None
+            rivals["LightGBM"] = LGBMClassifier(n_jobs=n_jobs, random_state=seed, verbose=-1, force_col_wise=True)
+    return rivals
+
+
+def decision_name(goal: Goal) -> str:
+    if goal.is_money:
+        return "cheapest action"
+    return "best threshold" if len(goal.classes) == 2 and len(goal.actions) == 2 else "best decision"
+
+
+def _log_odds(probabilities: Floats) -> Floats:
+    logs = np.log(np.maximum(probabilities, 1e-6))
+    return logs[:, 1:] - logs[:, :1] if logs.shape[1] == 2 else logs - logs.mean(axis=1, keepdims=True)
+
+
+def best_decision(
+    goal: Goal, confidence: float | None, tuning: Cases, tuning_probabilities: Floats, probabilities: Floats, costs: Any
+) -> Answers:
+    """Recalibrate a rival on rows that it has not seen, and take the decision that is best for the metric there."""
+    settings = {"confidence": confidence} if goal.metric.constraints else {}
+    decider = MetricClassifier(goal.metric, smoothing=np.inf, **settings)  # type: ignore[arg-type]
+    decider.fit(_log_odds(tuning_probabilities), tuning.y, tuning.weights, costs=tuning.costs)
+    return Answers(decider.predict(_log_odds(probabilities), costs))

@@ -1,0 +1,211 @@
+"""Cross-validation of a model, beside doing nothing and the plain rivals."""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.stats import rankdata
+from sklearn.base import clone
+
+from metricfit._caller import note
+from metricfit._checks import Array, Floats, Ints
+from metricfit.estimators._progress import count_progress
+from metricfit.report._cases import Cases, Fold
+from metricfit.report._goal import Answers, Goal
+from metricfit.report._judge import Judge, Result
+from metricfit.report._results import Table, doing_nothing, results_table
+from metricfit.report._rivals import LINEAR, MAX_CLASSES, best_decision, decision_name, rival_models
+from metricfit.tables._encoder import TableEncoder
+
+OURS = "metricfit"
+MAX_SHUFFLED_COLUMNS = 200
+_MIN_TESTED = 10
+# A fitted model answers for features and the numbers of their rows. A learner returns one, given the same.
+Model = Callable[[Any, Ints], Answers]
+Learner = Callable[[Any, Ints], Model]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How to validate. ``C`` is for the linear rival; ``explains`` asks what each column is worth."""
+
+    n_folds: int
+    seed: int = 0
+    confidence: float | None = None
+    C: float = 1.0
+    explains: bool = False
+    verbose: int = 0
+
+
+@dataclass(frozen=True)
+class Validation:
+    """The held-out ``rows``, the model's answers for them, and every contender's result.
+
+    ``importances`` holds how much worse the metric gets when a column is shuffled.
+    """
+
+    judge: Judge
+    rows: Ints
+    n_folds: int
+    answers: Answers
+    results: dict[str, Result]
+    rivals: list[str]
+    idle_action: Any
+    importances: dict[str, float]
+
+    @property
+    def idle(self) -> Result:
+        return self.results[doing_nothing(self.idle_action)]
+
+    def lead_over(self, other: Result) -> tuple[float, Floats]:
+        """Return by how much the model is better, on the rows and on each resample."""
+        sign, ours = self.judge.goal.sign, self.results[OURS]
+        with np.errstate(invalid="ignore"):
+            return sign * (ours.value - other.value), sign * (ours.resampled - other.resampled)
+
+    def verdict(self) -> str:
+        """Set the model against the best rival that meets the constraints, by a paired standard error."""
+        fair = [name for name in self.rivals if all(report["met"] for report in self.results[name].constraints)]
+        best = max(fair or self.rivals, key=lambda name: self.judge.goal.sign * self.results[name].value)
+        lead, resampled = self.lead_over(self.results[best])
+        if not np.isfinite(lead) or np.isfinite(resampled).sum() < 2:
+            return ""
+        error = resampled[np.isfinite(resampled)].std()
+        noise = "" if abs(lead) > 2 * error else ", which is within noise"
+        side = "ahead of" if lead >= 0 else "behind"
+        return f"metricfit is {abs(lead):.4f} ± {error:.4f} {side} the best rival ({best}){noise}."
+
+    def table(self) -> Table:
+        kind = "held-out" if self.judge.cases.times is None else "later"
+        title = f"{len(self.rows)} {kind} rows" + (f", {self.n_folds} folds" if self.n_folds > 1 else "")
+        return results_table(title, self.judge, self.results, self.idle, self.verdict())
+
+
+def validate(
+    learner: Learner, encoder: TableEncoder, values: Sequence[Array], cases: Cases, goal: Goal, plan: Plan
+) -> Validation | None:
+    """Fit everything afresh in each fold, the encoder too. Return None if there are too few rows."""
+    folds = cases.folds(plan.n_folds, plan.seed)
+    tested = np.concatenate([np.empty(0, np.intp), *(test for _, test in folds)])
+    if len(tested) < _MIN_TESTED or len(np.unique(cases.y[tested])) < 2:
+        return None
+    judge = Judge(goal, cases[tested], plan.seed)
+    rivals = _Rivals(cases, goal, plan)
+    shuffles = plan.explains and len(values) <= MAX_SHUFFLED_COLUMNS
+    rng = np.random.default_rng(plan.seed)
+    answers = []
+    shuffled: list[list[Answers]] = []
+    # The fit on all rows has given any warning that concerns the saved model.
+    with warnings.catch_warnings(action="ignore"), count_progress(plan.verbose, len(folds)) as tick:
+        for train, test in folds:
+            own, X = _encoded(encoder, values, train)
+            held_out = [column[test] for column in values]
+            try:
+                model = learner(X, train)
+            except ValueError as error:  # the fit on all rows worked, so these rows are too few
+                note(f"A fold could not be fitted: {error}")
+                return None
+            answers.append(tick(model(own.encode(held_out), test)))
+            rivals.score(X, train, own.encode(held_out), test)
+            if shuffles:
+                shuffled.append([model(own.encode(_shuffled(held_out, at, rng)), test) for at in range(len(values))])
+        # With one split, or in time, the first fold's training rows are tested by no other. The rivals' decisions
+        # need some that are.
+        first = folds[0][0]
+        for train, test in [] if np.isin(first, tested).any() else cases[first].folds(1, plan.seed):
+            own, X = _encoded(encoder, values, first[train])
+            rivals.score(X, first[train], own.encode([column[first[test]] for column in values]), first[test])
+        contenders = rivals.answers(folds)
+
+    ours = _pooled(goal, answers)
+    idle_action = goal.idle_action(cases.y)
+    everyone = {OURS: ours, **_constant_rules(judge, idle_action), **contenders}
+    results = {name: judge.result(own) for name, own in everyone.items()}
+    importances = {
+        column.name: goal.sign * (results[OURS].value - judge.value(_pooled(goal, pieces)))
+        for column, pieces in zip(encoder.columns_, zip(*shuffled, strict=True), strict=False)
+    }
+    return Validation(judge, tested, len(folds), ours, results, list(contenders), idle_action, importances)
+
+
+def _encoded(encoder: TableEncoder, values: Sequence[Array], rows: Ints) -> tuple[TableEncoder, Any]:
+    own = [column[rows] for column in values]
+    fitted = encoder.fitted_to(own)
+    return fitted, fitted.encode(own)
+
+
+def _shuffled(values: Sequence[Array], place: int, rng: np.random.Generator) -> list[Array]:
+    return [rng.permutation(column) if at == place else column for at, column in enumerate(values)]
+
+
+def _pooled(goal: Goal, pieces: Sequence[Answers]) -> Answers:
+    """Join the folds. The scores of different fits have different scales, so a ranking is pooled by percentile."""
+    if goal.metric.takes_scores:
+        pieces = [one._replace(scores=(rankdata(one.scores, axis=0) - 0.5) / len(one.actions)) for one in pieces]
+    return Answers.joined(pieces)
+
+
+def _constant_rules(judge: Judge, idle_action: Any) -> Mapping[str, Answers]:
+    """Return doing nothing and, if it is better, the best other way to treat every row alike."""
+    goal, n_rows = judge.goal, len(judge.cases)
+    actions = [idle_action, *(goal.actions if len(goal.actions) <= MAX_CLASSES else [])]
+    best = max(actions, key=lambda action: goal.sign * judge.value(goal.always(action, n_rows)))
+    rules = {doing_nothing(idle_action): goal.always(idle_action, n_rows)}
+    return rules if best == idle_action else rules | {f"always {best!r}": goal.always(best, n_rows)}
+
+
+class _Rivals:
+    """Gathers each rival's held-out probabilities. A fold's decision is then set on those of its training rows."""
+
+    def __init__(self, cases: Cases, goal: Goal, plan: Plan) -> None:
+        self.cases = cases
+        self.goal = goal
+        self.confidence = plan.confidence
+        self.codes = np.searchsorted(goal.classes, cases.y)
+        self.models = rival_models(len(cases), len(goal.classes), plan.C, plan.seed)
+        self.probabilities = {name: np.zeros((len(cases), len(goal.classes))) for name in self.models}
+        self.is_scored = np.zeros(len(cases), bool)
+
+    def score(self, X: Any, train: Ints, held_out: Any, test: Ints) -> None:
+        self.is_scored[test] = True
+        for name, model in self.models.items():
+            fitted = clone(model).fit(X, self.codes[train], sample_weight=self.cases[train].weights)
+            self.probabilities[name][test[:, None], fitted.classes_] = fitted.predict_proba(held_out)
+
+    def answers(self, folds: Sequence[Fold]) -> dict[str, Answers]:
+        goal = self.goal
+        answers = {}
+        tunings = [train[self.is_scored[train] & (self.cases.counted[train] > 0)] for train, _ in folds]
+        can_tune = len(goal.classes) <= MAX_CLASSES and all(len(np.unique(self.codes[rows])) > 1 for rows in tunings)
+        for name, probabilities in self.probabilities.items():
+            if goal.metric.takes_scores:
+                answers[name] = _pooled(goal, [self._usual(probabilities, test) for _, test in folds])
+                continue
+            if not can_tune or (name == LINEAR and not goal.own_actions):
+                usual = "at 0.5" if len(goal.classes) == 2 else "likeliest class"
+                usual = decision_name(goal) if goal.own_actions else usual
+                answers[f"{name}, {usual}"] = Answers.joined([self._usual(probabilities, test) for _, test in folds])
+            if can_tune:
+                pieces = [
+                    best_decision(
+                        goal,
+                        self.confidence,
+                        self.cases[rows],
+                        probabilities[rows],
+                        probabilities[test],
+                        self.cases[test].costs,
+                    )
+                    for rows, (_, test) in zip(tunings, folds, strict=True)
+                ]
+                answers[f"{name}, {decision_name(goal)}"] = Answers.joined(pieces)
+        return answers
+
+    def _usual(self, probabilities: Floats, rows: Ints) -> Answers:
+        own = probabilities[rows]
+        if self.goal.own_actions:
+            cheapest = self.goal.expected_costs(own, self.cases[rows].costs).argmin(axis=1)
+            return Answers(np.array(self.goal.actions, dtype=object)[cheapest])
+        scores = own[:, [self.goal.positive]] if len(self.goal.classes) == 2 else own
+        return Answers(self.goal.classes[own.argmax(axis=1)], scores)

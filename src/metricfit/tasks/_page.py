@@ -1,0 +1,43 @@
+"""What the page of ``fit --report`` is told about a fit."""
+
+import os
+from collections.abc import Mapping, Sequence
+
+from metricfit._checks import Array
+from metricfit.report._results import Table
+from metricfit.report._validation import Validation
+from metricfit.tables._columns import TextColumn
+from metricfit.tasks._labelled import Labelled
+from metricfit.tasks._task import Options
+
+_KINDS = {"rbf": "Gaussian kernel", "poly": "polynomial kernel", "boosted": "boosted tree"}
+
+
+def fit_page(
+    options: Options,
+    labelled: Labelled,
+    validation: Validation,
+    groups: Mapping[str, Array] | None = None,
+    tables: Sequence[Table] = (),
+) -> str:
+    """Without ``groups``, the columns of few categories stand for them."""
+    from metricfit.report._model_page import MAX_GROUPS, Subject, model_page  # matplotlib is slow to import
+
+    encoder = labelled.encoder
+    if groups is None:
+        groups = {
+            column.name: texts
+            for column, texts in zip(encoder.columns_, labelled.values, strict=True)
+            if isinstance(column, TextColumn) and 1 < len(column.categories) <= MAX_GROUPS
+        }
+    subject = Subject(
+        data="standard input" if options.data == "-" else os.path.basename(options.data),
+        target=str(encoder.target),
+        model=_KINDS.get(options.model or "", options.model or "linear"),
+        y=labelled.cases.y,
+        columns=[column.name for column in encoder.columns_],
+        left_out=labelled.unused,
+        groups=groups,
+        tables=tables,
+    )
+    return model_page(subject, validation)

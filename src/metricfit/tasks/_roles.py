@@ -1,0 +1,72 @@
+"""The columns that ``--weight``, ``--split-by`` and ``--time`` name."""
+
+import numpy as np
+import pandas as pd
+
+from metricfit._checks import Array, Floats, Ints, place_of
+from metricfit.report._cases import Cases
+from metricfit.tables._cells import as_text
+from metricfit.tables._columns import DateColumn, needed_numbers
+from metricfit.tables._dates import looks_like_dates
+from metricfit.tables._numbers import mostly_numbers
+from metricfit.tables._spelling import Spelling
+from metricfit.tasks._reading import find_column, naming_file
+from metricfit.tasks._task import Options
+
+# Months, quarters and weeks that start with the year sort as text does.
+_PERIOD = r"\d{4}[-/ ]?(?:q[1-4]|w?\d\d)"
+
+
+def role_columns(table: pd.DataFrame, target: str, options: Options) -> dict[str, str]:
+    """Return the column of each flag that was given."""
+    given = {"--weight": options.weight, "--split-by": options.split_by, "--time": options.time}
+    columns = {flag: find_column(table, name, options.data, flag) for flag, name in given.items() if name is not None}
+    for flag, name in columns.items():
+        if name == target:
+            raise ValueError(f"{flag} names the target {target!r}; name another column.")
+    return columns
+
+
+def read_cases(table: pd.DataFrame, y: Array, costs: Floats | None, roles: dict[str, str], path: str) -> Cases:
+    with naming_file(path):
+        return Cases(
+            y,
+            weights=_weights(table[roles["--weight"]]) if "--weight" in roles else None,
+            costs=costs,
+            groups=_groups(table[roles["--split-by"]]) if "--split-by" in roles else None,
+            times=_times(table[roles["--time"]]) if "--time" in roles else None,
+        )
+
+
+def _refuse(cells: pd.Series, wrong: Array, need: str) -> None:
+    if wrong.any():
+        cell = str(cells[wrong].iloc[0])
+        raise ValueError(f"{need} in {cells.name!r}, but {place_of(cells.index, wrong)} has {cell!r}; correct it.")
+
+
+def _weights(cells: pd.Series) -> Floats:
+    weights = needed_numbers(cells, "--weight needs")
+    _refuse(cells, weights < 0, "--weight needs a number of 0 or more")
+    if not weights.any():
+        raise ValueError(f"--weight names {cells.name!r}, which is 0 in every row; name another column.")
+    return weights
+
+
+def _groups(cells: pd.Series) -> Ints:
+    texts = as_text(cells)
+    _refuse(cells, texts == "", "--split-by needs a group")
+    return pd.factorize(texts)[0]
+
+
+def _times(cells: pd.Series) -> Floats:
+    if mostly_numbers(cells):
+        return needed_numbers(cells, "--time needs")
+    if looks_like_dates(cells):
+        days = DateColumn(str(cells.name)).read(cells, Spelling.of(cells))
+        _refuse(cells, np.isnan(days), "--time needs a date")
+        return days
+    periods = pd.Series(as_text(cells))
+    _refuse(
+        cells, ~periods.str.fullmatch(_PERIOD).to_numpy(bool), "--time needs a date, a number or a period (2024-03)"
+    )
+    return pd.factorize(periods, sort=True)[0].astype(np.float64)

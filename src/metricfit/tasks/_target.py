@@ -1,0 +1,85 @@
+"""A table's labels: which rows have one, which spellings were merged, and which class is the positive one."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from metricfit._caller import note
+from metricfit._checks import Array, listing, place_of, plain
+from metricfit.metrics._labels import label_array
+from metricfit.tables._labels import as_target, spellings_of
+from metricfit.tables._numbers import as_quantities, bare_number
+from metricfit.tables._spelling import Spelling
+from metricfit.tasks._reading import known_rows
+
+_KEEP_APART = "fit with --exact-labels to keep labels as written"
+
+
+def labelled_rows(
+    table: pd.DataFrame, target: str, exact: bool, known: Iterable[Any] | None = None
+) -> tuple[pd.DataFrame, Array]:
+    """Return the rows that have a label, and their labels."""
+    labels = as_target(table[target], known, exact)
+    spellings = spellings_of(table[target], labels)
+    if marks := list(filter(None, spellings.pop(None, []))):
+        note(f"Read {listing(marks)} in {target!r} as missing; {_KEEP_APART}.")
+    if not spellings:
+        raise ValueError(f"The target column {target!r} is empty; name the column of labels with --target.")
+    _note_merged(spellings, target, _KEEP_APART)
+    missing = pd.isna(labels)
+    return known_rows(table, missing, [target]), label_array(labels[~missing])
+
+
+def _note_merged(spellings: dict[Any, list[str]], target: str, remedy: str) -> None:
+    if merged := [" = ".join(map(repr, texts[:4])) for texts in spellings.values() if len(texts) > 1]:
+        note(f"Merged spellings of the labels in {target!r}: {'; '.join(merged[:5])}. If they differ, {remedy}.")
+
+
+def as_levels(cells: pd.Series, y: Array) -> tuple[Array, tuple[tuple[Any, str], ...]]:
+    """Return labels such as "1,5" or "2.50" as numbers, with the text of each. Other labels stay as they are."""
+    if y.dtype.kind in "if" or None in map(bare_number, set(y.tolist())):
+        return y, ()
+    numbers, wrong, _ = as_quantities(cells, Spelling.of(cells).mark(cells) or ".")
+    if wrong.any():
+        return y, ()
+    levels = numbers if (numbers % 1).any() else numbers.astype(np.int64)
+    spellings = spellings_of(cells, levels)
+    _note_merged(spellings, str(cells.name), "use a metric that does not read them as numbers")
+    return levels, tuple((plain(level), texts[0]) for level, texts in spellings.items())
+
+
+def check_seen(table: pd.DataFrame, target: str, y: Array, classes: Sequence[Any], refuse: bool = True) -> None:
+    """Refuse labels that training did not see, or only tell of them."""
+    if (unseen := ~pd.Index(y).isin(classes)).any():
+        problem = f"{target!r} holds {listing(pd.unique(y[unseen]))}, first on {place_of(table.index, unseen)}"
+        if refuse:
+            raise ValueError(f"{problem}, but the labels are {listing(classes)}; correct it in the file.")
+        note(f"{problem}, which training did not see.")
+
+
+def positive_class(classes: Array, counts: Array, positive: str | None) -> Any:
+    """Return the label that ``--positive`` names or, without it, the rarer of two."""
+    if positive is not None:
+        label = as_target(pd.Series([positive]), classes.tolist())[0]
+        if label not in classes.tolist():
+            raise ValueError(f"--positive is {positive!r}, but the target's labels are {listing(classes)}.")
+        return label
+    rarer = int(counts[1] <= counts[0])
+    why = "the rarer one"
+    if counts[0] == counts[1]:
+        why = "the later of two equally common"
+        numbers = [bare_number(label) or 0 for label in classes.tolist()]
+        rarer = int(numbers[1] >= numbers[0])  # +1 is later than -1, though not as text
+    label = plain(classes[rarer])
+    note(f"The positive class is {label!r}, {why} ({counts[rarer]} of {counts.sum()} rows); --positive changes that.")
+    return label
+
+
+def two_classes(y: Array, target: str, purpose: str) -> tuple[Array, Array]:
+    """Return the two labels, and how often each occurs."""
+    classes, counts = np.unique(y, return_counts=True)
+    if len(classes) != 2:
+        raise ValueError(f"The target {target!r} holds {listing(classes)}, but {purpose}; correct it in the file.")
+    return classes, counts
