@@ -15,9 +15,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from metricfit.boosting import _records as _boosted_records
 from metricfit.estimators._outputs import keep_outputs
+from metricfit.estimators._pipelines import table_pipeline
 from metricfit.estimators.classifier import _records as _classifier_records
 from metricfit.estimators.classifier._priced import PricedPipeline
 from metricfit.estimators.decision import _records as _decision_records
+from metricfit.estimators.decision._retuned import RetunedClassifier
 from metricfit.estimators.fair import _records as _fair_records
 from metricfit.estimators.matcher import _records as _matcher_records
 from metricfit.estimators.taggers import _records as _tagger_records
@@ -150,6 +152,8 @@ def _dump(model: Any) -> Record:
     if isinstance(model, Pipeline) and len(model) == 2 and isinstance(model[0], TableEncoder):
         costs = dump_cost_columns(model.columns) if isinstance(model, PricedPipeline) else None
         return {"kind": "table", **dump_encoder(model[0]), "costs": costs, "classifier": _dump(model[1])}
+    if isinstance(model, RetunedClassifier):
+        return {"kind": "retuned", **model.to_record(), "classifier": _dump(model.classifier_)}
     for name, kind in _KINDS.items():
         if type(model) is kind.cls:
             check_is_fitted(model)
@@ -168,11 +172,11 @@ def _restore(record: Record) -> Any:
         encoder, classifier = restore_encoder(record), _restore(record["classifier"])
         if len(encoder.get_feature_names_out()) != classifier.n_features_in_:
             raise ValueError("its columns and its weights disagree")
-        steps = [("encode", encoder), ("classify", classifier)]
-        if record["costs"] is None:
-            return Pipeline(steps)
-        columns = restore_cost_columns(record["costs"], classifier._metric.costs.shape)
-        return PricedPipeline(steps, columns=columns)
+        costs = record["costs"]
+        priced = None if costs is None else restore_cost_columns(costs, classifier._metric.costs.shape)
+        return table_pipeline(encoder, classifier, priced)
+    if record["kind"] == "retuned":
+        return RetunedClassifier.from_record(record, _restore(record["classifier"]))
     if record["kind"] not in _KINDS:
         raise NewerFileError(f"holds a model of the unknown kind {record['kind']!r}")
     kind = _KINDS[record["kind"]]

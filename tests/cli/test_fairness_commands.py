@@ -87,7 +87,7 @@ def test_a_classifier_saved_from_python_needs_column_names(table):
         (FIT.replace("--sensitive sex", "--fairness equalized_odds"), "Missing option '--sensitive'"),
         (FIT + " --sensitive repaid", "names the target"),
         (FIT + " --sensitive debt", "cutting into ranges"),
-        (FIT + " --metric f1", "--metric does not apply"),
+        (FIT + " --metric f1", "must name gap or worst"),
         (FIT + " --tolerance -1", "tolerance is -1"),
         (FIT.replace("repaid", "debt"), "needs two classes"),
     ],

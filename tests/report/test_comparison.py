@@ -49,3 +49,13 @@ def test_a_python_caller_is_told_of_no_flag(cells, remedy):
     with pytest.raises(ValueError, match=remedy) as refusal:
         compare(pd.DataFrame({"x": np.resize(cells, 20)}), np.arange(20) % 2)
     assert "--" not in str(refusal.value)
+
+
+def test_no_model_wins_by_missing_a_bound_further_than_its_rival():
+    table = pd.DataFrame({"lead": [0, 0, 0.1], "standard_error": 0.01}, index=[USUAL, RIVAL, OURS])
+    reports = {
+        name: [{"value": value, "bound": 0.9, "met": False}]
+        for name, value in zip(table.index, (0.5, 0.89, 0.8), strict=True)
+    }
+    assert "no winner" in _verdict(table, reports)
+    assert "metricfit beats" in _verdict(table, reports | {OURS: reports[RIVAL]})

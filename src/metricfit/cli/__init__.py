@@ -42,16 +42,34 @@ _traceback_option = click.option(
     "--traceback", is_flag=True, expose_value=False, callback=_keep_traceback, help="Show where an error arose."
 )
 _SEED = click.IntRange(0, 2**32 - 1)
+_encoding_option = click.option(
+    "--encoding", metavar="NAME", callback=_encoding, help="Of text files.  [default: detect]"
+)
+_decimal_option = click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark.  [default: detect]")
 _reading_options = _together(
-    click.option("--encoding", metavar="NAME", callback=_encoding, help="Of text files.  [default: detect]"),
+    _encoding_option,
     click.option("--delimiter", metavar="CHAR", callback=_delimiter, help="What separates cells.  [default: detect]"),
-    click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark.  [default: detect]"),
+    _decimal_option,
     click.option("--header/--no-header", default=None, help="Whether the first row holds names.  [default: detect]"),
     click.option("--missing", metavar="TEXT", multiple=True, help="One more mark of a missing cell; repeatable."),
     click.option(
         "--dates", type=click.Choice(["dmy", "mdy", "ymd"]), help="The order of day, month and year.  [default: detect]"
     ),
     click.option("--sheet", metavar="NAME", help="The sheet of a workbook.  [default: the only table]"),
+)
+_metric_options = _together(
+    click.option(
+        "--metric", metavar="SPEC", help="A name or formula; see `metricfit metrics`. A fit defaults to accuracy."
+    ),
+    click.option(
+        "--costs", type=_MODEL, help="A table of costs, in place of --metric: true classes down, actions across."
+    ),
+    click.option("--gains", type=_MODEL, help="A table of profits, laid out as --costs is."),
+    click.option("--levels", metavar="A,B,C", help="The order of the classes, for absolute, squared or qwk."),
+    click.option("--confidence", type=float, help="Meet constraints with a margin, at a level such as 0.9."),
+)
+_model_output = click.option(
+    "-o", "--output", metavar="MODEL", required=True, type=click.Path(dir_okay=False), help="The file to write."
 )
 _rows_options = _together(
     click.option("--weight", metavar="COLUMN", help="Count each row as that many rows."),
@@ -65,13 +83,8 @@ _task_options = _together(
     click.option(
         "--target", metavar="COLUMN", help="The column to predict. For sentences, the last or UPOS by default."
     ),
-    click.option("--metric", metavar="SPEC", help="A name or formula; see `metricfit metrics`.  [default: accuracy]"),
-    click.option(
-        "--costs", type=_MODEL, help="A table of costs, in place of --metric: true classes down, actions across."
-    ),
-    click.option("--gains", type=_MODEL, help="A table of profits, laid out as --costs is."),
+    _metric_options,
     click.option("--positive", metavar="LABEL", help="The positive class.  [default: the rarer one]"),
-    click.option("--levels", metavar="A,B,C", help="The order of the classes, for absolute, squared or qwk."),
     click.option("--drop", metavar="COLUMN", multiple=True, help="Leave out a column; repeatable, or a list: A,B."),
     click.option("--keep", metavar="COLUMN", multiple=True, help="Use a column that looks like an identifier."),
     click.option("--category", metavar="COLUMN", multiple=True, help="Read a column as codes, not as numbers."),
@@ -98,9 +111,7 @@ def main() -> None:
 
 @main.command(short_help="Fit a model to a table or to sentences, and save it.")
 @_task_options
-@click.option(
-    "-o", "--output", metavar="MODEL", required=True, type=click.Path(dir_okay=False), help="The file to write."
-)
+@_model_output
 @click.option(
     "--model",
     type=click.Choice([*_TABLE_MODELS, "sequence", "tree", "matching"]),
@@ -111,10 +122,9 @@ def main() -> None:
 @click.option("--smoothing", type=float, help="From 0, the published loss, to inf, log loss.")
 @click.option("--gamma", type=float, help="The scale of an rbf or poly kernel.")
 @click.option("--search/--no-search", default=None, help="Cross-validate those left open.  [default: on small data]")
-@click.option("--confidence", type=float, help="Meet constraints with a margin, at a level such as 0.9.")
 @_report_option
 @click.option(
-    "--sensitive", metavar="COLUMN", multiple=True, help="Fairness: a column that defines groups; repeatable."
+    "--sensitive", metavar="COLUMN", multiple=True, help="A column of groups, for --fairness, gap or worst; repeatable."
 )
 @click.option(
     "--fairness",
@@ -192,6 +202,24 @@ def compare(**options: Any) -> None:
     from metricfit.cli import _run
 
     _run.compare(options)
+
+
+@main.command(short_help="Decide for a new metric, costs, confidence or base rate, without training.")
+@click.argument("model_file", metavar="MODEL", type=_MODEL)
+@_model_output
+@_metric_options
+@click.option("--prevalence", metavar="SHARE", help="The positive class's share of the rows to come, or A=0.7,B=0.3.")
+@_encoding_option
+@_decimal_option
+@_traceback_option
+def retune(**options: Any) -> None:
+    """Save a copy of a table's classifier that decides for a new metric, costs, confidence or base rate.
+
+    Nothing is trained: the decision is set on the held-out scores that the fit kept. What is left out stays as it was.
+    """
+    from metricfit.cli import _run
+
+    _run.retune(options)
 
 
 @main.command()

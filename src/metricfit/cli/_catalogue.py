@@ -13,7 +13,10 @@ pp pn (predicted) and all, numbers, + - * / ^ and sqrt. Greater must be better:
 Constraints follow 'given':
   --metric "precision given recall >= 0.8 and specificity >= 0.5"
 
-For a table of costs, with true classes down and actions across, use --costs FILE."""
+gap(FORMULA) is the largest difference between two groups of --sensitive, and worst(FORMULA) the worst group's:
+  --metric "f2 given gap(pp/all) <= 0.02"
+
+For a table of costs, with true classes down and actions across, use --costs FILE, or --gains FILE for profits."""
 
 
 def run_metrics() -> None:

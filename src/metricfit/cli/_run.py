@@ -13,7 +13,7 @@ from metricfit.cli._output import check_output, write_output, write_table
 from metricfit.cli._terminal import print_json, print_tables, print_text
 from metricfit.report._comparison import summary
 from metricfit.tables._read import ReadOptions
-from metricfit.tasks import _classify
+from metricfit.tasks import _classify, _retune
 from metricfit.tasks._choice import task_of, task_to_fit
 from metricfit.tasks._task import READING, Options, Task
 
@@ -75,6 +75,14 @@ def fit(flags: Flags) -> None:
         raise ValueError(f"{options.report} was not written, since no rows could be held out to report on.")
     if options.report and fitted.page:
         write_output(fitted.page.encode(), options.report, "the report")
+
+
+def retune(flags: Flags) -> None:
+    options = _options(flags)
+    retuned = _retune.retune(load(options.model_file), options)
+    print_tables(retuned.tables)
+    save(retuned.model, options.output)
+    note(f"Saved {options.output}, with its decision set on {retuned.fitted_on}.")
 
 
 def predict(flags: Flags) -> None:

@@ -16,13 +16,17 @@ HELD_OUT = 0.25
 
 @dataclass(frozen=True)
 class Cases:
-    """Each row's label and, where they are given, its weight, table of costs, group and time."""
+    """Each row's label and, where they are given, its weight, table of costs, group and time.
+
+    ``groups`` stay together in a split. ``sensitive`` are the groups that a metric compares.
+    """
 
     y: Array
     weights: Floats | None = None
     costs: Floats | None = None
     groups: Ints | None = None
     times: Floats | None = None
+    sensitive: Ints | None = None
 
     def __len__(self) -> int:
         return len(self.y)
@@ -34,6 +38,11 @@ class Cases:
     @property
     def counted(self) -> Floats:
         return np.ones(len(self)) if self.weights is None else self.weights
+
+    @property
+    def compared(self) -> dict[str, Ints]:
+        """The argument that tells a metric or a decision of the sensitive groups, if there are any."""
+        return {} if self.sensitive is None else {"sensitive_features": self.sensitive}
 
     @property
     def are_exchangeable(self) -> bool:

@@ -77,7 +77,7 @@ def trade_off_chart(judge: Judge, trade_offs: Mapping[str, TradeOff]) -> Figure:
     panels += [] if goal.is_money else [("recall", "precision")]
     labels = {
         "share": "share of cases acted on",
-        "value": goal.heading.partition(" given ")[0] if goal.heading.isascii() else "the metric",
+        "value": goal.heading if goal.heading.isascii() else "the metric",
         "recall": "recall: share of positives found",
         "precision": "precision: share of flags that are right",
     }

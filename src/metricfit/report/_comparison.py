@@ -25,6 +25,7 @@ from metricfit.estimators.classifier._classifier import MetricClassifier
 from metricfit.metrics import Metric
 from metricfit.metrics._base import ConstraintReport
 from metricfit.metrics._lookup import MetricLike
+from metricfit.problems._options import idle_confidence
 from metricfit.report._cases import Cases, Fold
 from metricfit.report._goal import Answers, Goal
 from metricfit.report._judge import Judge
@@ -98,6 +99,7 @@ class Settings(NamedTuple):
     seed: int
     n_jobs: int | None
     verbose: int
+    confidence: float | None = None
 
 
 class _Trial(NamedTuple):
@@ -137,6 +139,7 @@ def compare(
     cv: Any = 10,
     groups: ArrayLike | None = None,
     pos_label: Any = None,
+    confidence: float | None = None,
     n_jobs: int | None = None,
     random_state: int | None = None,
     verbose: int = 0,
@@ -154,7 +157,7 @@ def compare(
     metric : str, callable or Metric, default="accuracy"
     model : {"linear", "rbf", "poly", "boosted"}, default="linear"
     cv : int, splitter or iterable, default=10
-    costs, groups, pos_label, n_jobs, random_state, verbose
+    costs, groups, pos_label, confidence, n_jobs, random_state, verbose
         As in :class:`~metricfit.MetricClassifierCV`.
 
     Returns
@@ -162,7 +165,7 @@ def compare(
     Comparison
     """
     check_choice(model, "model", KINDS)
-    base = MetricClassifier(metric, pos_label=pos_label, random_state=random_state)
+    base = MetricClassifier(metric, pos_label=pos_label, confidence=confidence, random_state=random_state)
     resolved = base._check_parameters()
     if resolved.per_output() is not None:
         raise ValueError("compare takes a target of one column; compare each output on its own.")
@@ -175,7 +178,7 @@ def compare(
     else:
         features = check_array(X, accept_sparse="csr", ensure_all_finite=model != "boosted")
     data = check_target(resolved, features, y, None, costs, pos_label=pos_label)
-    settings = Settings(model, draw_seed(base), n_jobs, verbose)
+    settings = Settings(model, draw_seed(base), n_jobs, verbose, confidence)
     folds = make_folds(cv, data, X, y, groups, settings.seed)
     if len(folds) < 2:
         raise ValueError("cv gives one fold, which cannot tell a difference from noise; pass two or more.")
@@ -195,8 +198,10 @@ def compare_cases(
     """Compare on the values that an encoder has read or, without one, on a single matrix of features."""
     goal = replace(goal, pos_label=None)
     width = values[0].shape[1] if encoder is None else len(encoder.get_feature_names_out())
+    if complaint := idle_confidence(goal.metric, settings.confidence):
+        raise ValueError(complaint)
     search = is_small((len(cases), width), np.unique(cases.y, return_counts=True)[1], settings.model)
-    models = _models(settings.model, goal.metric, settings.seed, search)
+    models = _models(goal.metric, settings, search)
     with count_progress(settings.verbose, len(folds)) as tick:
         jobs = (delayed(_trials)(models, encoder, values, cases, goal, fold) for fold in folds)
         by_fold = [tick(trials) for trials in Parallel(n_jobs=settings.n_jobs, return_as="generator")(jobs)]
@@ -237,13 +242,19 @@ def _towards_second_class(goal: Goal, answers: Answers) -> Floats:
     return answers.scores[:, 0] * (1 if goal.positive else -1)
 
 
-def _models(kind: str, metric: Metric, seed: int, search: bool) -> dict[str, Any]:
-    def build(metric: MetricLike, smoothings: list[float]) -> Any:
-        model = new_model(kind, search, smoothing=smoothings[-1:] if kind == "boosted" else smoothings)
-        return model.set_params(metric=metric, random_state=seed, **({"cv": 3} if hasattr(model, "cv") else {}))
+def _models(metric: Metric, settings: Settings, search: bool) -> dict[str, Any]:
+    kind = settings.model
 
-    usual = LogisticRegression(max_iter=2000) if kind == "linear" else build("accuracy", [math.inf])
-    return {USUAL: usual, RIVAL: build(metric, [math.inf]), OURS: build(metric, [0.3, 1.0])}
+    def build(metric: MetricLike, smoothings: list[float], confidence: float | None) -> Any:
+        model = new_model(kind, search, smoothing=smoothings[-1:] if kind == "boosted" else smoothings)
+        folds = {"cv": 3} if search or kind == "boosted" else {}
+        return model.set_params(metric=metric, confidence=confidence, random_state=settings.seed, **folds)
+
+    return {
+        USUAL: LogisticRegression(max_iter=2000) if kind == "linear" else build("accuracy", [math.inf], None),
+        RIVAL: build(metric, [math.inf], settings.confidence),
+        OURS: build(metric, [0.3, 1.0], settings.confidence),
+    }
 
 
 def _trials(
@@ -284,11 +295,18 @@ def _usual_answers(model: Any, X: Any, goal: Goal) -> Answers:
     return Answers(actions[model.predict(X)], scores)
 
 
+def _shortfall(reports: Sequence[ConstraintReport]) -> float:
+    return sum(abs(report["value"] - report["bound"]) for report in reports if not report["met"])
+
+
 def _verdict(table: pd.DataFrame, constraints: dict[str, list[ConstraintReport]]) -> str:
     lead, error = table.loc[OURS, ["lead", "standard_error"]]
     amount = f"{abs(lead):.4f} ± {error:.4f}"
+    leader, other = (OURS, RIVAL) if lead > 0 else (RIVAL, OURS)
     if not abs(lead) > 2 * error:
         text = f"The difference between metricfit and log loss with the best decision ({amount}) is within noise."
+    elif _shortfall(constraints.get(leader, [])) > _shortfall(constraints.get(other, [])):
+        text = f"There is no winner: {leader} leads by {amount}, but falls further short of the constraints."
     elif lead > 0:
         text = f"metricfit beats log loss with the best decision, by {amount}."
     else:

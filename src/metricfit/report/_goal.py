@@ -16,12 +16,13 @@ class Answers(NamedTuple):
     """What a model says of some rows.
 
     For two classes, ``scores`` has one column, which rises towards the positive class. Otherwise it has one for each
-    class, as ``probabilities`` has.
+    class, as ``probabilities`` has. ``aligned`` are a fold's scores on the scale of the model that is saved.
     """
 
     actions: Array
     scores: Floats | None = None
     probabilities: Floats | None = None
+    aligned: Floats | None = None
 
     def take(self, rows: Array) -> "Answers":
         return Answers._make(None if part is None else part[rows] for part in self)
@@ -58,7 +59,8 @@ class Goal:
 
     @property
     def heading(self) -> str:
-        return self.name + ("" if self.sign > 0 else " (lower is better)")
+        """The name without its constraints, which have columns of their own."""
+        return self.name.partition(" given ")[0] + ("" if self.sign > 0 else " (lower is better)")
 
     @property
     def positive(self) -> int:
@@ -117,17 +119,22 @@ class Goal:
         is_free = ~costs.any(axis=0)
         return self.actions[np.argmax(is_free) if is_free.any() else np.argmin(costs[labels.index(commonest)])]
 
-    def answers(self, classifier: Any, X: Any, row_costs: Floats | None) -> Answers:
+    def answers(
+        self, classifier: Any, X: Any, row_costs: Floats | None, groups: Any = None, scores: bool = True
+    ) -> Answers:
         """Ask a fitted classifier, which may have seen only some of the classes."""
-        actions = classifier.predict(X, row_costs)
+        told = {} if groups is None else {"sensitive_features": groups}
+        actions = classifier.predict(X, row_costs, **told)
+        if not scores:
+            return Answers(actions)
         seen = locate(classifier.classes_.tolist(), self.classes.tolist(), "the classes")
-        scores = classifier.decision_function(X)
+        values = classifier.decision_function(X, **told)
         if len(self.classes) == 2:
-            scores = scores[:, None] * (1 if self.positive else -1)
+            values = values[:, None] * (1 if self.positive else -1)
         elif len(seen) < len(self.classes):
-            scores = None
+            values = None
         if not hasattr(classifier, "predict_proba"):
-            return Answers(actions, scores)
+            return Answers(actions, values)
         probabilities = np.zeros((len(actions), len(self.classes)))
         probabilities[:, seen] = classifier.predict_proba(X)
-        return Answers(actions, scores, probabilities)
+        return Answers(actions, values, probabilities)

@@ -2,7 +2,7 @@
 
 import math
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -51,13 +51,12 @@ class Judge:
     def value(self, answers: Answers) -> float:
         if self.goal.is_money:
             return float(np.average(self._money(answers), weights=self.cases.weights))
-        return self.goal.metric(self.cases.y, self._judged(answers), self.cases.weights)
+        return self.goal.metric(self.cases.y, self._judged(answers), self.cases.weights, **self.cases.compared)
 
     def constraints(self, answers: Answers) -> list[ConstraintReport]:
-        metric: Any = self.goal.metric
-        if metric.constraints and self.cases.weights is not None:
-            return metric.report_constraints(metric.counts(self.cases.y, answers.actions, self.cases.weights))
-        return metric.check_constraints(self.cases.y, answers.actions)
+        return self.goal.metric.check_constraints(
+            self.cases.y, answers.actions, self.cases.weights, self.cases.sensitive
+        )
 
     def result(self, answers: Answers) -> Result:
         value = self.value(answers)
@@ -93,16 +92,18 @@ class Judge:
         judged = self._judged(answers)
         if self.goal.metric.takes_scores:
             judged = -np.floor(_EXACT_RANKS * np.log1p(rankdata(-judged, "min") / _EXACT_RANKS))
-        # Rows with the same label and answer are one weighted row to the metric.
+        # Rows with the same label, answer and sensitive group are one weighted row to the metric.
         answer_codes, distinct = factorize(judged)
         pairs = factorize(self.cases.y)[0] * len(distinct) + answer_codes
+        if self.cases.sensitive is not None:
+            pairs = pairs * (self.cases.sensitive.max() + 1) + self.cases.sensitive
         _, firsts, cells = np.unique(pairs, return_index=True, return_inverse=True)
         in_bundles = sparse.csr_array((weights, (bundles, cells)))
-        truth, judged = self.cases.y[firsts], judged[firsts]
+        distinct_cases = self.cases[firsts]
 
         def measure(cell_weights: Floats) -> float:
             try:
-                return self.goal.metric(truth, judged, cell_weights)
+                return self.goal.metric(distinct_cases.y, judged[firsts], cell_weights, **distinct_cases.compared)
             except ValueError:  # a resample may lack a class that the metric needs
                 return math.nan
 

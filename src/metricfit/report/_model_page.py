@@ -9,8 +9,8 @@ import numpy as np
 from metricfit._checks import Array
 from metricfit.report import _html as html
 from metricfit.report._charts import calibration_chart, trade_off, trade_off_chart
-from metricfit.report._judge import Judge, interval
-from metricfit.report._results import MAX_SHOWN_CLASSES, Confusion, Table
+from metricfit.report._judge import interval
+from metricfit.report._results import MAX_SHOWN_CLASSES, Confusion, Table, by_group
 from metricfit.report._validation import MAX_SHUFFLED_COLUMNS, OURS, Validation
 
 MAX_GROUPS = 12
@@ -191,28 +191,10 @@ def _groups(subject: Subject, validation: Validation) -> Iterator[str]:
         yield html.paragraph(f"No column parts the rows into {MAX_GROUPS} or fewer named groups.")
         return
     shown = names if subject.tables else names[:3]
-    yield html.side_by_side(html.table(_by_group(name, subject.groups[name], validation)) for name in shown)
+    tables = (
+        by_group(validation.judge, validation.answers, name, subject.groups[name][validation.rows]) for name in shown
+    )
+    yield html.side_by_side(map(html.table, tables))
     yield html.paragraph("The held-out rows by group. The figures of a small group are noisy.", "note")
     for table in subject.tables:
         yield html.side_by_side([html.table(table)]) + html.paragraph(table.footnote, "note")
-
-
-def _by_group(name: str, groups: Array, validation: Validation) -> Table:
-    goal, groups = validation.judge.goal, groups[validation.rows]
-    is_binary = len(goal.classes) == 2
-    idle = goal.classes[1 - goal.positive] if is_binary and not goal.is_money else validation.idle_action
-    rows = []
-    for group in sorted(set(groups), key=str):
-        cases, answers = validation.judge.cases[groups == group], validation.answers.take(groups == group)
-        if not cases.counted.any():
-            continue
-        marks = [cases.y == goal.classes[goal.positive]] if is_binary else []
-        marks += [answers.actions != idle] if is_binary or goal.is_money else []
-        try:
-            value = f"{Judge(goal, cases).value(answers):.3f}"
-        except ValueError:  # the group lacks a class that the metric needs
-            value = "-"
-        shares = [f"{np.average(marked, weights=cases.weights):.1%}" for marked in marks]
-        rows.append([str(group) or "(missing)", f"{len(cases):,}", *shares, value.replace("nan", "-")])
-    shares = ["positive"] * is_binary + ["acted on"] * (is_binary or goal.is_money)
-    return Table([name, "rows", *shares, goal.name.partition(" given ")[0]], rows)

@@ -30,14 +30,15 @@ def new_model(kind: str, search: bool, **candidates: list[float]) -> Any:
     return MetricClassifier(**shared).set_params(**{name: values[0] for name, values in candidates.items()})
 
 
-def fit_model(model: Any, X: Any, cases: Cases) -> Any:
-    """Fit a model. One that has folds of its own keeps to the groups and times of the rows in them."""
-    n_folds = getattr(model, "cv", None)
-    if n_folds is None or cases.are_exchangeable:
-        return model.fit(X, cases.y, cases.weights, costs=cases.costs)
-    if not (folds := cases.folds(n_folds, model.random_state)):
+def fit_model(model: Any, X: Any, cases: Cases, **more: Any) -> Any:
+    """Fit a model. The folds by which it chooses settings or a threshold keep to the groups and times of the rows."""
+    if cases.are_exchangeable:
+        return model.fit(X, cases.y, cases.weights, costs=cases.costs, **more)
+    cv = model.cv
+    folds = cases.folds(cv if isinstance(cv, int) else 5, model.random_state)
+    if not folds and isinstance(cv, int):
         raise ValueError(
             "There are too few groups or times to choose settings by; fit a linear model with --no-search."
         )
-    model.set_params(cv=folds).fit(X, cases.y, cases.weights, costs=cases.costs)
-    return model.set_params(cv=n_folds)
+    model.set_params(cv=folds or cv).fit(X, cases.y, cases.weights, costs=cases.costs, **more)
+    return model.set_params(cv=cv)

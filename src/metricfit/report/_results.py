@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from metricfit._checks import Array, Floats
+from metricfit.metrics import get
 from metricfit.metrics._base import ConstraintReport
 from metricfit.metrics._labels import factorize, locate
-from metricfit.report._goal import Goal
+from metricfit.report._goal import Answers, Goal
 from metricfit.report._judge import Judge, Result
 
 # A larger confusion matrix is not shown.
@@ -71,3 +73,29 @@ def results_table(title: str, judge: Judge, results: Mapping[str, Result], idle:
             row += [f"{result.value * size:,.2f}", f"{lead:+,.2f}"]
         rows.append(row + constraint_cells(result.constraints))
     return Table(headings + [report["constraint"] for report in idle.constraints], rows, footnote)
+
+
+def by_group(judge: Judge, answers: Answers, name: str, groups: Array) -> Table:
+    """Return a row for each group: its size, how many are positive, how many are acted on, and its own result."""
+    goal = judge.goal
+    shares = {}
+    if len(goal.classes) == 2:
+        shares["positive"] = judge.cases.y == goal.classes[goal.positive]
+        shares["acted on"] = answers.actions != goal.classes[1 - goal.positive]
+    if goal.is_money:
+        shares["acted on"] = answers.actions != goal.idle_action(judge.cases.y)
+    if goal.metric.needs_groups:  # such a metric has no value within one group
+        goal = replace(goal, metric=get("recall", pos_label=goal.metric.pos_label))
+    rows = []
+    for group in sorted(set(groups[judge.cases.counted > 0]), key=str):
+        is_member = groups == group
+        cases = replace(judge.cases[is_member], sensitive=None)
+        try:
+            value = Judge(goal, cases).value(answers.take(is_member))
+        except ValueError:  # the group lacks a class that the metric needs
+            value = math.nan
+        cells = [f"{np.average(marked[is_member], weights=cases.weights):.1%}" for marked in shares.values()]
+        rows.append(
+            [str(group) or "(missing)", f"{len(cases):,}", *cells, "-" if math.isnan(value) else f"{value:.3f}"]
+        )
+    return Table([name, "rows", *shares, goal.name.partition(" given ")[0]], rows)

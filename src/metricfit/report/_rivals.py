@@ -6,8 +6,8 @@ import numpy as np
 from sklearn.linear_model import LogisticRegression
 
 from metricfit._caller import note
-from metricfit._checks import Floats
-from metricfit.estimators.classifier._classifier import MetricClassifier
+from metricfit._checks import Floats, Ints
+from metricfit.estimators.decision._decision import MetricDecision
 from metricfit.report._cases import Cases
 from metricfit.report._goal import Answers, Goal
 
@@ -36,16 +36,13 @@ def decision_name(goal: Goal) -> str:
     return "best threshold" if len(goal.classes) == 2 and len(goal.actions) == 2 else "best decision"
 
 
-def _log_odds(probabilities: Floats) -> Floats:
-    logs = np.log(np.maximum(probabilities, 1e-6))
-    return logs[:, 1:] - logs[:, :1] if logs.shape[1] == 2 else logs - logs.mean(axis=1, keepdims=True)
-
-
 def best_decision(
-    goal: Goal, confidence: float | None, tuning: Cases, tuning_probabilities: Floats, probabilities: Floats, costs: Any
+    goal: Goal, confidence: float | None, cases: Cases, probabilities: Floats, tuning: Ints, test: Ints
 ) -> Answers:
-    """Recalibrate a rival on rows that it has not seen, and take the decision that is best for the metric there."""
-    settings = {"confidence": confidence} if goal.metric.constraints else {}
-    decider = MetricClassifier(goal.metric, smoothing=np.inf, **settings)  # type: ignore[arg-type]
-    decider.fit(_log_odds(tuning_probabilities), tuning.y, tuning.weights, costs=tuning.costs)
-    return Answers(decider.predict(_log_odds(probabilities), costs))
+    """Calibrate a rival on the held-out ``tuning`` rows, and take the decision that is best for the metric there."""
+    known, new = cases[tuning], cases[test]
+    seen = np.maximum(probabilities[:, np.isin(goal.classes, known.y)], 1e-12)
+    seen /= seen.sum(axis=1, keepdims=True)
+    decision = MetricDecision("precomputed", goal.metric, confidence=confidence if goal.metric.constraints else None)
+    decision.fit(seen[tuning], known.y, known.weights, known.costs, **known.compared)
+    return Answers(decision.predict(seen[test], new.costs, **new.compared))

@@ -177,30 +177,32 @@ class _Rivals:
     def answers(self, folds: Sequence[Fold]) -> dict[str, Answers]:
         goal = self.goal
         answers = {}
-        tunings = [train[self.is_scored[train] & (self.cases.counted[train] > 0)] for train, _ in folds]
-        can_tune = len(goal.classes) <= MAX_CLASSES and all(len(np.unique(self.codes[rows])) > 1 for rows in tunings)
         for name, probabilities in self.probabilities.items():
+            usual = _pooled(goal, [self._usual(probabilities, test) for _, test in folds])
             if goal.metric.takes_scores:
-                answers[name] = _pooled(goal, [self._usual(probabilities, test) for _, test in folds])
+                answers[name] = usual
                 continue
-            if not can_tune or (name == LINEAR and not goal.own_actions):
-                usual = "at 0.5" if len(goal.classes) == 2 else "likeliest class"
-                usual = decision_name(goal) if goal.own_actions else usual
-                answers[f"{name}, {usual}"] = Answers.joined([self._usual(probabilities, test) for _, test in folds])
-            if can_tune:
-                pieces = [
-                    best_decision(
-                        goal,
-                        self.confidence,
-                        self.cases[rows],
-                        probabilities[rows],
-                        probabilities[test],
-                        self.cases[test].costs,
-                    )
-                    for rows, (_, test) in zip(tunings, folds, strict=True)
-                ]
-                answers[f"{name}, {decision_name(goal)}"] = Answers.joined(pieces)
+            best = self._best(probabilities, folds)
+            if goal.own_actions:
+                best = best or usual
+            elif best is None or name == LINEAR:
+                answers[f"{name}, {'at 0.5' if len(goal.classes) == 2 else 'likeliest class'}"] = usual
+            if best is not None:
+                answers[f"{name}, {decision_name(goal)}"] = best
         return answers
+
+    def _best(self, probabilities: Floats, folds: Sequence[Fold]) -> Answers | None:
+        if len(self.goal.classes) > MAX_CLASSES:
+            return None
+        pieces = []
+        for train, test in folds:
+            tuning = train[self.is_scored[train] & (self.cases.counted[train] > 0)]
+            try:
+                pieces.append(best_decision(self.goal, self.confidence, self.cases, probabilities, tuning, test))
+            except ValueError as error:  # the held-out rows lack a class or a group
+                note(f"The rivals keep their usual decisions, since too few rows are held out to set others: {error}")
+                return None
+        return Answers.joined(pieces)
 
     def _usual(self, probabilities: Floats, rows: Ints) -> Answers:
         own = probabilities[rows]

@@ -27,7 +27,8 @@ class Conventions:
     """What the training files settled besides the features, so that a saved model reads and writes as they did.
 
     ``written`` pairs each number that is a label with its text, where Python would write another. ``actions`` are
-    those of a cost file that named its own, and ``gains`` says that the file held profits.
+    those of a cost file that named its own, and ``gains`` says that the file held profits. ``other_means`` are of
+    the columns of numbers that are not features, which later costs may name.
     """
 
     header_size: int | None = None
@@ -36,6 +37,7 @@ class Conventions:
     written: tuple[tuple[Any, str], ...] = ()
     actions: tuple[Any, ...] = ()
     gains: bool = False
+    other_means: tuple[tuple[str, float], ...] = ()
 
 
 class TableEncoder(TransformerMixin, BaseEstimator):
@@ -58,6 +60,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):
     # An encoder that was pickled without these takes them from here.
     category: tuple[str, ...] = ()
     conventions_ = Conventions()
+    # The record of the classifier's held-out scores, for `metricfit retune`. A new fit makes them stale.
+    held_out_: dict[str, Any] | None = None
 
     def __init__(
         self,
@@ -73,6 +77,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
 
     def fit(self, X: pd.DataFrame, y: Any = None) -> Self:
         X = _named(X)
+        self.held_out_ = None
         spelling = Spelling.of(X)
         cells = {name: blanked(X[name], self.missing) for name in X.columns if name != self.target}
         codes = {name for name in cells if name in self.category or cells[name].dtype == "category"}

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from metricfit._checks import Array
-from metricfit.tables._cells import MISSING, distinct, fold, written
+from metricfit.tables._cells import MISSING, column_of, distinct, fold, written
 from metricfit.tables._numbers import bare_number
 
 _WHOLE = re.compile(r"[-+]?(?:0|[1-9]\d*)(?:[.,]0{1,2})?(?:[eE]\+?\d+)?")
@@ -79,3 +79,12 @@ def spellings_of(cells: pd.Series, labels: Array) -> dict[Any, list[str]]:
     for place in np.argsort(-counts, kind="stable"):
         spellings.setdefault(labels[first_rows[place]], {})[written(values[used[place]])] = None
     return {label: list(texts) for label, texts in spellings.items()}
+
+
+def group_labels(table: pd.DataFrame, names: Sequence[str], known: Sequence[Any] | None = None) -> pd.DataFrame:
+    """Return the sensitive columns as labels, spelt as in the ``known`` groups, with None where missing."""
+    columns = {}
+    for place, name in enumerate(names):
+        spellings = None if known is None else [group[place] if len(names) > 1 else group for group in known]
+        columns[name] = as_target(column_of(table, name, "The model needs the sensitive column"), spellings)
+    return pd.DataFrame(columns, index=table.index, dtype=object)

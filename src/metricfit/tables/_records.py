@@ -37,6 +37,8 @@ def dump_encoder(encoder: TableEncoder) -> Record:
         "written": encoder.conventions_.written,
         "actions": encoder.conventions_.actions,
         "gains": encoder.conventions_.gains,
+        "other_means": encoder.conventions_.other_means,
+        "held_out": encoder.held_out_,
     }
 
 
@@ -49,6 +51,7 @@ def restore_encoder(record: Record) -> TableEncoder:
     )
     encoder.columns_ = list(map(_restore_column, field(record, "columns", list[dict])))
     encoder.left_out_ = dict(field(record, "left_out", list[list[str]]))
+    means = _optional(record, "other_means", list[list[str | float]], [])
     encoder.conventions_ = Conventions(
         header_size=_optional(record, "header_size", int | None, None),
         exact_labels=_optional(record, "exact_labels", bool, False),
@@ -56,7 +59,9 @@ def restore_encoder(record: Record) -> TableEncoder:
         written=tuple((label, str(text)) for label, text in _optional(record, "written", list[list[_LABEL]], [])),
         actions=tuple(_optional(record, "actions", list[_LABEL], [])),
         gains=_optional(record, "gains", bool, False),
+        other_means=tuple((str(name), float(mean)) for name, mean in means),
     )
+    encoder.held_out_ = _optional(record, "held_out", dict | None, None)
     return encoder
 
 

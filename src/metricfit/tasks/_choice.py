@@ -12,7 +12,7 @@ _TASKS: tuple[Task, ...] = (_fair, _match, _tag, _classify)
 def task_to_fit(options: Options) -> Task:
     if options.model == "matching" or options.group or options.left or options.right:
         return _match
-    if options.sensitive or options.fairness:
+    if options.fairness or (options.sensitive and not options.given("metric", "costs", "gains")):
         return _fair
     if _is_about_sentences(options):
         return _tag

@@ -1,36 +1,38 @@
 """``fit``, ``predict``, ``evaluate`` and ``compare`` for a classifier of a table's rows."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, clone
-from sklearn.pipeline import Pipeline
 
 from metricfit._caller import note
-from metricfit._checks import Array, Floats, Ints
+from metricfit._checks import Ints
+from metricfit.estimators._held_out import HeldOut
+from metricfit.estimators._pipelines import table_pipeline
 from metricfit.estimators.classifier._classifier import MetricClassifier
-from metricfit.estimators.classifier._priced import PricedPipeline, row_costs
-from metricfit.report._cases import Cases
+from metricfit.estimators.decision._retuned import RetunedClassifier, ScoreScale, settled
+from metricfit.metrics import Metric, get
 from metricfit.report._comparison import Comparison, Settings, compare_cases
-from metricfit.report._goal import Answers, Goal
+from metricfit.report._goal import Answers
 from metricfit.report._judge import Judge
 from metricfit.report._models import fit_model, is_small, new_model
-from metricfit.report._results import MAX_SHOWN_CLASSES, Confusion, doing_nothing, results_table
-from metricfit.report._validation import Model, Plan, validate
-from metricfit.tables._encoder import TableEncoder
+from metricfit.report._results import MAX_SHOWN_CLASSES, Confusion, by_group, doing_nothing, results_table
+from metricfit.report._validation import Learner, Model, Plan, validate
 from metricfit.tasks._labelled import Labelled, read_for_fit
 from metricfit.tasks._page import fit_page
-from metricfit.tasks._reading import Unseen, naming_file, read_labelled, read_new_rows, refuse_missing, with_ids
+from metricfit.tasks._reading import naming_file, read_labelled, read_new_rows, with_ids
 from metricfit.tasks._roles import read_cases, role_columns
-from metricfit.tasks._target import check_seen, labelled_rows
+from metricfit.tasks._saved import SavedClassifier
+from metricfit.tasks._target import check_seen, group_codes, grouped_rows, labelled_rows
 from metricfit.tasks._task import CHOOSING, READING, Evaluation, Fitted, Options, evaluation_record, note_none_held_out
 
 SAVED = (BaseEstimator,)  # whatever no other job applies
-_JUDGING = {"metric", "costs", "gains", "levels", "weight", "time", "split_by", "model", "seed", "report"}
+_JUDGING = {"metric", "costs", "gains", "levels", "weight", "time", "split_by", "model", "confidence", "seed", "report"}
 TAKES = {
-    "fit": READING | CHOOSING | _JUDGING | {"C", "smoothing", "gamma", "search", "confidence"},
+    "fit": READING | CHOOSING | _JUDGING | {"C", "smoothing", "gamma", "search", "sensitive"},
     "compare": READING | CHOOSING | _JUDGING | {"folds", "jobs"},
     "predict": READING | {"id", "scores"},
     "evaluate": READING | {"target", "weight", "split_by"},
@@ -49,61 +51,102 @@ def fit(options: Options) -> Fitted:
         raise ValueError("--gamma is for a kernel; pass --model rbf or --model poly with it.")
     if kind == "boosted" and options.given("C", "gamma", "search"):
         raise ValueError("-C, --gamma and --search do not apply to --model boosted; leave them out.")
-    chosen = options.given("C", "smoothing", "gamma")
-    MetricClassifier(confidence=options.confidence, **chosen)._check_parameters()
+    MetricClassifier(confidence=options.confidence, **options.given("C", "smoothing", "gamma"))._check_parameters()
 
     labelled = read_for_fit(options)
-    goal, cases = labelled.goal, labelled.cases
     features = labelled.encoder.encode(labelled.values)
-    search = options.search
-    if search is None:
-        search = is_small(features.shape, np.unique(cases.y, return_counts=True)[1], kind)
-    classifier = new_model(kind, search, **{name: [value] for name, value in chosen.items()})
-    classifier.set_params(
-        metric=goal.metric,
-        pos_label=goal.pos_label if goal.metric.is_binary or options.positive else None,
-        confidence=options.confidence,
-        random_state=options.seed or 0,
-        verbose=options.verbose,
+    classifier = _fit(
+        _new_classifier(labelled, features.shape, options), features, labelled, np.arange(len(labelled.cases))
     )
-    fit_model(classifier, features, cases).set_params(verbose=0)
-    del features
-    if settings := getattr(classifier, "best_params_", None):
+    trained = getattr(classifier, "classifier_", classifier).set_params(verbose=0)
+    if settings := getattr(trained, "best_params_", None):
         shown = (
             f"{name} {value if isinstance(value, str) else format(value, 'g')}" for name, value in settings.items()
         )
         note(f"Cross-validation chose {', '.join(shown)}; --no-search skips that.")
-    if goal.metric.constraints and options.confidence is None:
+    if labelled.goal.metric.constraints and options.confidence is None:
         note("A constraint just met in training is often missed on new rows; --confidence 0.9 adds a margin.")
+    fitted = Fitted(
+        table_pipeline(labelled.encoder, classifier, labelled.priced), [], f"all {len(labelled.cases)} rows"
+    )
 
-    steps = [("encode", labelled.encoder), ("classify", classifier)]
-    pipeline = Pipeline(steps) if labelled.priced is None else PricedPipeline(steps, columns=labelled.priced)
-    return _validated(Fitted(pipeline, [], f"all {len(cases)} rows"), labelled, options)
+    scale = None if hasattr(classifier, "retune") else ScoreScale(classifier, features)
+    del features
+    plan = _plan(trained, len(labelled.cases), options)
+    learner = _learner(classifier, labelled, scale)
+    validation = validate(learner, labelled.encoder, labelled.values, labelled.cases, labelled.goal, plan)
+    if validation is None:
+        note_none_held_out("rows" if labelled.cases.are_exchangeable else "separate groups or times")
+        return fitted
+    tables = [validation.table()]
+    if labelled.sensitive is not None:
+        tables += [
+            by_group(validation.judge, validation.answers, name, cells.to_numpy()[validation.rows])
+            for name, cells in labelled.sensitive.items()
+        ]
+    if (scores := validation.answers.aligned) is not None:
+        cases, classes = validation.judge.cases, classifier.classes_
+        held_out = HeldOut(scores, classes, np.searchsorted(classes, cases.y), cases.weights, cases.costs)
+        labelled.encoder.held_out_ = held_out.to_record()
+    return fitted._replace(tables=tables, page=fit_page(options, labelled, validation) if options.report else None)
 
 
-def _validated(fitted: Fitted, labelled: Labelled, options: Options) -> Fitted:
-    goal, cases, classifier = labelled.goal, labelled.cases, fitted.model[1]
+def _new_classifier(labelled: Labelled, shape: tuple[int, ...], options: Options) -> Any:
+    kind, goal, seed = options.model or "linear", labelled.goal, options.seed or 0
+    search = options.search
+    if search is None:
+        search = is_small(shape, np.unique(labelled.cases.y, return_counts=True)[1], kind)
+    candidates = {name: [value] for name, value in options.given("C", "smoothing", "gamma").items()}
+    pos_label = goal.pos_label if goal.metric.is_binary or options.positive else None
+    classifier = new_model(kind, search, **candidates).set_params(pos_label=pos_label, random_state=seed)
+    if not goal.metric.needs_groups:
+        return classifier.set_params(metric=goal.metric, confidence=options.confidence, verbose=options.verbose)
+    classifier.set_params(metric=_without_groups(goal.metric))
+    return RetunedClassifier(
+        classifier, goal.metric, pos_label=pos_label, confidence=options.confidence, random_state=seed
+    )
 
-    def learner(X: Any, train: Ints) -> Model:
-        twin = fit_model(clone(classifier), X, cases[train])
-        return lambda X, rows: goal.answers(twin, X, cases[rows].costs)
 
-    kind = options.model or "linear"
-    has_folds = len(cases) <= (_ROWS_FOR_FOLDS if kind == "linear" else _ROWS_FOR_FOLDS_OF_SLOW_MODELS)
-    plan = Plan(
-        n_folds=_FOLDS if has_folds else 1,
+def _without_groups(metric: Metric) -> Metric:
+    """Return what to train on when thresholds will see to the groups: the objective, or else a good ranking."""
+    objective = get(str(metric).partition(" given ")[0])
+    return get("roc_auc") if objective.needs_groups or len(metric.constraints) > 1 else objective
+
+
+def _fit(classifier: Any, X: Any, labelled: Labelled, rows: Ints) -> Any:
+    groups = {} if labelled.sensitive is None else {"sensitive_features": labelled.sensitive.iloc[rows]}
+    return fit_model(classifier, X, labelled.cases[rows], **groups)
+
+
+def _learner(classifier: Any, labelled: Labelled, scale: ScoreScale | None) -> Learner:
+    """Return what fits a fold. Given the ``scale`` of the saved model, its answers also hold scores on that scale."""
+
+    def learn(X: Any, train: Ints) -> Model:
+        twin = _fit(clone(classifier), X, labelled, train)
+        # A fold's own search may choose other settings, whose scores would not stand for the saved model's.
+        is_alike = getattr(twin, "best_params_", None) == getattr(classifier, "best_params_", None)
+        own_scale = scale and ScoreScale(twin if is_alike else _fit(settled(classifier), X, labelled, train), X)
+
+        def answer(X: Any, rows: Ints) -> Answers:
+            groups = None if labelled.sensitive is None else labelled.sensitive.iloc[rows]
+            answers = labelled.goal.answers(twin, X, labelled.cases[rows].costs, groups)
+            return answers._replace(aligned=own_scale.scores_like(scale, X)) if scale and own_scale else answers
+
+        return answer
+
+    return learn
+
+
+def _plan(trained: Any, n_rows: int, options: Options) -> Plan:
+    is_linear = options.model in (None, "linear")
+    return Plan(
+        n_folds=_FOLDS if n_rows <= (_ROWS_FOR_FOLDS if is_linear else _ROWS_FOR_FOLDS_OF_SLOW_MODELS) else 1,
         seed=options.seed or 0,
         confidence=options.confidence,
-        C=_rival_C(classifier) if kind == "linear" else 1.0,
+        C=_rival_C(trained) if is_linear else 1.0,
         explains=options.report is not None,
         verbose=options.verbose,
     )
-    validation = validate(learner, labelled.encoder, labelled.values, cases, goal, plan)
-    if validation is None:
-        note_none_held_out("rows" if cases.are_exchangeable else "separate groups or times")
-        return fitted
-    page = fit_page(options, labelled, validation) if options.report else None
-    return fitted._replace(tables=[validation.table()], page=page)
 
 
 def _rival_C(classifier: Any) -> float:
@@ -116,109 +159,48 @@ def _rival_C(classifier: Any) -> float:
 
 def compare(options: Options) -> Comparison:
     labelled = read_for_fit(options)
-    settings = Settings(options.model or "linear", options.seed or 0, options.jobs, options.verbose)
+    settings = Settings(options.model or "linear", options.seed or 0, options.jobs, options.verbose, options.confidence)
     folds = labelled.cases.folds(options.folds or 10, settings.seed)
     if len(folds) < 2:
         raise ValueError(f"{options.data} has too few rows, groups or times for two folds with two classes to learn.")
     return compare_cases(labelled.encoder, labelled.values, labelled.cases, labelled.goal, folds, settings)
 
 
-class _Saved:
-    """A saved classifier, with the encoder of the command line or, if it came from Python, of complete numbers."""
-
-    def __init__(self, model: Any) -> None:
-        if hasattr(model, "estimators_"):
-            raise ValueError(
-                "This model has several outputs, which the command line does not take; use it from Python."
-            )
-        self.model = model
-        self.is_pipeline = isinstance(model, Pipeline)
-        self.classifier = model[1] if self.is_pipeline else model
-        self.encoder = (
-            model[0] if self.is_pipeline else TableEncoder.of_numbers(getattr(model, "feature_names_in_", ()))
-        )
-        self.unseen = Unseen(self.encoder)
-        conventions = self.encoder.conventions_
-        pos_label = self.classifier.pos_label if conventions.positive is None else conventions.positive
-        self.goal = Goal(
-            self.classifier._metric, self.classifier.classes_, pos_label, conventions.actions, conventions.gains
-        )
-        priced = model.columns if isinstance(model, PricedPipeline) else None
-        self.text_columns = priced.names if priced and priced.decimal == "," else []
-
-    def inputs(self, table: pd.DataFrame, others: list[str]) -> tuple[Any, Floats | None]:
-        """Return the features, and each row's costs if the model has such. The ``others`` are not features."""
-        if self.is_pipeline:
-            values = self.encoder.read(table)
-            self.unseen.count(values)
-            return self.encoder.encode(values), row_costs(self.model, table)
-        names = list(getattr(self.model, "feature_names_in_", table.columns.drop(others)))
-        if len(names) != self.model.n_features_in_:
-            raise ValueError(
-                f"The model was fitted on {self.model.n_features_in_} unnamed columns, but the table has {len(names)}; "
-                "keep only the features, in the order of training."
-            )
-        X = pd.DataFrame(TableEncoder.of_numbers(names).transform(table), table.index, names)
-        refuse_missing(X)
-        return X if hasattr(self.model, "feature_names_in_") else X.to_numpy(), None
-
-
 def predict(saved: Any, options: Options) -> Iterator[pd.DataFrame]:
-    model = _Saved(saved)
-    written = dict(model.encoder.conventions_.written)
+    model = SavedClassifier(saved)
     if model.goal.metric.takes_scores and not options.scores:
         note(f"This model was trained to rank rows ({model.goal.name}); --scores writes the score to sort them by.")
     for table, ids in read_new_rows(model.encoder, options, model.text_columns):
         with naming_file(options.data):
-            X, costs = model.inputs(table, list(ids))
-        answers = (
-            model.goal.answers(model.classifier, X, costs)
-            if options.scores
-            else Answers(model.classifier.predict(X, costs))
-        )
-        labels = answers.actions
-        if written:
-            labels = np.array([written.get(label, label) for label in labels.tolist()], dtype=object)
-        scores = _score_columns(model.goal, answers, costs, written) if options.scores else {}
-        yield with_ids(ids, {"prediction": labels} | scores)
+            columns = model.columns(model.inputs(table, list(ids)), options.scores)
+        yield with_ids(ids, columns)
     model.unseen.tell()
-
-
-def _score_columns(goal: Goal, answers: Answers, costs: Floats | None, written: dict[Any, str]) -> dict[str, Array]:
-    labels = [written.get(label, label) for label in goal.classes.tolist()]
-    columns = {}
-    if len(labels) == 2:
-        note(f"The score and any probability are for the class {labels[goal.positive]!r}.")
-    for name, values in (("score", answers.scores), ("probability", answers.probabilities)):
-        if values is not None and len(labels) == 2:
-            columns[name] = values[:, goal.positive if name == "probability" else 0]
-        elif values is not None:
-            columns |= {f"{name}_{label}": own for label, own in zip(labels, values.T, strict=True)}
-    if goal.is_money and answers.probabilities is None:
-        note("This model gives no probabilities, and so no expected costs; fit it with a --smoothing above 0.")
-    elif goal.is_money and answers.probabilities is not None:
-        expected = goal.expected_costs(answers.probabilities, costs)
-        chosen = expected[np.arange(len(expected)), goal.codes(answers.actions)]
-        columns |= {"expected_gain": 0.0 - chosen} if goal.gains else {"expected_cost": chosen}
-    return columns
 
 
 def evaluate(saved: Any, options: Options) -> Evaluation:
-    model = _Saved(saved)
+    model = SavedClassifier(saved)
     goal = model.goal
     table, target = read_labelled(model.encoder, options, [*model.text_columns, options.split_by])
     roles = role_columns(table, target, options)
-    table, y = labelled_rows(table, target, model.encoder.conventions_.exact_labels, goal.classes.tolist())
     with naming_file(options.data):
+        if model.sensitive:
+            table = grouped_rows(table, model.sensitive)
+        table, y = labelled_rows(table, target, model.encoder.conventions_.exact_labels, goal.classes.tolist())
         check_seen(table, target, y, goal.classes.tolist(), refuse=goal.metric.is_binary)
-        X, costs = model.inputs(table, [target, *roles.values()])
+        inputs = model.inputs(table, [target, *roles.values()])
+        answers = goal.answers(model.classifier, *inputs, scores=goal.metric.takes_scores)
     model.unseen.tell()
-    cases = read_cases(table, y, costs, roles, options.data)
-    return _evaluation(goal, cases, goal.answers(model.classifier, X, costs), options.model_file)
+    cases = read_cases(table, y, inputs.costs, roles, options.data)
+    if inputs.groups is None:
+        return _evaluation(Judge(goal, cases), answers, options.model_file)
+    judge = Judge(goal, replace(cases, sensitive=group_codes(inputs.groups)))
+    evaluation = _evaluation(judge, answers, options.model_file)
+    evaluation.tables.extend(by_group(judge, answers, name, cells.to_numpy()) for name, cells in inputs.groups.items())
+    return evaluation
 
 
-def _evaluation(goal: Goal, cases: Cases, answers: Answers, name: str) -> Evaluation:
-    judge = Judge(goal, cases)
+def _evaluation(judge: Judge, answers: Answers, name: str) -> Evaluation:
+    goal, cases = judge.goal, judge.cases
     result = judge.result(answers)
     confusion = Confusion.of(goal, cases.y, answers.actions, cases.weights)
     record = evaluation_record(goal.name, result.value, goal.sign > 0, len(cases)) | {

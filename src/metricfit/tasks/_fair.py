@@ -2,7 +2,7 @@
 
 import io
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from metricfit._caller import note
 from metricfit._checks import Array, Ints, plain
 from metricfit.estimators.fair._classifier import FairClassifier
 from metricfit.estimators.fair._report import FairnessReport, Outcome
-from metricfit.estimators.fair._table import FairTable, group_labels
+from metricfit.estimators.fair._table import FairTable
 from metricfit.metrics import get
 from metricfit.metrics._groups import find_groups
 from metricfit.report._cases import Cases, held_out_rows
@@ -24,13 +24,12 @@ from metricfit.report._goal import Answers, Goal
 from metricfit.report._results import Table
 from metricfit.report._validation import Model, Plan, validate
 from metricfit.tables._encoder import TableEncoder
+from metricfit.tables._labels import group_labels
 from metricfit.tasks._labelled import Labelled
 from metricfit.tasks._page import fit_page
 from metricfit.tasks._reading import (
     find_column,
     fit_encoder,
-    known_rows,
-    named_columns,
     naming_file,
     note_unseen,
     read_labelled,
@@ -39,7 +38,14 @@ from metricfit.tasks._reading import (
     refuse_missing,
     with_ids,
 )
-from metricfit.tasks._target import check_seen, labelled_rows, positive_class, two_classes
+from metricfit.tasks._target import (
+    check_seen,
+    grouped_rows,
+    labelled_rows,
+    positive_class,
+    sensitive_columns,
+    two_classes,
+)
 from metricfit.tasks._task import CHOOSING, READING, Evaluation, Fitted, Options, evaluation_record, note_none_held_out
 
 SAVED = (FairTable, FairClassifier)
@@ -64,10 +70,8 @@ def fit(options: Options) -> Fitted:
     data = options.data
     table = read_training(options, options.sensitive)
     target = find_column(table, str(options.target), data, "--target")
-    sensitive = named_columns(table, options.sensitive, data, "--sensitive")
-    if target in sensitive:
-        raise ValueError(f"--sensitive names the target {target!r}; name the column that defines the groups.")
-    table, y = labelled_rows(_grouped_rows(table, sensitive), target, options.exact_labels)
+    sensitive = sensitive_columns(table, target, options)
+    table, y = labelled_rows(grouped_rows(table, sensitive), target, options.exact_labels)
     classes, counts = two_classes(y, target, "a fair classifier needs two classes")
     classifier.pos_label = positive_class(classes, counts, options.positive)
     encoder = fit_encoder(table, target, options)
@@ -102,14 +106,6 @@ def _page(fitted: FairTable, table: pd.DataFrame, y: Array, held_out: list[Table
     validation = validate(learner, encoder, labelled.values, labelled.cases, goal, plan)
     by_column = {name: groups[name].to_numpy() for name in fitted.sensitive}
     return fit_page(options, labelled, validation, by_column, held_out) if validation else None
-
-
-def _grouped_rows(table: pd.DataFrame, sensitive: Sequence[str]) -> pd.DataFrame:
-    """Return the rows whose group is known."""
-    missing = group_labels(table, sensitive).isna().any(axis=1).to_numpy()
-    if missing.all():
-        raise ValueError(f"Every row lacks a value for {' or '.join(map(repr, sensitive))}, so no group is known.")
-    return known_rows(table, missing, sensitive)
 
 
 def _held_out(fitted: FairTable, table: pd.DataFrame, y: Array, seed: int) -> list[Table]:
@@ -196,7 +192,7 @@ def evaluate(saved: FairTable | FairClassifier, options: Options) -> Evaluation:
     table, target = read_labelled(saved.encoder, options, saved.sensitive)
     exact = saved.encoder.conventions_.exact_labels
     with naming_file(options.data):
-        table, y = labelled_rows(_grouped_rows(table, saved.sensitive), target, exact, classifier.classes_.tolist())
+        table, y = labelled_rows(grouped_rows(table, saved.sensitive), target, exact, classifier.classes_.tolist())
         check_seen(table, target, y, classifier.classes_.tolist())
         X, groups = _inputs(saved, table)
         report = classifier.report(X, y, sensitive_features=groups)

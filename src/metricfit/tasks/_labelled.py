@@ -1,6 +1,7 @@
 """What ``fit`` and ``compare`` make of a table and the options that say how it is judged."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,10 +15,19 @@ from metricfit.report._goal import Goal
 from metricfit.tables._cost_columns import CostColumns
 from metricfit.tables._costs import read_costs
 from metricfit.tables._encoder import TableEncoder
-from metricfit.tables._labels import as_target
+from metricfit.tables._labels import as_target, group_labels
+from metricfit.tables._numbers import as_quantities, mostly_numbers
+from metricfit.tables._spelling import Spelling
 from metricfit.tasks._reading import find_column, fit_encoder, naming_file, read_training
 from metricfit.tasks._roles import read_cases, role_columns
-from metricfit.tasks._target import as_levels, labelled_rows, positive_class
+from metricfit.tasks._target import (
+    as_levels,
+    group_codes,
+    grouped_rows,
+    labelled_rows,
+    positive_class,
+    sensitive_columns,
+)
 from metricfit.tasks._task import Options
 
 
@@ -31,17 +41,26 @@ class Labelled:
     goal: Goal
     priced: CostColumns | None
     unused: list[str]
+    sensitive: pd.DataFrame | None = None
 
 
 def read_for_fit(options: Options) -> Labelled:
     metric = get("accuracy" if options.metric is None else options.metric)
     if options.levels is not None and not metric.is_ordered:
         raise ValueError("--levels orders the classes for --metric absolute, squared or qwk; pass one of those.")
+    if metric.needs_groups and not options.sensitive:
+        raise ValueError(f"The metric {str(metric)!r} compares groups; name their column with --sensitive.")
+    if options.sensitive and not metric.needs_groups:
+        raise ValueError(
+            "With --sensitive, the metric must name gap or worst, as in 'f2 given gap(pp/all) <= 0.02'. Without a "
+            "metric, --fairness says what must be equal."
+        )
     cost_file = options.costs or options.gains
-    table = read_training(options, [options.split_by])
+    table = read_training(options, [options.split_by, *options.sensitive])
     target = find_column(table, str(options.target), options.data, "--target")
     roles = role_columns(table, target, options)
-    table, y = labelled_rows(table, target, options.exact_labels)
+    names = sensitive_columns(table, target, options)
+    table, y = labelled_rows(grouped_rows(table, names) if names else table, target, options.exact_labels)
     written: tuple[tuple[object, str], ...] = ()
     if metric.is_ordered and not re.search(r"(^|,)\s*0\d", options.levels or ""):  # --levels 02,01 orders codes
         with naming_file(options.data):
@@ -49,7 +68,8 @@ def read_for_fit(options: Options) -> Labelled:
     elif y.dtype.kind == "f" and (y % 1).any() and not cost_file:
         y = y.astype(str)  # 1.1 and 1.2 are codes, unless the metric measures the distance between them
     classes, counts = np.unique(y, return_counts=True)
-    _check_classes(classes, len(y), target, metric)
+    _check_classes(classes, len(y), target)
+    check_metric_fits(metric, classes, target)
 
     priced, actions = None, ()
     if cost_file:
@@ -58,24 +78,42 @@ def read_for_fit(options: Options) -> Labelled:
             cost_file, classes.tolist(), options.reading, table.drop(columns=target), is_gains
         )
     if metric.is_ordered:
-        metric = _in_order(metric, options.levels, classes, target)
+        metric = in_order(metric, options.levels, classes, target)
     has_positive = options.positive is not None or (len(classes) == 2 and not metric.is_ordered)
     pos_label = positive_class(classes, counts, options.positive) if has_positive else None
     goal = Goal(metric.with_pos_label(pos_label), classes, pos_label, actions, options.gains is not None)
 
     cases = read_cases(table, y, priced.of(table) if priced else None, roles, options.data)
+    sensitive = group_labels(table, names) if names else None
+    if sensitive is not None:
+        cases = replace(cases, sensitive=group_codes(sensitive))
     encoder = fit_encoder(table, target, options, roles.values())
-    encoder.conventions_ = replace(
-        encoder.conventions_, positive=pos_label, written=written, actions=goal.own_actions, gains=goal.gains
-    )
     used = {target, *(column.name for column in encoder.columns_)}
+    unused = [name for name in table if name not in used]
+    encoder.conventions_ = replace(
+        encoder.conventions_,
+        positive=pos_label,
+        written=written,
+        actions=goal.own_actions,
+        gains=goal.gains,
+        other_means=tuple(_means(table[unused])),
+    )
     for flag, name in roles.items():
-        if name not in used and name not in options.drop:
+        if name in unused and name not in options.drop:
             note(f"The column of {flag}, {name!r}, is not a feature; --keep makes it one.")
-    return Labelled(encoder, encoder.read(table), cases, goal, priced, [name for name in table if name not in used])
+    return Labelled(encoder, encoder.read(table), cases, goal, priced, unused, sensitive)
 
 
-def _in_order(metric: Metric, levels: str | None, classes: Array, target: str) -> Metric:
+def _means(table: pd.DataFrame) -> Iterator[tuple[str, float]]:
+    mark = Spelling.of(table).usual_mark or "."
+    for name, cells in table.items():
+        if mostly_numbers(cells):
+            numbers = as_quantities(cells, mark).numbers
+            if (known := numbers[np.abs(numbers) < 1e150]).size:
+                yield name, float(known.mean())
+
+
+def in_order(metric: Metric, levels: str | None, classes: Array, target: str) -> Metric:
     if levels is not None:
         return metric.with_levels(as_target(pd.Series(levels.split(",")), classes.tolist()).tolist())
     if metric.is_cost and classes.dtype.kind not in "if":
@@ -86,7 +124,7 @@ def _in_order(metric: Metric, levels: str | None, classes: Array, target: str) -
     return metric
 
 
-def _check_classes(classes: Array, n_samples: int, target: str, metric: Metric) -> None:
+def _check_classes(classes: Array, n_samples: int, target: str) -> None:
     if len(classes) < 2:
         raise ValueError(f"The target {target!r} holds one class only, {plain(classes[0])!r}; it needs two or more.")
     if len(classes) > max(20, n_samples // 2):
@@ -94,6 +132,9 @@ def _check_classes(classes: Array, n_samples: int, target: str, metric: Metric) 
             f"The target {target!r} has {len(classes)} different values in {n_samples} rows ({listing(classes, 3)}); "
             "name a column of classes with --target, or group its values into levels."
         )
+
+
+def check_metric_fits(metric: Metric, classes: Array, target: str) -> None:
     if metric.is_binary and len(classes) > 2:
         raise ValueError(
             f"The metric {str(metric)!r} needs two classes, but {target!r} has {len(classes)}: {listing(classes)}. "

@@ -20,10 +20,12 @@ def fit_page(
     groups: Mapping[str, Array] | None = None,
     tables: Sequence[Table] = (),
 ) -> str:
-    """Without ``groups``, the columns of few categories stand for them."""
+    """Without ``groups`` or sensitive columns, the columns of few categories stand for them."""
     from metricfit.report._model_page import MAX_GROUPS, Subject, model_page  # matplotlib is slow to import
 
     encoder = labelled.encoder
+    if labelled.sensitive is not None:
+        groups = {name: cells.to_numpy() for name, cells in labelled.sensitive.items()}
     if groups is None:
         groups = {
             column.name: texts

@@ -1,4 +1,4 @@
-"""A table's labels: which rows have one, which spellings were merged, and which class is the positive one."""
+"""A table's labels and groups: which rows have one, which spellings were merged, and which class is positive."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -7,12 +7,13 @@ import numpy as np
 import pandas as pd
 
 from metricfit._caller import note
-from metricfit._checks import Array, listing, place_of, plain
+from metricfit._checks import Array, Ints, listing, place_of, plain
 from metricfit.metrics._labels import label_array
-from metricfit.tables._labels import as_target, spellings_of
+from metricfit.tables._labels import as_target, group_labels, spellings_of
 from metricfit.tables._numbers import as_quantities, bare_number
 from metricfit.tables._spelling import Spelling
-from metricfit.tasks._reading import known_rows
+from metricfit.tasks._reading import known_rows, named_columns
+from metricfit.tasks._task import Options
 
 _KEEP_APART = "fit with --exact-labels to keep labels as written"
 
@@ -83,3 +84,22 @@ def two_classes(y: Array, target: str, purpose: str) -> tuple[Array, Array]:
     if len(classes) != 2:
         raise ValueError(f"The target {target!r} holds {listing(classes)}, but {purpose}; correct it in the file.")
     return classes, counts
+
+
+def grouped_rows(table: pd.DataFrame, sensitive: Sequence[str]) -> pd.DataFrame:
+    """Return the rows whose group is known."""
+    missing = group_labels(table, sensitive).isna().any(axis=1).to_numpy()
+    if missing.all():
+        raise ValueError(f"Every row lacks a value for {' or '.join(map(repr, sensitive))}, so no group is known.")
+    return known_rows(table, missing, sensitive)
+
+
+def sensitive_columns(table: pd.DataFrame, target: str, options: Options) -> list[str]:
+    names = named_columns(table, options.sensitive, options.data, "--sensitive")
+    if target in names:
+        raise ValueError(f"--sensitive names the target {target!r}; name the column that defines the groups.")
+    return names
+
+
+def group_codes(groups: pd.DataFrame) -> Ints:
+    return groups.groupby(list(groups), sort=False).ngroup().to_numpy()

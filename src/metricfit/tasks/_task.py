@@ -19,7 +19,7 @@ CHOOSING = frozenset({"target", "positive", "drop", "keep", "category", "exact_l
 class Options:
     """What the user asked for, under the names of the flags. None leaves the choice to the job."""
 
-    data: str
+    data: str = ""
     output: str = "-"
     model_file: str = ""
     format: str | None = None
@@ -44,6 +44,7 @@ class Options:
     costs: str | None = None
     gains: str | None = None
     confidence: float | None = None
+    prevalence: str | None = None
     fairness: str | None = None
     tolerance: float | None = None
 

@@ -5,7 +5,7 @@ from typing import Any, Self
 import pandas as pd
 from sklearn.pipeline import Pipeline
 
-from metricfit._checks import Array, Floats
+from metricfit._checks import Array
 from metricfit.tables._cost_columns import CostColumns
 
 
@@ -35,7 +35,3 @@ class PricedPipeline(Pipeline):
 
     def score(self, X: pd.DataFrame, y: Any, sample_weight: Any = None, costs: Any = None) -> float:
         return self[1].score(self[0].transform(X), y, sample_weight, costs=self._costs(X, costs))
-
-
-def row_costs(model: Any, table: pd.DataFrame) -> Floats | None:
-    return model.columns.of(table) if isinstance(model, PricedPipeline) else None

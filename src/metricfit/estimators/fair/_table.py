@@ -10,18 +10,8 @@ from sklearn.base import BaseEstimator, clone
 
 from metricfit._checks import Array, Floats
 from metricfit.estimators.fair._classifier import FairClassifier
-from metricfit.tables._cells import column_of
 from metricfit.tables._encoder import TableEncoder
-from metricfit.tables._labels import as_target
-
-
-def group_labels(table: pd.DataFrame, names: Sequence[str], known: Sequence[Any] | None = None) -> pd.DataFrame:
-    """Return the sensitive columns as labels, spelt as in the ``known`` groups, with None where missing."""
-    columns = {}
-    for place, name in enumerate(names):
-        spellings = None if known is None else [group[place] if len(names) > 1 else group for group in known]
-        columns[name] = as_target(column_of(table, name, "The model needs the sensitive column"), spellings)
-    return pd.DataFrame(columns, index=table.index, dtype=object)
+from metricfit.tables._labels import group_labels
 
 
 class FairTable(BaseEstimator):

@@ -1,0 +1,122 @@
+"""``retune``: a new decision for a saved classifier, from the held-out scores that its fit kept."""
+
+import copy
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+from sklearn.pipeline import Pipeline
+
+from metricfit._caller import note
+from metricfit._checks import listing
+from metricfit.estimators._held_out import HeldOut
+from metricfit.estimators._pipelines import table_pipeline
+from metricfit.estimators.decision._retuned import RetunedClassifier
+from metricfit.metrics import Metric, get
+from metricfit.report._goal import Goal
+from metricfit.report._results import Table, constraint_cells
+from metricfit.tables._columns import NumberColumn
+from metricfit.tables._costs import read_costs
+from metricfit.tables._labels import as_target
+from metricfit.tasks._labelled import check_metric_fits, in_order
+from metricfit.tasks._saved import SavedClassifier
+from metricfit.tasks._task import Fitted, Options
+
+
+def retune(saved: Any, options: Options) -> Fitted:
+    if not options.given("metric", "costs", "gains", "confidence", "prevalence"):
+        raise ValueError("Nothing would change; pass --metric, --costs, --gains, --confidence or --prevalence.")
+    if not isinstance(saved, Pipeline):
+        raise ValueError(
+            f"{options.model_file} is no classifier that `metricfit fit` made of a table for a metric or costs, so it "
+            "cannot be retuned; fit again."
+        )
+    old = SavedClassifier(saved)
+    classifier = _retunable(old, options.model_file)
+    encoder = copy.copy(old.encoder)
+    encoder.held_out_ = None  # the new classifier holds them
+    metric: Metric | None = None
+    priced = old.priced
+    if cost_file := options.costs or options.gains:
+        is_gains = options.gains is not None
+        metric, priced, actions = read_costs(
+            cost_file, old.goal.classes.tolist(), options.reading, _typical_row(old), is_gains
+        )
+        priced = priced and replace(priced, decimal=_decimal(old))
+        encoder.conventions_ = replace(encoder.conventions_, actions=actions, gains=is_gains)
+    elif options.metric is not None:
+        metric, priced = _new_metric(old, classifier, options), None
+        encoder.conventions_ = replace(encoder.conventions_, actions=(), gains=False)
+    if options.levels is not None and not (metric and metric.is_ordered):
+        raise ValueError("--levels orders the classes for --metric absolute, squared or qwk; pass one of those.")
+
+    retuned = classifier.retune(metric, confidence=options.confidence, prevalence=_prevalence(old.goal, options))
+    pipeline = table_pipeline(encoder, retuned, priced)
+    rows = f"{len(retuned._held_out.codes)} held-out rows"
+    if priced is not None and retuned._held_out.costs is None:
+        note("The model keeps no columns of its held-out rows, so `metricfit evaluate` must tell what these costs are.")
+        return Fitted(pipeline, [], rows)
+    goal = SavedClassifier(pipeline).goal
+    value = goal.sign * retuned.held_out_score_ + 0.0
+    table = Table(
+        [rows, goal.heading, *(report["constraint"] for report in retuned.constraints_)],
+        [[options.output, f"{value:.4f}", *constraint_cells(retuned.constraints_)]],
+        "These rows also set the decision, so the figures are slightly optimistic.",
+    )
+    return Fitted(pipeline, [table], rows)
+
+
+def _retunable(old: SavedClassifier, path: str) -> Any:
+    if hasattr(old.classifier, "retune"):
+        return old.classifier
+    if old.encoder.held_out_ is None:
+        raise ValueError(
+            f"{path} holds no held-out scores: it is from an earlier release, or had too few rows to hold some out. "
+            "Fit it again, and then it can be retuned."
+        )
+    try:
+        held_out = HeldOut.from_record(old.encoder.held_out_)
+    except (LookupError, TypeError, ValueError) as error:
+        raise ValueError(f"{path} is damaged ({error}). Restore it from a copy, or fit again.") from error
+    return RetunedClassifier.around(old.classifier, held_out, old.classifier.pos_label)
+
+
+def _new_metric(old: SavedClassifier, classifier: Any, options: Options) -> Metric:
+    metric = get(str(options.metric))
+    target = str(old.encoder.target)
+    check_metric_fits(metric, old.goal.classes, target)
+    if metric.needs_groups and classifier._held_out.groups is None:
+        raise ValueError(f"{options.model_file} knows no groups; fit again with --sensitive and this metric.")
+    if metric.is_ordered:
+        return in_order(metric, options.levels, old.goal.classes, target)
+    return metric.with_pos_label(old.goal.pos_label)
+
+
+def _typical_row(old: SavedClassifier) -> pd.DataFrame:
+    """Return the training mean of each column of numbers, which is all that new costs need to know of them."""
+    means = {column.name: column.mean for column in old.encoder.columns_ if type(column) is NumberColumn}
+    return pd.DataFrame([means | dict(old.encoder.conventions_.other_means)])
+
+
+def _decimal(old: SavedClassifier) -> str | None:
+    marks = [column.decimal for column in old.encoder.columns_ if isinstance(column, NumberColumn)]
+    return next(filter(None, [old.priced.decimal if old.priced else None, *marks]), None)
+
+
+def _prevalence(goal: Goal, options: Options) -> dict[Any, float] | None:
+    """Return each class's share, given that of the positive class or a list such as a=0.7,b=0.2,c=0.1."""
+    if options.prevalence is None:
+        return None
+    classes = goal.classes.tolist()
+    names, _, numbers = zip(*(part.rpartition("=") for part in options.prevalence.split(",")), strict=True)
+    shares = pd.to_numeric(pd.Series(numbers), errors="coerce").tolist()
+    labels = as_target(pd.Series(names), classes).tolist()
+    if names == ("",) and len(classes) == 2:
+        labels = [classes[goal.positive], classes[1 - goal.positive]]
+        shares.append(1 - shares[0])
+    if sorted(map(str, labels)) != sorted(map(str, classes)) or not (min(shares) > 0 and abs(sum(shares) - 1) < 1e-6):
+        raise ValueError(
+            f"--prevalence is {options.prevalence!r}; pass the positive class's share, such as 0.05, or shares such as "
+            f"a=0.7,b=0.3 for {listing(classes)}, which add up to 1."
+        )
+    return dict(zip(labels, shares, strict=True))
