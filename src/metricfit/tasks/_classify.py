@@ -43,6 +43,8 @@ _FOLDS = 5
 # With more rows, one split gives a narrow enough interval, for a fifth of the work.
 _ROWS_FOR_FOLDS = 20_000
 _ROWS_FOR_FOLDS_OF_SLOW_MODELS = 5_000
+# With more rows, choosing among a few settings flatters the result too little to be worth a search in every fold.
+_ROWS_FOR_NESTED_SEARCH = 1000
 
 
 def fit(options: Options) -> Fitted:
@@ -118,13 +120,26 @@ def _fit(classifier: Any, X: Any, labelled: Labelled, rows: Ints) -> Any:
     return fit_model(classifier, X, labelled.cases[rows], **groups)
 
 
+def _for_folds(classifier: Any, n_rows: int) -> Any:
+    """Return what each fold fits: the same again, but with a shorter search or with the settings that were chosen."""
+    if isinstance(classifier, RetunedClassifier):
+        return clone(classifier).set_params(classifier=_for_folds(classifier.classifier_, n_rows))
+    if not hasattr(classifier, "best_params_"):
+        return classifier
+    if n_rows <= _ROWS_FOR_NESTED_SEARCH:
+        return clone(classifier).set_params(cv=3)
+    note("The figures below reuse the settings that all rows chose, so they are slightly optimistic.")
+    return settled(classifier)
+
+
 def _learner(classifier: Any, labelled: Labelled, scale: ScoreScale | None) -> Learner:
     """Return what fits a fold. Given the ``scale`` of the saved model, its answers also hold scores on that scale."""
+    template = _for_folds(classifier, len(labelled.cases))
 
     def learn(X: Any, train: Ints) -> Model:
-        twin = _fit(clone(classifier), X, labelled, train)
+        twin = _fit(clone(template), X, labelled, train)
         # A fold's own search may choose other settings, whose scores would not stand for the saved model's.
-        is_alike = getattr(twin, "best_params_", None) == getattr(classifier, "best_params_", None)
+        is_alike = not hasattr(twin, "best_params_") or twin.best_params_ == classifier.best_params_
         own_scale = scale and ScoreScale(twin if is_alike else _fit(settled(classifier), X, labelled, train), X)
 
         def answer(X: Any, rows: Ints) -> Answers:
