@@ -84,10 +84,6 @@ def plain_threshold(scores, y, objective, bounded, floor):
     return scores[order][last[best]]
 
 
-def scores_of(model, X):
-    return model.decision_function(X) if hasattr(model, "decision_function") else model.predict_proba(X)[:, 1]
-
-
 def one_fit(kind, X, y, seed):
     """Yield, for each floor, our objective, whether it held and whether it was claimed, and the rival's first two."""
     rival, _, ours = MODELS[kind]
@@ -98,7 +94,7 @@ def one_fit(kind, X, y, seed):
         rival = FrozenEstimator(clone(rival).fit(X[first], y[first]))
     method = "predict_proba" if kind in ("boosted", "wrapped forest") else "decision_function"
     held_out = cross_val_predict(rival, X[rows], y[rows], method=method).reshape(N_ROWS, -1)[:, -1]
-    new_scores = scores_of(clone(rival).fit(X[rows], y[rows]), X[new])
+    new_scores = getattr(clone(rival).fit(X[rows], y[rows]), method)(X[new]).reshape(N_NEW, -1)[:, -1]
     wrapped = None if ours else MetricDecision(rival).fit(X[rows], y[rows])
     for floor in FLOORS:
         metric = "{} given {} >= {}".format(*floor)

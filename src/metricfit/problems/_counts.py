@@ -7,6 +7,7 @@ A constraint enters the game as a multiple of its formula: a Lagrangian. ``fit``
 import copy
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -76,6 +77,7 @@ class CountsProblem(BinaryProblem):
         best: Any = None
         for candidate, loss in self._losses(y):
             solution = fit_loss(loss, space, settings)
+            settings = replace(settings, guess=solution.weights)
             scores = space.scores(solution.weights)[:, 0]
             threshold = self._threshold(scores, y)
             if best is None or threshold.beats(best[0]):

@@ -3,7 +3,9 @@
 A model that can overfit scores its training rows too well, so a threshold that suits those misses on new rows.
 """
 
+import math
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -47,9 +49,29 @@ def needs_held_out(problem: Problem, data: Training, has_kernel: bool) -> bool:
     return is_tunable(problem) and (promises or can_overfit(problem, data, has_kernel))
 
 
-def mean_score(fit: Fit, spaces: Spaces, weights: Floats | None) -> Floats:
-    """Return the mean score of the training rows. Fits that ignore a shift of their scores are aligned by it."""
-    return np.average(fit.settled.space(spaces).scores(fit.solution.weights), axis=0, weights=weights)
+class Spread(NamedTuple):
+    """Where a fit's training scores lie, how widely, and the norm of its weights."""
+
+    mean: Floats
+    deviation: float
+    norm: float
+
+    @classmethod
+    def of(cls, fit: Fit, spaces: Spaces, weights: Floats | None) -> "Spread":
+        space, coef = fit.settled.space(spaces), fit.solution.weights
+        scores = space.scores(coef)
+        mean = np.average(scores, axis=0, weights=weights)
+        variance = np.average(((scores - mean) ** 2).sum(axis=1), weights=weights)
+        return cls(mean, math.sqrt(variance), math.sqrt(max(space.inner(coef, coef), 0)))
+
+    def moved_to(self, other: "Spread", scores: Floats) -> Floats:
+        """Return this fit's scores of new rows as the other fit would place them.
+
+        The deviations tell the ratio of scales until the features far outnumber the rows, when training scores all
+        sit at the margin and the norms tell it instead. The larger ratio is the safe one for a guarantee.
+        """
+        ratio = max(other.deviation / self.deviation, other.norm / self.norm) if self.deviation and self.norm else 1.0
+        return other.mean + ratio * (scores - self.mean)
 
 
 def decide_from(
@@ -65,14 +87,13 @@ def cross_fitted(fit: Fit, spaces: Spaces, data: Training, folds: list[tuple[Int
     """Return a fit on all rows, with its decision set on held-out scores."""
     problem, y = fit.settled, data.batch
     rows, places = held_out_rows(data, folds, once=problem.options.confidence is not None)
-    mean, parts = mean_score(fit, spaces, y.weights), []
+    spread, parts = Spread.of(fit, spaces, y.weights), []
     for train, test in folds:
         fold, own_y = spaces.of_rows(train), y.of_rows(train)
-        # The penalty for each row is kept, so that the scores keep their scale. The fit on all rows would be a quick
-        # start, but has seen the held-out rows.
+        # The penalty for each row is kept. The fit on all rows would be a quick start, but has seen the held-out rows.
         own = problem.fit(fold, own_y, replace(settings, C=settings.C * y.total / own_y.total))
         scores = spaces.held_out_scores(own.coef, train, test) + own.intercept
-        parts.append(scores + (mean - mean_score(own, fold, own_y.weights)))
+        parts.append(Spread.of(own, fold, own_y.weights).moved_to(spread, scores))
     scores = np.vstack(parts)[places]
 
     if (positions := problem.level_positions()) is not None and _has_cut_points(problem):

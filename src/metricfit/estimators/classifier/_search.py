@@ -24,7 +24,7 @@ from metricfit.estimators._progress import count_progress
 from metricfit.estimators._scoring import Judge
 from metricfit.estimators._training import Training, check_training, refuse_dask
 from metricfit.estimators.classifier._classifier import MetricClassifier
-from metricfit.estimators.classifier._cross_fitting import can_overfit, decide_from, mean_score, needs_held_out
+from metricfit.estimators.classifier._cross_fitting import Spread, can_overfit, decide_from, needs_held_out
 from metricfit.estimators.classifier._kernels import check_kernel_size, resolve_gamma
 from metricfit.metrics._lookup import MetricLike
 from metricfit.problems import Fit, Problem
@@ -255,7 +255,7 @@ def _fit_path(model: MetricClassifier, path: list[Params], data: Training, train
         seconds = time.perf_counter() - started
         if is_first_C:
             at_first_C = fit
-        mean = mean_score(fit, fold, y.weights) * problem.tunes_decision
+        mean = Spread.of(fit, fold, y.weights).mean * problem.tunes_decision
         scores = spaces.held_out_scores(fit.coef, train, test) + (fit.intercept - mean)
         threshold = fit.decided.threshold - problem.sign * mean
         trials.append(_Trial(scores, threshold, fit.decided.decision, seconds, fit.solution.gap))
