@@ -42,7 +42,7 @@ def model_page(subject: Subject, validation: Validation) -> str:
         *_calibration(validation),
         *_groups(subject, validation),
     ]
-    return html.document(f"Deciding on {subject.target}", parts)
+    return html.document(f"A model of {subject.target}, from {subject.data}", parts)
 
 
 def _amount(value: float) -> str:
@@ -123,7 +123,7 @@ def _thousand_cases(validation: Validation) -> Iterator[str]:
     if len(actions) == 2 == len(truths) and not goal.own_actions:
         positive, label = goal.positive, truths[goal.positive]
         yield html.paragraph(
-            f"Of 1,000 cases, {whole[positive].sum()} are {label!r}. The model flags {whole[:, positive].sum()}: it "
+            f"Of 1,000 cases, {whole[positive].sum()} are positive, with the label {label!r}. The model flags {whole[:, positive].sum()}: it "
             f"finds {whole[positive, positive]}, misses {whole[positive, 1 - positive]}, and raises "
             f"{whole[1 - positive, positive]} false alarms."
         )
@@ -148,9 +148,9 @@ def _features(validation: Validation) -> Iterator[str]:
         return
     rows = [[name, f"{loss:.4f}"] for name, loss in shown]
     bars = [loss / shown[0][1] for _, loss in shown]
-    yield html.side_by_side([html.table(Table(["column", "worse without it by"], rows), bars=bars)])
+    yield html.side_by_side([html.table(Table(["column", "worse when shuffled, by"], rows), bars=bars)])
     yield html.paragraph(
-        f"How much worse {validation.judge.goal.name} gets when a column is shuffled among the held-out rows. That "
+        f"How much worse {validation.judge.goal.heading} gets when a column is shuffled among the held-out rows. That "
         "shows what the model relies on, not what causes the outcome.",
         "note",
     )

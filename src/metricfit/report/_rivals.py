@@ -14,7 +14,7 @@ from metricfit.report._goal import Answers, Goal
 LINEAR = "logistic regression"
 # With more classes, a tree for each class and a decision among them all would take longer than the fit itself.
 MAX_CLASSES = 20
-_ROWS_FOR_THREADS = 10_000
+_ROWS_FOR_THREADS = 100_000
 
 
 def rival_models(n_rows: int, n_classes: int, C: float, seed: int) -> dict[str, Any]:
@@ -25,7 +25,7 @@ def rival_models(n_rows: int, n_classes: int, C: float, seed: int) -> dict[str, 
         except (ImportError, OSError) as error:
             note(f"LightGBM is left out of the comparison, since it cannot be loaded: {error}")
         else:
-            n_jobs = 1 if n_rows < _ROWS_FOR_THREADS else None
+            n_jobs = 1 if n_rows < _ROWS_FOR_THREADS else 0  # 0 leaves it to OpenMP
             rivals["LightGBM"] = LGBMClassifier(n_jobs=n_jobs, random_state=seed, verbose=-1, force_col_wise=True)
     return rivals
 

@@ -141,9 +141,13 @@ def _shuffled(values: Sequence[Array], place: int, rng: np.random.Generator) -> 
 
 
 def _pooled(goal: Goal, pieces: Sequence[Answers]) -> Answers:
-    """Join the folds. The scores of different fits have different scales, so a ranking is pooled by percentile."""
+    """Join the folds, whose scores differ in scale: a ranking by percentile, and others with 0 as the threshold."""
     if goal.metric.takes_scores:
         pieces = [one._replace(scores=(rankdata(one.scores, axis=0) - 0.5) / len(one.actions)) for one in pieces]
+    else:
+        pieces = [
+            one if one.scores is None else one._replace(scores=one.scores / (one.scores.std() or 1)) for one in pieces
+        ]
     return Answers.joined(pieces)
 
 
