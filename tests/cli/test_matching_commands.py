@@ -6,7 +6,7 @@ import pytest
 from command_support import output_table, run
 from matching_support import linked_points, pair_table
 from numpy.testing import assert_allclose
-from sklearn.metrics import f1_score
+from sklearn.metrics import f1_score, fbeta_score, recall_score
 
 from metricfit import Matcher, load, save
 
@@ -59,6 +59,14 @@ def test_one_group_of_sparse_candidates_with_text_labels(table):
     assert f1_score(table["same"], found["prediction"] == "link") > 0.85
 
 
+def test_a_metric_of_links_and_its_constraints_reach_the_matcher(table):
+    assert "recall >= 0.8" in run(FIT + " --metric 'f2 given recall >= 0.8' --confidence 0.9").stdout
+    assert load("m").matcher.confidence == 0.9
+    record, predicted = json.loads(run("evaluate m pairs.csv --json").stdout), load("m").predict(table)
+    assert record["value"] == pytest.approx(fbeta_score(table["same"], predicted, beta=2))
+    assert record["constraints"][0]["value"] == pytest.approx(recall_score(table["same"], predicted))
+
+
 def test_a_tiny_table_of_full_matchings_fits_without_a_score():
     pair_table(*linked_points(2, keep=1)).to_csv("pairs.csv", index=False)
     result = run(FIT + " --model matching")
@@ -93,7 +101,7 @@ def test_a_bad_line_is_named(table, line, message):
         (FIT.replace("--right new", "--right old"), "a different column"),
         (FIT.replace("--group scene", ""), "with --group"),
         (FIT.replace("old", "odl"), "Did you mean 'old'"),
-        (FIT + " --metric f1", "--metric does not apply"),
+        (FIT + " --metric roc_auc", "cannot be trained"),
         (FIT + " --model linear", "leave out --model linear"),
         ("predict python.model pairs.csv", "saved from Python"),
     ],

@@ -68,6 +68,25 @@ def test_conllu_is_tagged_from_its_words_alone(model):
     assert "only '_' in UPOS" in cli("evaluate m -", code=2, input=blank).stderr
 
 
+def test_a_metric_of_spans_and_its_constraints_reach_the_tagger():
+    options = ["--metric", "span_precision given span_recall >= 0.8", "--confidence", "0.8"]
+    fitted = CliRunner().invoke(main, ["fit", "train.txt.gz", "-o", "m", *options], catch_exceptions=False)
+    assert "span_recall >= 0.8" in fitted.stdout
+    assert load("m").tagger.confidence == 0.8
+    record = json.loads(cli("evaluate m - --json", input=as_columns(TEST).replace("B-VP", "O", 1)).stdout)
+    assert record["value"] == pytest.approx(record["span_precision"])
+    assert record["value"] < 1
+    assert record["constraints"][0]["value"] == pytest.approx(record["span_recall"])
+
+
+def test_a_constraint_on_tokens_counts_every_tag_but_the_outside_one():
+    options = ["--metric", "precision given recall >= 0.8"]
+    assert CliRunner().invoke(main, ["fit", "train.txt.gz", "-o", "m", *options]).exit_code == 0
+    record = json.loads(cli("evaluate m - --json", input=as_columns(TEST).replace("B-VP", "B-NP", 1)).stdout)
+    n_inside = sum(tag != "O" for tag in column(TEST, 2))
+    assert record["constraints"][0]["value"] == pytest.approx(1 - 1 / n_inside)
+
+
 def test_a_cost_file_sets_the_token_cost():
     tags = sorted({*column(TRAIN, 1), "X"})
     pd.DataFrame(7 * (1 - np.eye(len(tags))), tags, tags).to_csv("costs.csv")

@@ -30,7 +30,7 @@ from metricfit.report._cases import Cases, Fold
 from metricfit.report._goal import Answers, Goal
 from metricfit.report._judge import Judge
 from metricfit.report._models import KINDS, fit_model, is_small, new_model
-from metricfit.report._results import Table, constraint_cells
+from metricfit.report._results import Table, constraint_cells, shortfall
 from metricfit.storage._atomic import PathLike, replacing
 from metricfit.tables._encoder import TableEncoder
 
@@ -295,17 +295,13 @@ def _usual_answers(model: Any, X: Any, goal: Goal) -> Answers:
     return Answers(actions[model.predict(X)], scores)
 
 
-def _shortfall(reports: Sequence[ConstraintReport]) -> float:
-    return sum(abs(report["value"] - report["bound"]) for report in reports if not report["met"])
-
-
 def _verdict(table: pd.DataFrame, constraints: dict[str, list[ConstraintReport]]) -> str:
     lead, error = table.loc[OURS, ["lead", "standard_error"]]
     amount = f"{abs(lead):.4f} ± {error:.4f}"
     leader, other = (OURS, RIVAL) if lead > 0 else (RIVAL, OURS)
     if not abs(lead) > 2 * error:
         text = f"The difference between metricfit and log loss with the best decision ({amount}) is within noise."
-    elif _shortfall(constraints.get(leader, [])) > _shortfall(constraints.get(other, [])):
+    elif shortfall(constraints.get(leader, [])) > shortfall(constraints.get(other, [])):
         text = f"There is no winner: {leader} leads by {amount}, but falls further short of the constraints."
     elif lead > 0:
         text = f"metricfit beats log loss with the best decision, by {amount}."

@@ -1,5 +1,7 @@
 """Judging a matching, and one held-out comparison with logistic regression followed by assignment."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pandas as pd
 from scipy import sparse
@@ -8,18 +10,37 @@ from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 
 from metricfit._checks import Array, Ints
+from metricfit.decisions._links import count_links, link_metric
 from metricfit.estimators.matcher._table import PairLines, PairTable
 from metricfit.games.matching._decoding import assign
 from metricfit.games.matching._network import Network, Pairs
+from metricfit.metrics import ConfusionMetric
+from metricfit.metrics._base import ConstraintReport
+from metricfit.metrics._counts import Counts
 from metricfit.report._cases import HELD_OUT
+from metricfit.report._results import shortfall
 
 
-def judge_links(truth: Ints, predicted: Ints) -> dict[str, float]:
-    """Return the share of rows with the right answer, and the precision, recall and F1 of the links."""
-    right, made, wanted = np.sum((truth == predicted) & (truth >= 0)), np.sum(predicted >= 0), np.sum(truth >= 0)
-    ratios = {"precision": (right, made), "recall": (right, wanted), "f1": (2 * right, made + wanted)}
-    shares = {name: float(top / bottom if bottom else made == wanted) for name, (top, bottom) in ratios.items()}
-    return {"accuracy": float(np.mean(truth == predicted)), **shares}
+class LinkResult(NamedTuple):
+    """The accuracy of the rows, the precision, recall and F1 of the links, and any other metric of the model."""
+
+    values: dict[str, float]
+    constraints: list[ConstraintReport]
+
+
+def metric_key(metric: ConfusionMetric | None) -> str:
+    return "accuracy" if metric is None else str(metric).partition(" given ")[0]
+
+
+def judge_links(metric: ConfusionMetric | None, pairs: Pairs, truth: Ints, predicted: Ints) -> LinkResult:
+    tp, fp, fn, tn = count_links(pairs, truth, predicted, np.ones(len(truth)))
+    ratios = {"precision": (tp, tp + fp), "recall": (tp, tp + fn), "f1": (2 * tp, 2 * tp + fp + fn)}
+    values = {"accuracy": float(np.mean(truth == predicted))}
+    values |= {name: float(top / bottom if bottom else fp == fn) for name, (top, bottom) in ratios.items()}
+    if metric is None:
+        return LinkResult(values, [])
+    counts = Counts(*np.array([[tp], [fp], [fn], [tn]]))
+    return LinkResult(values | {metric_key(metric): float(metric.value(counts)[0])}, metric.report_constraints(counts))
 
 
 def held_out_lines(pairs: Pairs, seed: int) -> Array:
@@ -30,23 +51,31 @@ def held_out_lines(pairs: Pairs, seed: int) -> Array:
     return (np.random.default_rng(seed).permutation(n_parts) < int(HELD_OUT * n_parts))[parts[pairs.rows]]
 
 
-def compare_links(model: PairTable, table: pd.DataFrame, y: Array, test: Array) -> dict[str, dict[str, float]]:
+def compare_links(model: PairTable, table: pd.DataFrame, y: Array, test: Array) -> dict[str, LinkResult]:
     """Fit a copy of the model and the rival without the marked lines, and judge them on those lines."""
-    partial, linked = bool(np.isfinite(model.matcher.unmatched_score_)), y == model.labels[1]
+    metric = link_metric(model.matcher.metric)
+    partial = bool(np.isfinite(model.matcher.unmatched_score_))
+    linked = y == model.labels[1]
     matcher = clone(model.matcher).set_params(allow_unmatched=partial)
     twin = PairTable(model.encoder.refitted(table[~test]), matcher, model.columns, model.labels)
-    training, lines = twin.fit(table[~test], y[~test]).lines(table[~test]), twin.lines(table[test])
+    training = twin.fit(table[~test], y[~test]).lines(table[~test])
+    training_truth = training.partners(linked[~test])
     rival = LogisticRegression(C=matcher.C, max_iter=2000).fit(training.candidates.features, linked[~test])
 
-    def assigned(lines: PairLines, cut: float) -> Ints:
-        odds = np.append(rival.decision_function(lines.candidates.features), np.full(lines.pairs.n_rows, cut))
-        return assign(Network(lines.pairs, partial), odds)
+    def assigned(lines: PairLines, threshold: float) -> Ints:
+        log_odds = rival.decision_function(lines.candidates.features)
+        return assign(Network(lines.pairs, partial), np.append(log_odds, np.full(lines.pairs.n_rows, threshold)))
 
-    # The rival's cut on the log-odds is the one that does best on the training lines.
-    truth = training.partners(linked[~test])
-    cut = max(range(-5, 2), key=lambda cut: np.mean(assigned(training, cut) == truth)) if partial else 0
+    def merit(threshold: float) -> tuple[float, float]:
+        """Rank a threshold by the training lines: first by how far it misses the constraints, then by the metric."""
+        result = judge_links(metric, training.pairs, training_truth, assigned(training, threshold))
+        return -shortfall(result.constraints), result.values[metric_key(metric)]
+
+    threshold = max(np.arange(-5, 5.1, 0.5), key=merit) if partial else 0
+    lines = twin.lines(table[test])
     answers = {
         "metricfit": matcher._decide(lines.candidates).partners,
-        "logistic regression, then assignment": assigned(lines, cut),
+        "logistic regression, then assignment": assigned(lines, threshold),
     }
-    return {name: judge_links(lines.partners(linked[test]), answer) for name, answer in answers.items()}
+    truth = lines.partners(linked[test])
+    return {name: judge_links(metric, lines.pairs, truth, answer) for name, answer in answers.items()}

@@ -123,7 +123,8 @@ def _thousand_cases(validation: Validation) -> Iterator[str]:
     if len(actions) == 2 == len(truths) and not goal.own_actions:
         positive, label = goal.positive, truths[goal.positive]
         yield html.paragraph(
-            f"Of 1,000 cases, {whole[positive].sum()} are positive, with the label {label!r}. The model flags {whole[:, positive].sum()}: it "
+            f"Of 1,000 cases, {whole[positive].sum()} are positive, with the label {label!r}. The model "
+            f"flags {whole[:, positive].sum()}: it "
             f"finds {whole[positive, positive]}, misses {whole[positive, 1 - positive]}, and raises "
             f"{whole[1 - positive, positive]} false alarms."
         )

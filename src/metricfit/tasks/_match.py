@@ -9,10 +9,11 @@ import pandas as pd
 
 from metricfit._caller import note
 from metricfit._checks import Array
+from metricfit.decisions._links import link_metric
 from metricfit.estimators.matcher._matcher import Matcher
 from metricfit.estimators.matcher._table import PairColumns, PairTable
-from metricfit.report._matching_holdout import compare_links, held_out_lines, judge_links
-from metricfit.report._results import Table
+from metricfit.report._matching_holdout import LinkResult, compare_links, held_out_lines, judge_links, metric_key
+from metricfit.report._results import Table, constraint_cells
 from metricfit.tables._cells import fold
 from metricfit.tasks._reading import (
     find_column,
@@ -29,7 +30,7 @@ from metricfit.tasks._task import CHOOSING, READING, Evaluation, Fitted, Options
 
 SAVED = (PairTable, Matcher)
 TAKES = {
-    "fit": READING | CHOOSING | {"group", "left", "right", "model", "C", "smoothing", "seed"},
+    "fit": READING | CHOOSING | {"group", "left", "right", "metric", "confidence", "model", "C", "smoothing", "seed"},
     "predict": READING | {"id"},
     "evaluate": READING | {"target"},
 }
@@ -42,7 +43,7 @@ _MIN_HELD_OUT = 10
 def fit(options: Options) -> Fitted:
     if options.model not in (None, "matching"):
         raise ValueError(f"--group, --left and --right are for matching; leave out --model {options.model}.")
-    matcher = Matcher(**options.given("C", "smoothing", "verbose"))
+    matcher = Matcher(**options.given("metric", "confidence", "C", "smoothing", "verbose"))
     matcher._check_parameters()
 
     data = options.data
@@ -85,9 +86,13 @@ def _held_out(fitted: PairTable, table: pd.DataFrame, y: Array, seed: int) -> li
     return [_results_table(f"{test.sum()} held-out pairs", results, footnote)]
 
 
-def _results_table(title: str, results: Mapping[str, Mapping[str, float]], footnote: str = "") -> Table:
-    rows = [[name, *(f"{value:.4f}" for value in values.values())] for name, values in results.items()]
-    return Table([title, *next(iter(results.values()))], rows, footnote)
+def _results_table(title: str, results: Mapping[str, LinkResult], footnote: str = "") -> Table:
+    rows = [
+        [name, *(f"{value:.4f}" for value in values.values()), *constraint_cells(constraints)]
+        for name, (values, constraints) in results.items()
+    ]
+    values, constraints = next(iter(results.values()))
+    return Table([title, *values, *(report["constraint"] for report in constraints)], rows, footnote)
 
 
 def _as_table(saved: PairTable | Matcher, model: str) -> PairTable:
@@ -120,8 +125,10 @@ def evaluate(saved: PairTable | Matcher, options: Options) -> Evaluation:
         check_seen(table, target, y, saved.labels)
         note_unseen(saved.encoder, table)
         lines = saved.lines(table)
-        values = judge_links(lines.partners(y == saved.labels[1]), saved.matcher._decide(lines.candidates).partners)
-    record = evaluation_record("accuracy", values["accuracy"], True, len(y))
-    record |= {"n_groups": len(lines.candidates), "n_left": lines.pairs.n_rows}
-    record |= {name: values[name] for name in ("precision", "recall", "f1")}
-    return Evaluation(record, [_results_table(f"{lines.pairs.n_rows} left items", {options.model_file: values})])
+        truth = lines.partners(y == saved.labels[1])
+    metric = link_metric(saved.matcher.metric)
+    result = judge_links(metric, lines.pairs, truth, saved.matcher._decide(lines.candidates).partners)
+    record = evaluation_record(str(metric or "accuracy"), result.values[metric_key(metric)], True, len(y))
+    record |= {"n_groups": len(lines.candidates), "n_left": lines.pairs.n_rows, "constraints": result.constraints}
+    record |= {name: result.values[name] for name in ("precision", "recall", "f1")}
+    return Evaluation(record, [_results_table(f"{lines.pairs.n_rows} left items", {options.model_file: result})])

@@ -15,17 +15,21 @@ from metricfit.estimators.taggers._taggers import GraphTagger, SequenceTagger
 from metricfit.estimators.taggers._text import TextTagger
 from metricfit.games.graph._decoding import scheme_of
 from metricfit.metrics import Metric
+from metricfit.metrics._base import ConstraintReport
+from metricfit.metrics._counts import Counts
 from metricfit.metrics._labels import label_array
-from metricfit.metrics._spans import SpanCounts, count_spans, marks_spans
+from metricfit.metrics._spans import SpanCounts, SpanMetric, count_spans, marks_spans
 from metricfit.report._goal import Goal
-from metricfit.report._results import Table
+from metricfit.report._results import Table, constraint_cells
 from metricfit.tables._conll import Corpus, has_conll_name, read_corpus
 from metricfit.tables._costs import read_costs
 from metricfit.tasks._task import Evaluation, Fitted, Options, evaluation_record, note_none_held_out
 
 SAVED = (TextTagger, SequenceTagger, GraphTagger)
 TAKES = {
-    "fit": frozenset({"target", "metric", "costs", "drop", "model", "format", "C", "smoothing", "seed", "encoding"}),
+    "fit": frozenset(
+        {"target", "metric", "costs", "confidence", "drop", "model", "format", "C", "smoothing", "seed", "encoding"}
+    ),
     "predict": frozenset({"encoding"}),
     "evaluate": frozenset({"target", "encoding"}),
 }
@@ -45,7 +49,7 @@ def fit(options: Options) -> Fitted:
         )
     seed = options.seed or 0
     kind = GraphTagger if model == "tree" else SequenceTagger
-    tagger = kind(random_state=seed, **options.given("metric", "C", "smoothing", "verbose"))
+    tagger = kind(random_state=seed, **options.given("metric", "confidence", "C", "smoothing", "verbose"))
     judged = tagger._check_parameters()
 
     corpus = read_corpus(options.data, options.format, options.reading.encoding)
@@ -138,8 +142,18 @@ def _held_out(text: TextTagger, sentences: list[Any], y: Tags, heads: list[list[
     return [_scores(f"{size} held-out sentences", text, test[1], predicted)]
 
 
-def _value(text: TextTagger, y: Tags, predicted: Tags) -> float:
-    return text.tagger._metric(*(label_array(tag for tags in part for tag in tags) for part in (y, predicted)))
+def _judges_spans(text: TextTagger) -> bool:
+    return isinstance(text.tagger._metric, SpanMetric)
+
+
+def _constraints(text: TextTagger, y: Tags, predicted: Tags) -> list[ConstraintReport]:
+    metric: Any = text.tagger._metric
+    if _judges_spans(text) or not metric.constraints:
+        return metric.check_constraints(y, predicted)
+    rule: Any = text.tagger._rule()
+    truth, tags = (label_array(tag for tags in part for tag in tags) for part in (y, predicted))
+    counts = rule._counts(truth, tags, rule.costs.actions[rule.outside], np.ones(len(truth)))
+    return metric.report_constraints(Counts(*counts))
 
 
 def _spans(text: TextTagger, y: Tags, predicted: Tags) -> tuple[SpanCounts, dict[str, SpanCounts]] | None:
@@ -147,10 +161,13 @@ def _spans(text: TextTagger, y: Tags, predicted: Tags) -> tuple[SpanCounts, dict
 
 
 def _scores(title: str, text: TextTagger, y: Tags, predicted: Tags) -> Table:
-    rows = {f"token {Goal(text.tagger._metric, text.tagger.classes_).heading}": _value(text, y, predicted)}
+    name = Goal(text.tagger._metric, text.tagger.classes_).heading
+    rows = {name if _judges_spans(text) else f"token {name}": text.metric_value(y, predicted)}
     if spans := _spans(text, y, predicted):
         rows |= {"span precision": spans[0].precision, "span recall": spans[0].recall, "span F1": spans[0].f1}
-    return Table([title, "value"], [[name, f"{value:.4f}"] for name, value in rows.items()])
+    cells = [[name, f"{value:.4f}"] for name, value in rows.items()]
+    cells += [[report["constraint"], *constraint_cells([report])] for report in _constraints(text, y, predicted)]
+    return Table([title, "value"], cells)
 
 
 def _read_for(saved: Any, options: Options) -> Corpus:
@@ -195,11 +212,12 @@ def evaluate(saved: Any, options: Options) -> Evaluation:
     predicted = saved.predict(*_inputs(saved, corpus))
     spans = _spans(saved, y, predicted)
 
-    value = _value(saved, y, predicted)
+    value = saved.metric_value(y, predicted)
     record = evaluation_record(
         Goal(metric, saved.tagger.classes_).name, value, metric.greater_is_better, corpus.n_tokens
     ) | {
         "n_sentences": len(y),
+        "constraints": _constraints(saved, y, predicted),
         **{f"span_{name}": spans and getattr(spans[0], name) for name in ("precision", "recall", "f1")},
         "spans": spans and {kind: counts._asdict() for kind, counts in spans[1].items()},
         "unseen_tags": {str(tag): count for tag, count in unseen.items()},
