@@ -75,7 +75,8 @@ def test_a_gap_between_groups_is_closed_by_the_decisions_themselves():
     metric = "'f2 given gap(pp/all) <= 0.02'"
     shown = run(f"fit data.csv --target y --sensitive sex --metric {metric} --no-search --report p.html -o fair").stdout
     assert "acted on" in shown
-    assert gap("fair") < 0.08 < 0.15 < gap("m")
+    # The 600 rows of training show a gap only to a standard error of 0.04.
+    assert gap("fair") < 0.02 + 2 * 0.04 < 0.15 < gap("m")
     record = json.loads(run("evaluate fair new.csv --json").stdout)
     assert record["constraints"][0]["value"] == pytest.approx(gap("fair"))
     assert load("fair").score(pd.read_csv("new.csv"), pd.read_csv("new.csv")["y"]) == pytest.approx(record["value"])
