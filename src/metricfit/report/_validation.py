@@ -14,7 +14,7 @@ from metricfit._checks import Array, Floats, Ints
 from metricfit.estimators._progress import count_progress
 from metricfit.report._cases import Cases, Fold
 from metricfit.report._goal import Answers, Goal
-from metricfit.report._judge import Judge, Result
+from metricfit.report._judge import Judge, Result, interval
 from metricfit.report._results import Table, doing_nothing, results_table
 from metricfit.report._rivals import LINEAR, MAX_CLASSES, best_decision, decision_name, rival_models
 from metricfit.tables._encoder import TableEncoder
@@ -73,7 +73,8 @@ class Validation:
         if not np.isfinite(lead) or np.isfinite(resampled).sum() < 2:
             return ""
         error = resampled[np.isfinite(resampled)].std()
-        noise = "" if abs(lead) > 2 * error else ", which is within noise"
+        low, high = interval(resampled)
+        noise = "" if abs(lead) > 2 * error and not low <= 0 <= high else ", which is within noise"
         side = "ahead of" if lead >= 0 else "behind"
         return f"metricfit is {abs(lead):.4f} ± {error:.4f} {side} the best rival ({best}){noise}."
 

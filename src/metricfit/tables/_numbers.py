@@ -83,16 +83,18 @@ def bare_number(cell: Any) -> float | None:
 def mostly_numbers(cells: pd.Series) -> bool:
     if cells.dtype.kind in "iuf":
         return True
-    filled = cells[cells.notna() & ~cells.isin(MISSING)]
-    sample = filled.iloc[:: 1 + len(filled) // 200].to_numpy(object)
+    filled = cells.to_numpy(object)
+    filled = filled[pd.notna(filled)]
+    filled = filled[filled != ""]
+    sample = filled[:: 1 + len(filled) // 200]
     votes = [is_number(cell) for cell in sample if written(cell).strip() not in MISSING and fold(cell) not in GAPS]
     return 2 * sum(votes) >= len(votes)
 
 
 def plain_numbers(cells: pd.Series, mark: str = ".") -> Floats | None:
-    """Return text as numbers if every cell is plainly one, or is missing. This is quick, having no loop in Python."""
+    """Return text as numbers if every cell is plainly one, or is missing. This is quick: it parses in C."""
     try:
-        text = "\0".join(np.where(cells.isin(MISSING), "nan", cells.to_numpy(object)))
+        text = "\0".join(["nan" if cell in MISSING else cell for cell in cells.to_numpy(object)])
         texts = np.array(text.replace(mark, ".").split("\0"), dtype=object)
         numbers = texts.astype(np.float64)
     except (TypeError, ValueError):
