@@ -41,6 +41,7 @@ MODELS = {
     "wrapped forest": (FOREST, 50, None),
     "frozen": (LOGISTIC, 200, None),
 }
+ON_REAL_SETS = ("linear", "wrapped forest", "frozen")
 
 
 def generated(n_features):
@@ -114,7 +115,7 @@ def main(kinds):
     header("model", "set", "floor", "fits", "held", "claimed", "objective", "rival held", "its objective", "difference")
     results = []
     for kind in kinds:
-        for name, make in SETS.items():
+        for name, make in list(SETS.items())[: None if kind in ON_REAL_SETS else 2]:
             X, y = make()
             n_fits = MODELS[kind][1] if "features" in name or kind == "frozen" else 50
             fits = np.array([list(one_fit(kind, X, y, seed)) for seed in range(n_fits)], dtype=float)

@@ -1,6 +1,6 @@
 """Newton's direction for a linear model: by Cholesky's method, or by conjugate gradients."""
 
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 from scipy.linalg import LinAlgError, cho_factor, cho_solve
@@ -9,18 +9,29 @@ from scipy.sparse.linalg import LinearOperator, cg
 from metricfit._checks import Floats
 from metricfit.games._losses import Curvature
 
-if TYPE_CHECKING:
-    from metricfit.solvers.spaces._design import Design
-
 # Hessians of up to this many coefficients are always formed, and those past the second limit never are.
 _ALWAYS_DENSE = 256
 _NEVER_DENSE = 3000
 
 
+class Features(Protocol):
+    """The products that a direction takes of a linear model's features."""
+
+    is_sparse: bool
+
+    def scores(self, coef: Floats) -> Floats: ...
+
+    def pull_back(self, gradient: Floats) -> Floats: ...
+
+    def hessian(self, curvature: Curvature) -> Floats: ...
+
+    def hessian_scales(self, curvature: Curvature) -> Floats: ...
+
+
 class Directions:
     """The directions of one fit. Once conjugate gradients have proved too slow, they are not tried again."""
 
-    def __init__(self, design: "Design", C: float) -> None:
+    def __init__(self, design: Features, C: float) -> None:
         self.design = design
         self.C = C
         self.dense = False
