@@ -21,6 +21,7 @@ def python(*arguments, **options):
 
 def test_the_public_names_are_the_released_ones():
     assert metricfit.__all__ == [
+        "AutoMetricClassifier",
         "Equilibrium",
         "FairClassifier",
         "GraphTagger",

@@ -9,6 +9,7 @@ from metricfit.pickled import answer_old_modules as _answer_old_modules
 if TYPE_CHECKING:
     from metricfit import metrics
     from metricfit._model_files import load, save
+    from metricfit.auto._classifier import AutoMetricClassifier
     from metricfit.estimators.classifier._classifier import MetricClassifier
     from metricfit.estimators.classifier._search import MetricClassifierCV
     from metricfit.estimators.decision._decision import MetricDecision
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from metricfit.problems._solve import solve
 
 __all__ = [
+    "AutoMetricClassifier",
     "Equilibrium",
     "FairClassifier",
     "GraphTagger",
@@ -39,6 +41,7 @@ __all__ = [
 
 # Names load on first use: scikit-learn alone takes longer to import than `metricfit --help` may.
 _HOMES = {
+    "AutoMetricClassifier": "auto._classifier",
     "Equilibrium": "games._equilibrium",
     "FairClassifier": "estimators.fair._classifier",
     "GraphTagger": "estimators.taggers._taggers",

@@ -13,6 +13,7 @@ from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
+from metricfit.auto import _records as _auto_records
 from metricfit.boosting import _records as _boosted_records
 from metricfit.estimators._outputs import keep_outputs
 from metricfit.estimators._pipelines import table_pipeline
@@ -33,6 +34,7 @@ from metricfit.tables._encoder import TableEncoder
 from metricfit.tables._records import dump_cost_columns, dump_encoder, restore_cost_columns, restore_encoder
 
 _KINDS = {
+    **_auto_records.KINDS,
     **_boosted_records.KINDS,
     **_classifier_records.KINDS,
     **_decision_records.KINDS,

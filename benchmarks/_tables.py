@@ -1,0 +1,68 @@
+"""The raw tables of the automatic model's benchmark, and their splits. AutoGluon's environment reads them too."""
+
+import os
+from pathlib import Path
+
+import pandas as pd
+from _common import DATA
+from sklearn.model_selection import train_test_split
+
+# AutoGluon's predictions are kept here between runs.
+KEPT = Path(os.environ.get("METRICFIT_KEPT", Path.home() / ".cache" / "metricfit-benchmarks"))
+BUSINESS = [
+    "amazon_access",
+    "australia_rain",
+    "bank_marketing",
+    "credit_default_taiwan",
+    "hmeq",
+    "machine_failure",
+    "online_shoppers",
+    "ozone_8hr",
+    "sick",
+    "stroke",
+    "telco_churn",
+    "tv_churn",
+    "vehicle_fraud",
+]
+BINARY = [
+    "abalone",
+    "abalone19",
+    "californiahousing",
+    "censusdomains",
+    "eegeye",
+    "german_credit",
+    "hypothyroid",
+    "mammography",
+    "pageblocks",
+    "whitewine",
+]
+TWO_CLASS = BUSINESS + BINARY
+# Every second set chose the members and their settings. The others were only measured.
+CHOSEN_ON, HELD_BACK = TWO_CLASS[1::2], TWO_CLASS[::2]
+LARGEST = ["australia_rain", "bank_marketing", "amazon_access"]
+COST_COLUMNS = ["C_TN", "C_FP", "C_FN", "C_TP"]
+
+
+def read(name, folder=None):
+    """Return a table as a user would load it, with its text and its gaps."""
+    folder = folder or ("binary" if name in BINARY else "business")
+    frame = pd.read_csv(next((DATA / folder).glob(f"{name}.csv*")), na_values=["?", " "])
+    if name == "amazon_access":  # codes, written as integers
+        codes = frame.columns.drop("target")
+        frame[codes] = frame[codes].astype(str)
+    return frame.drop(columns="duration") if name == "bank_marketing" else frame  # known only after the call
+
+
+def split_rows(frame, seed, whole=False):
+    """Return 70% of the rows to train on and the rest to test on; unless ``whole``, at most 3,000 and 10,000."""
+    n_train = int(0.7 * len(frame)) if whole else min(3000, int(0.7 * len(frame)))
+    n_test = len(frame) - n_train if whole else min(10_000, len(frame) - n_train)
+    return train_test_split(frame, train_size=n_train, test_size=n_test, random_state=seed, stratify=frame["target"])
+
+
+def features(frame):
+    return frame.drop(columns=["target", *COST_COLUMNS], errors="ignore")
+
+
+def kept_path(name, seed, whole=False):
+    return KEPT / f"autogluon-{name}-{'whole-' * whole}{seed}.npz"

@@ -1,0 +1,112 @@
+"""The same features, as each kind of member wants them. No view depends on the labels, so the folds share them."""
+
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+from metricfit._checks import Array, Floats, Ints
+from metricfit.auto._table import Features
+from metricfit.solvers.spaces._design import Matrix
+
+_QUANTILES = 64
+# An additive model is linear in a number's rank between these knots.
+_KNOTS = np.linspace(0, 1, 6)
+# A dense view has a column for each of a feature's commonest categories.
+_DENSE_LEVELS = 50
+_CENTRES = 300
+
+
+@dataclass(frozen=True)
+class Views:
+    """``quantiles`` has, for each column of cells, some of its values over their ranks from 0 to 1.
+
+    The Gaussian kernel is approximated on some training rows, the ``centres``, by Nystroem's method (Williams and
+    Seeger, 2001): ``whitening`` is the inverse square root of their own kernel matrix.
+    """
+
+    n_levels: Ints
+    quantiles: list[Floats]
+    has_gaps: Array
+    centres: Floats
+    whitening: Floats
+
+    @classmethod
+    def fit(cls, features: Features, n_levels: Ints) -> Self:
+        cells = features.cells[:: 1 + features.n_rows // 20_000]
+        quantiles = [_quantiles(column) for column in cells.T]
+        views = cls(n_levels, quantiles, np.isnan(cells).sum(axis=0) > 0, np.empty(0), np.empty(0))
+        drawn = np.random.default_rng(0).permutation(features.n_rows)[:_CENTRES]
+        centres = views.dense(features.of_rows(drawn)).astype(np.float64)
+        values, vectors = np.linalg.eigh(_gaussian(centres, centres))
+        kept = values > 1e-4
+        return replace(views, centres=centres, whitening=vectors[:, kept] / np.sqrt(values[kept]))
+
+    def cells(self, features: Features) -> Matrix:
+        """For boosted trees: the cells as they are, followed by any words."""
+        if not features.words.shape[1]:
+            return features.cells
+        return sparse.csr_matrix(sparse.hstack([sparse.csr_array(features.cells), features.words], format="csr"))
+
+    def ranks(self, features: Features) -> Array:
+        """For a forest, whose random thresholds an outlier would draw away: each cell's rank, with gaps below all."""
+        ranks = self._ranks(features.cells)
+        return np.where(np.isnan(features.cells), np.float32(-0.25), ranks)
+
+    def dense(self, features: Features) -> Array:
+        """For a network: each number and its rank, flags for gaps, and the commonest categories one-hot."""
+        values, ranks, gaps = self._numbers(features.cells)
+        one_hot = self._one_hot(features.cells, _DENSE_LEVELS).toarray()
+        return np.hstack([values, 2 * ranks - 1, gaps, one_hot], dtype=np.float32)
+
+    def kernel(self, features: Features) -> Floats:
+        """For a linear model that acts as a Gaussian kernel's. The factor suits the additive model's penalties."""
+        return 5 * _gaussian(self.dense(features), self.centres) @ self.whitening
+
+    def additive(self, features: Features) -> Matrix:
+        """For a linear model: each number, linear splines of its rank, flags for gaps, all categories, and words."""
+        values, ranks, gaps = self._numbers(features.cells)
+        ramps = [(np.clip(ranks, low, high) - np.clip(0.5, low, high)) / (high - low) for low, high in pairwise(_KNOTS)]
+        numbers = np.hstack([values, *ramps, gaps], dtype=np.float64)
+        # Words of unit length would be penalised far more than numbers of unit variance.
+        rest = [self._one_hot(features.cells), 3 * features.words]
+        if sum(part.shape[1] for part in rest) <= 200:
+            return np.hstack([numbers, *(part.toarray() for part in rest)])
+        return sparse.hstack([sparse.csr_array(numbers), *rest], format="csr", dtype=np.float64)
+
+    def _ranks(self, cells: Array) -> Array:
+        ranks = np.empty(cells.shape, np.float32)
+        for place, (values, own) in enumerate(self.quantiles):
+            ranks[:, place] = np.interp(cells[:, place], values, own)
+        return ranks
+
+    def _numbers(self, cells: Array) -> tuple[Array, Array, Array]:
+        """Return the softly clipped numbers, their ranks, and where they have gaps, which get the median."""
+        is_number = self.n_levels == 0
+        gaps = np.isnan(cells)
+        filled = np.where(gaps, 0, cells)
+        values = filled[:, is_number].astype(np.float64)
+        return values / np.hypot(1, values / 3), self._ranks(filled)[:, is_number], gaps[:, is_number & self.has_gaps]
+
+    def _one_hot(self, cells: Array, limit: float = np.inf) -> sparse.csr_array:
+        widths = np.minimum(self.n_levels, limit).astype(np.intp)
+        rows, columns = np.nonzero((cells < widths) & (widths > 0))
+        places = (np.cumsum(widths) - widths)[columns] + cells[rows, columns].astype(np.intp)
+        return sparse.csr_array((np.ones(len(rows), np.float32), (rows, places)), (len(cells), widths.sum()))
+
+
+def _gaussian(rows: Array, centres: Floats) -> Floats:
+    """The kernel's squared width is the mean squared distance between two centres."""
+    squares = (rows**2).sum(axis=1)[:, None] + (centres**2).sum(axis=1) - 2 * rows @ centres.T
+    return np.exp(-np.maximum(squares, 0) / max(2 * centres.var(axis=0).sum(), 1e-3))
+
+
+def _quantiles(column: Array) -> Floats:
+    known = np.sort(column[~np.isnan(column)]).astype(np.float64)
+    if not len(known):
+        return np.array([[0.0], [0.5]])
+    values = np.unique(known[np.linspace(0, len(known) - 1, _QUANTILES).astype(np.intp)])
+    middles = (np.searchsorted(known, values, "left") + np.searchsorted(known, values, "right")) / 2
+    return np.array([values, middles / len(known)])
