@@ -188,3 +188,14 @@ def test_a_fair_model_has_a_report_of_its_groups_and_identifiers():
 )
 def test_bad_options_are_refused(options, message):
     assert message in run(f"{FIT} {options}", code=2).stderr
+
+
+def test_auto_takes_the_columns_as_the_command_line_read_them_and_can_be_retuned(table, monkeypatch):
+    monkeypatch.setattr("metricfit.tasks._classify._ROWS_FOR_FOLDS_OF_SLOW_MODELS", 0)
+    table["day"] = pd.Timestamp(2024, 1, 1) + pd.to_timedelta(np.arange(300) % 40, "D")
+    table[:120].to_csv("data.csv", index=False, sep=";", decimal=",")
+    assert value(run("fit data.csv --target y --metric f2 --model auto --category worth -o m").stdout) > 0.5
+    assert load("m")[0].transform(table).dtypes.map(lambda dtype: dtype.kind).tolist() == list("ffOOM")
+    run("retune m --metric accuracy -o plain")
+    scored = output_table("predict plain data.csv --scores")
+    assert_allclose(scored["probability"], load("m").predict_proba(table[:120])[:, 0])

@@ -207,7 +207,7 @@ def _fit_encoder(X: pd.DataFrame) -> tuple[TableEncoder, dict[str, list[str]]]:
     if X.empty:
         raise ValueError(f"X has shape {X.shape}; pass at least one row and one column.")
     sample = X.iloc[:: 1 + len(X) // _PIECE].rename(columns=str)
-    texts = [name for name, cells in sample.items() if _is_free_text(cells)]
+    texts = [name for name, cells in sample.items() if is_free_text(cells)]
     measurements = [name for name, cells in sample.items() if cells.dtype.kind == "f"]
     encoder = TableEncoder(keep=tuple(measurements), category=tuple(texts)).fit(X)
     for name, reason in encoder.left_out_.items():
@@ -225,7 +225,7 @@ def _fit_encoder(X: pd.DataFrame) -> tuple[TableEncoder, dict[str, list[str]]]:
     return encoder, vocabularies
 
 
-def _is_free_text(cells: pd.Series) -> bool:
+def is_free_text(cells: pd.Series) -> bool:
     """Free text has several words in a cell, and takes many values. Dates in words are not free text."""
     if cells.dtype.kind != "O":
         return False

@@ -10,7 +10,7 @@ from metricfit._version import __version__
 from metricfit.cli._terminal import Commands
 
 _INPUT = click.Path(exists=True, dir_okay=False, allow_dash=True)
-_TABLE_MODELS = ("linear", "rbf", "poly", "boosted")
+_TABLE_MODELS = ("linear", "rbf", "poly", "boosted", "auto")
 _MODEL = click.Path(exists=True, dir_okay=False)
 
 

@@ -17,6 +17,7 @@ from sklearn.utils.validation import check_array
 from metricfit._caller import in_terms
 from metricfit._checks import Array, Floats, check_choice
 from metricfit._warnings import warn
+from metricfit.auto._classifier import AutoMetricClassifier
 from metricfit.estimators._convergence import draw_seed
 from metricfit.estimators._folds import make_folds
 from metricfit.estimators._progress import count_progress
@@ -155,7 +156,8 @@ def compare(
         used as they are, so scale them.
     y : array-like of shape (n_samples,)
     metric : str, callable or Metric, default="accuracy"
-    model : {"linear", "rbf", "poly", "boosted"}, default="linear"
+    model : {"linear", "rbf", "poly", "boosted", "auto"}, default="linear"
+        ``"auto"`` is set against boosted trees on log loss.
     cv : int, splitter or iterable, default=10
     costs, groups, pos_label, confidence, n_jobs, random_state, verbose
         As in :class:`~metricfit.MetricClassifierCV`.
@@ -176,7 +178,7 @@ def compare(
             warn(f"Left out the column {name!r}, which {reason}.")
         features = X
     else:
-        features = check_array(X, accept_sparse="csr", ensure_all_finite=model != "boosted")
+        features = check_array(X, accept_sparse="csr", ensure_all_finite=model not in ("boosted", "auto"))
     data = check_target(resolved, features, y, None, costs, pos_label=pos_label)
     settings = Settings(model, draw_seed(base), n_jobs, verbose, confidence)
     folds = make_folds(cv, data, X, y, groups, settings.seed)
@@ -243,7 +245,7 @@ def _towards_second_class(goal: Goal, answers: Answers) -> Floats:
 
 
 def _models(metric: Metric, settings: Settings, search: bool) -> dict[str, Any]:
-    kind = settings.model
+    kind = "boosted" if settings.model == "auto" else settings.model
 
     def build(metric: MetricLike, smoothings: list[float], confidence: float | None) -> Any:
         model = new_model(kind, search, smoothing=smoothings[-1:] if kind == "boosted" else smoothings)
@@ -253,7 +255,9 @@ def _models(metric: Metric, settings: Settings, search: bool) -> dict[str, Any]:
     return {
         USUAL: LogisticRegression(max_iter=2000) if kind == "linear" else build("accuracy", [math.inf], None),
         RIVAL: build(metric, [math.inf], settings.confidence),
-        OURS: build(metric, [0.3, 1.0], settings.confidence),
+        OURS: AutoMetricClassifier(metric, confidence=settings.confidence, random_state=settings.seed)
+        if settings.model == "auto"
+        else build(metric, [0.3, 1.0], settings.confidence),
     }
 
 
@@ -265,10 +269,12 @@ def _trials(
         X, X_test = training[0], held_out[0]
     else:
         encoder = encoder.fitted_to(training)
-        X, X_test = encoder.encode(training), encoder.encode(held_out)
+        X, X_test = encoder.matrix(training), encoder.matrix(held_out)
     train, test = (cases[rows] for rows in fold)
     trials = {}
     for name, model in models.items():
+        if encoder is not None and isinstance(model, AutoMetricClassifier):  # it is the last of the models
+            X, X_test = encoder.frame(training), encoder.frame(held_out)
         start = time.perf_counter()
         if name == USUAL:
             fitted = _fit_usual(clone(model), X, train, goal)

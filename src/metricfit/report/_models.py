@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 
 from metricfit._checks import Ints
+from metricfit.auto._classifier import AutoMetricClassifier
 from metricfit.boosting import BoostedMetricClassifier
 from metricfit.estimators.classifier._classifier import MetricClassifier
 from metricfit.estimators.classifier._search import MetricClassifierCV
 from metricfit.report._cases import Cases
 
-KINDS = ("linear", "rbf", "poly", "boosted")
+KINDS = ("linear", "rbf", "poly", "boosted", "auto")
 
 
 def is_small(shape: tuple[int, ...], counts: Ints, kernel: str) -> bool:
@@ -22,6 +23,8 @@ def is_small(shape: tuple[int, ...], counts: Ints, kernel: str) -> bool:
 
 def new_model(kind: str, search: bool, **candidates: list[float]) -> Any:
     """Return a model that tries the listed values of C, smoothing or gamma, or without ``search`` takes the first."""
+    if kind == "auto":
+        return AutoMetricClassifier()
     if kind == "boosted":
         return BoostedMetricClassifier().set_params(**candidates)
     shared: dict[str, Any] = {"kernel": kind, "coef0": float(kind == "poly")}

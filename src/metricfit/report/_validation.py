@@ -101,23 +101,25 @@ def validate(
     # The fit on all rows has given any warning that concerns the saved model.
     with warnings.catch_warnings(action="ignore"), count_progress(plan.verbose, len(folds)) as tick:
         for train, test in folds:
-            own, X = _encoded(encoder, values, train)
+            training = [column[train] for column in values]
+            own = encoder.fitted_to(training)
             held_out = [column[test] for column in values]
             try:
-                model = learner(X, train)
+                model = learner(own.encode(training), train)
             except ValueError as error:  # the fit on all rows worked, so these rows are too few
                 note(f"A fold could not be fitted: {error}")
                 return None
             answers.append(tick(model(own.encode(held_out), test)))
-            rivals.score(X, train, own.encode(held_out), test)
+            rivals.score(own.matrix(training), train, own.matrix(held_out), test)
             if shuffles:
                 shuffled.append([model(own.encode(_shuffled(held_out, at, rng)), test) for at in range(len(values))])
         # With one split, or in time, the first fold's training rows are tested by no other. The rivals' decisions
         # need some that are.
         first = folds[0][0]
         for train, test in [] if np.isin(first, tested).any() else cases[first].folds(1, plan.seed):
-            own, X = _encoded(encoder, values, first[train])
-            rivals.score(X, first[train], own.encode([column[first[test]] for column in values]), first[test])
+            training, held_out = ([column[first[rows]] for column in values] for rows in (train, test))
+            own = encoder.fitted_to(training)
+            rivals.score(own.matrix(training), first[train], own.matrix(held_out), first[test])
         contenders = rivals.answers(folds)
 
     ours = _pooled(goal, answers)
@@ -129,12 +131,6 @@ def validate(
         for column, pieces in zip(encoder.columns_, zip(*shuffled, strict=True), strict=False)
     }
     return Validation(judge, tested, len(folds), ours, results, list(contenders), idle_action, importances)
-
-
-def _encoded(encoder: TableEncoder, values: Sequence[Array], rows: Ints) -> tuple[TableEncoder, Any]:
-    own = [column[rows] for column in values]
-    fitted = encoder.fitted_to(own)
-    return fitted, fitted.encode(own)
 
 
 def _shuffled(values: Sequence[Array], place: int, rng: np.random.Generator) -> list[Array]:

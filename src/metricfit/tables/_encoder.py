@@ -13,7 +13,7 @@ from sklearn.exceptions import NotFittedError
 
 from metricfit._checks import Array, Floats, listing, suggestion
 from metricfit.tables._cells import as_text, blanked, match_names
-from metricfit.tables._columns import Column, NumberColumn, TextColumn
+from metricfit.tables._columns import Column, DateColumn, NumberColumn, TextColumn
 from metricfit.tables._inference import infer_column
 from metricfit.tables._numbers import mostly_numbers
 from metricfit.tables._spelling import Spelling
@@ -28,7 +28,8 @@ class Conventions:
 
     ``written`` pairs each number that is a label with its text, where Python would write another. ``actions`` are
     those of a cost file that named its own, and ``gains`` says that the file held profits. ``other_means`` are of
-    the columns of numbers that are not features, which later costs may name.
+    the columns of numbers that are not features, which later costs may name. With ``as_frame``, the classifier
+    makes its own features, and is given typed columns.
     """
 
     header_size: int | None = None
@@ -38,6 +39,7 @@ class Conventions:
     actions: tuple[Any, ...] = ()
     gains: bool = False
     other_means: tuple[tuple[str, float], ...] = ()
+    as_frame: bool = False
 
 
 class TableEncoder(TransformerMixin, BaseEstimator):
@@ -131,7 +133,25 @@ class TableEncoder(TransformerMixin, BaseEstimator):
                 spelling.survey(cells, column.decimal)
         return [column.read(cells, spelling) for column, cells in pairs]
 
-    def encode(self, values: Sequence[Array]) -> Floats | sparse.csr_array:
+    def encode(self, values: Sequence[Array]) -> Any:
+        return self.frame(values) if self.conventions_.as_frame else self.matrix(values)
+
+    def frame(self, values: Sequence[Array]) -> pd.DataFrame:
+        """Return columns of floats, dates and categories. Kept text stays text, since it may be prose."""
+        columns = {}
+        for column, own in zip(self.columns_, values, strict=True):
+            if isinstance(column, DateColumn):
+                columns[column.name] = pd.to_datetime(np.round(own * 86_400), unit="s")
+            elif isinstance(column, TextColumn):
+                columns[column.name] = own if self.may_be_prose(column) else pd.Categorical(own)
+            else:
+                columns[column.name] = own
+        return pd.DataFrame(columns)
+
+    def may_be_prose(self, column: Column) -> bool:
+        return self.conventions_.as_frame and column.name in self.keep and column.name not in self.category
+
+    def matrix(self, values: Sequence[Array]) -> Floats | sparse.csr_array:
         n_rows = len(values[0])
         starts = np.cumsum([0, *(column.n_features for column in self.columns_)])
         entries = (
@@ -147,10 +167,12 @@ class TableEncoder(TransformerMixin, BaseEstimator):
             features[np.arange(n_rows) if feature.ndim else slice(None), feature] = value
         return features
 
-    def transform(self, X: pd.DataFrame) -> Floats | sparse.csr_array:
+    def transform(self, X: pd.DataFrame) -> Any:
         return self.encode(self.read(X))
 
     def get_feature_names_out(self, input_features: Any = None) -> Any:
+        if self.conventions_.as_frame:
+            return np.array([column.name for column in self.columns_], dtype=object)
         return np.array([feature for column in self.columns_ for feature in column.features], dtype=object)
 
     def __sklearn_is_fitted__(self) -> bool:

@@ -38,6 +38,7 @@ def dump_encoder(encoder: TableEncoder) -> Record:
         "actions": encoder.conventions_.actions,
         "gains": encoder.conventions_.gains,
         "other_means": encoder.conventions_.other_means,
+        "as_frame": encoder.conventions_.as_frame,
         "held_out": encoder.held_out_,
     }
 
@@ -59,6 +60,7 @@ def restore_encoder(record: Record) -> TableEncoder:
         written=tuple((label, str(text)) for label, text in _optional(record, "written", list[list[_LABEL]], [])),
         actions=tuple(_optional(record, "actions", list[_LABEL], [])),
         gains=_optional(record, "gains", bool, False),
+        as_frame=_optional(record, "as_frame", bool, False),
         other_means=tuple((str(name), float(mean)) for name, mean in means),
     )
     encoder.held_out_ = _optional(record, "held_out", dict | None, None)

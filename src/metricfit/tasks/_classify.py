@@ -53,6 +53,8 @@ def fit(options: Options) -> Fitted:
         raise ValueError("--gamma is for a kernel; pass --model rbf or --model poly with it.")
     if kind == "boosted" and options.given("C", "gamma", "search"):
         raise ValueError("-C, --gamma and --search do not apply to --model boosted; leave them out.")
+    if kind == "auto" and options.given("C", "smoothing", "gamma", "search"):
+        raise ValueError("-C, --smoothing, --gamma and --search do not apply to --model auto; leave them out.")
     MetricClassifier(confidence=options.confidence, **options.given("C", "smoothing", "gamma"))._check_parameters()
 
     labelled = read_for_fit(options)
@@ -68,6 +70,8 @@ def fit(options: Options) -> Fitted:
         note(f"Cross-validation chose {', '.join(shown)}; --no-search skips that.")
     if labelled.goal.metric.constraints and options.confidence is None:
         note("A constraint just met in training is often missed on new rows; --confidence 0.9 adds a margin.")
+    if options.model is None:
+        note("This model is linear; --model auto usually scores higher, and takes longer.")
     fitted = Fitted(
         table_pipeline(labelled.encoder, classifier, labelled.priced), [], f"all {len(labelled.cases)} rows"
     )
@@ -101,7 +105,7 @@ def _new_classifier(labelled: Labelled, shape: tuple[int, ...], options: Options
     candidates = {name: [value] for name, value in options.given("C", "smoothing", "gamma").items()}
     pos_label = goal.pos_label if goal.metric.is_binary or options.positive else None
     classifier = new_model(kind, search, **candidates).set_params(pos_label=pos_label, random_state=seed)
-    if not goal.metric.needs_groups:
+    if kind == "auto" or not goal.metric.needs_groups:
         return classifier.set_params(metric=goal.metric, confidence=options.confidence, verbose=options.verbose)
     classifier.set_params(metric=_without_groups(goal.metric))
     return RetunedClassifier(

@@ -10,7 +10,7 @@ from metricfit.tables._columns import TextColumn
 from metricfit.tasks._labelled import Labelled
 from metricfit.tasks._task import Options
 
-_KINDS = {"rbf": "Gaussian kernel", "poly": "polynomial kernel", "boosted": "boosted tree"}
+_KINDS = {"rbf": "Gaussian kernel", "poly": "polynomial kernel", "boosted": "boosted tree", "auto": "blended"}
 
 
 def fit_page(

@@ -9,6 +9,7 @@ import pandas as pd
 
 from metricfit._caller import note
 from metricfit._checks import Array, listing, place_of, suggestion
+from metricfit.auto._table import is_free_text
 from metricfit.tables._cells import blanked, match_name, written
 from metricfit.tables._columns import NumberColumn, TextColumn
 from metricfit.tables._encoder import Conventions, TableEncoder
@@ -130,8 +131,11 @@ def fit_encoder(table: pd.DataFrame, target: str, options: Options, set_aside: I
     if target in category:
         raise ValueError(f"--category names the target {target!r}; to keep its spellings apart, use --exact-labels.")
     unused = {*dropped, *(set(set_aside) - {*keep, *category})}
+    is_auto = options.model == "auto"
+    if is_auto:  # it can use prose, which seldom repeats
+        keep += [name for name, cells in table.items() if name not in {*unused, *keep} and is_free_text(cells)]
     encoder = TableEncoder(target, tuple(options.reading.missing), tuple(keep), tuple(category))
-    encoder.conventions_ = Conventions(Spelling.of(table).header_size, options.exact_labels)
+    encoder.conventions_ = Conventions(Spelling.of(table).header_size, options.exact_labels, as_frame=is_auto)
     with naming_file(options.data):
         encoder.fit(table.drop(columns=list(unused)))
     _describe(encoder, len(table))
@@ -159,7 +163,9 @@ class Unseen:
 
     def count(self, values: Sequence[Array]) -> "Unseen":
         for column, texts in zip(self.encoder.columns_, values, strict=True):
-            if isinstance(column, TextColumn) and (new := texts[column.codes(texts) < 0]).size:
+            if not isinstance(column, TextColumn) or self.encoder.may_be_prose(column):
+                continue
+            if (new := texts[column.codes(texts) < 0]).size:
                 self.counts[column.name] += len(new)
                 self.examples.setdefault(column.name, pd.unique(new)[:3])
         return self

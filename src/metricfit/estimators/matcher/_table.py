@@ -9,6 +9,7 @@ import pandas as pd
 from scipy import sparse
 from sklearn.base import BaseEstimator
 
+from metricfit._caller import in_terms
 from metricfit._checks import Array, Floats, Ints, place_of
 from metricfit.estimators.matcher._candidates import Candidates
 from metricfit.estimators.matcher._matcher import Matcher
@@ -80,7 +81,8 @@ class PairLines:
             items = " and ".join(f"{name} {self.identifiers[name].iloc[line]!r}" for name in names)
             index = self.identifiers.index[keys == keys[line]]
             places = f"{index.name or 'row'}s {index[0]} and {index[1]}"
-            hint = "" if self.columns.group else ", or name the column that parts the examples with --group"
+            by_group = in_terms(python="", command=", or name the column that parts the examples with --group")
+            hint = "" if self.columns.group else by_group
             raise ValueError(f"In {self._name(self._owners[line])}, {items} {problem}, on {places}; {remedy}{hint}.")
 
     def partners(self, linked: Array) -> Ints:
