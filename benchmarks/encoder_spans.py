@@ -24,7 +24,7 @@ from metricfit.torch import ChainLoss
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 TAGS = ["O", "B-Disease", "I-Disease"]
 N_SEEDS, N_EPOCHS, BATCH_SIZE, LEARNING_RATE = 2, 5, 64, 0.02
-BIASES = np.arange(-5, 1.1, 0.5)
+BIASES = 1, 0.5, 0, -0.25, -0.5, -0.75, -1, -1.5, -2, -3
 
 
 def encode(part):
@@ -87,7 +87,7 @@ def run(seed, train, dev, test):
     results = {}
     for beta in (1, 2):
         _, crf = max(crfs, key=lambda entry: score(entry[0], beta))
-        bias = max(BIASES.tolist(), key=lambda bias: score(counts_of(*crf, dev, bias), beta))
+        bias = max(BIASES, key=lambda bias: score(counts_of(*crf, dev, bias), beta))
         torch.manual_seed(seed)
         models = list(epochs(ChainLoss(len(TAGS), f"span_f{beta}", labels=TAGS, batch_first=True), 1, train, seed))
         ours = max(models, key=lambda model: model[1].calibrate(model[0](dev[0]), *dev[1:]).held_out_score_)

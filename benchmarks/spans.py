@@ -20,7 +20,8 @@ from metricfit import SequenceTagger
 
 BETAS = {"NCBI": (1, 2), "CoNLL-2000": (1,)}
 TENTHS = {"tenth": (0, 3, 6), "all": (None,)}
-BIASES = 1, 0, -0.5, -1, -1.5, -2, -2.5, -3, -3.5, -4, -5, -6, -8
+# Fine steps, since a little too much bias makes spans run on.
+BIASES = 0.3, 0, -0.1, -0.2, -0.3, -0.4, -0.5, -0.65, -0.8, -1, -1.25, -1.5, -2, -3
 
 
 def rivals(name, tenth, fit):
