@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from metricfit.auto import _records as _auto_records
 from metricfit.boosting import _records as _boosted_records
+from metricfit.estimators._joint import JointDecision
 from metricfit.estimators._outputs import keep_outputs
 from metricfit.estimators._pipelines import table_pipeline
 from metricfit.estimators.classifier import _records as _classifier_records
@@ -143,7 +144,7 @@ def _supply(model: BaseEstimator, metric: MetricLike) -> None:
         raise ValueError(
             f"metric= is for a model trained on a Python function, but this file holds {str(saved or 'no metric')!r}."
         )
-    if given.as_confusion() is not given:
+    if type(given) is not type(saved):
         raise ValueError(
             f"metric is {given!r}; pass the function {saved.unsaved_function!r} that the model was trained on."
         )
@@ -160,7 +161,8 @@ def _dump(model: Any) -> Record:
         if type(model) is kind.cls:
             check_is_fitted(model)
             if kind.shell and hasattr(model, "estimators_"):
-                each = {"metric": dump_metric(model._metric), "outputs": list(map(_dump, model.estimators_))}
+                each: Record = {"metric": dump_metric(model._metric), "outputs": list(map(_dump, model.estimators_))}
+                each |= {} if model._joint is None else {"joint": model._joint.to_record()}
                 return {"kind": name, "parameters": kind.shell[0](model), **each}
             return {"kind": name, **kind.dump(model)}
     raise TypeError(
@@ -187,5 +189,6 @@ def _restore(record: Record) -> Any:
         each = list(map(_restore, record["outputs"]))
         if metric is None or len(metric.metrics) != len(each):
             raise ValueError("its metrics and its outputs disagree")
-        return keep_outputs(kind.shell[1](record["parameters"]), metric, each)
+        joint = JointDecision.from_record(record["joint"], metric.whole, len(each)) if metric.is_joint else None
+        return keep_outputs(kind.shell[1](record["parameters"]), metric, each, joint)
     return kind.restore(record)

@@ -30,6 +30,10 @@ FAMILIES = {
     "ranking": ("roc_auc", 2),
     "top": ("precision@10%", 2),
     "macro": ("macro_f1", 3),
+    "many classes": ("mcc given macro_recall >= 0.6", 3),
+    "stand-in ranking": ("average_precision", 2),
+    "probabilities": ("neg_log_loss", 2),
+    "function": ("adjusted_rand_score", 3),
     "kappa": ("qwk", 3),
     "toy": ("strict@5", 3),
 }
@@ -90,9 +94,10 @@ def by_torch(metric, X, y, X_new):
 def assert_learnt(metric, n_classes, scores, predicted, y_new):
     """It must get most of the way from guessing to a fit on far more rows."""
     metric, X_new = get(metric), draw(len(y_new), n_classes, 1)[0]
-    value = metric.sign * metric(y_new, scores.ravel() if metric.takes_scores else predicted)
+    value = metric.sign * metric(y_new, metric.from_scores(scores.ravel()) if metric.takes_scores else predicted)
     best = MetricClassifier(metric).fit(*draw(5000, n_classes, 2)).score(X_new, y_new)
-    guessing = metric.sign * metric(y_new, np.random.default_rng(0).permutation(y_new))
+    guesses = np.full(len(y_new), 0.5) if metric.takes_probabilities else np.random.default_rng(0).permutation(y_new)
+    guessing = metric.sign * metric(y_new, guesses)
     assert value - guessing > 0.75 * (best - guessing) > 0
     assert all(report["value"] > report["bound"] - 0.1 for report in metric.check_constraints(y_new, predicted))
 
@@ -154,7 +159,7 @@ def test_the_loss_of_steps_is_the_loss_that_fit_minimises(metric, n_classes):
     assert 0.5 * (model.coef_**2).sum() + loss == pytest.approx(model.objective_)
 
 
-@pytest.mark.parametrize("metric", [["f1", "absolute"], "macro_f1"], ids=str)
+@pytest.mark.parametrize("metric", [["f1", "absolute"], "macro_f1", "micro_f1"], ids=str)
 def test_partial_fit_takes_several_outputs(metric, tmp_path):
     X, y = draw(800, 2, 0)
     Y, model = np.column_stack([y, X[:, 2] > 0]), MetricClassifier(metric)

@@ -26,6 +26,7 @@ from metricfit.estimators._training import Training, check_target, refuse_dask
 from metricfit.games._losses import check_smoothing
 from metricfit.metrics import get
 from metricfit.metrics._lookup import MetricLike
+from metricfit.problems import family
 from metricfit.problems._options import check_confidence, idle_confidence
 from metricfit.solvers.spaces._design import Matrix
 
@@ -85,6 +86,8 @@ class BoostedMetricClassifier(Predictor):
     classes_ : ndarray of shape (n_classes,)
     boosters_ : list of lightgbm.Booster or xgboost.Booster
         One for each fold. They take what :meth:`encode` gives, and SHAP can read them.
+    exact_ : bool
+        False if the trees were trained on a stand-in metric.
     smoothing_ : float
     n_estimators_ : int
     best_score_ : float
@@ -163,6 +166,8 @@ class BoostedMetricClassifier(Predictor):
         held_out = held_out_rows(data, folds, once=False)[0]
         if complaint := idle_confidence(metric, self.confidence):
             warn(complaint)
+        if family(data.metric).is_log_loss:
+            smoothings = [math.inf]
         with count_progress(self.verbose, len(smoothings)) as tick:
             runs = [tick(self._grow(data, folds, held_out, smoothing, plan)) for smoothing in smoothings]
         best = max(runs, key=lambda run: run.value)
@@ -175,6 +180,7 @@ class BoostedMetricClassifier(Predictor):
         self._metric = data.metric
         self._rule = decided.decision
         self.classes_ = data.classes
+        self.exact_ = bool(target.problem.is_exact(target.state, target.y))
         self.smoothing_ = best.smoothing
         self.n_estimators_ = best.n_rounds
         self.best_score_ = best.value

@@ -110,7 +110,11 @@ class Objective:
         """Return the metric, as LightGBM's ``feval`` or XGBoost's ``custom_metric`` (set its ``maximize`` too)."""
         labels, weights = _labels(data)
         metric = self._bound_metric
-        judged = self._columns(scores, 1)[:, 0] if metric.takes_scores else self.predict(scores)
+        if metric.takes_probabilities and self._head is not None:
+            columns = self._head.apply(self._columns(scores, self._head.coef.shape[1]))
+            judged = metric.from_scores(columns[:, 0] if columns.shape[1] == 1 else columns)
+        else:
+            judged = self._columns(scores, 1)[:, 0] if metric.takes_scores else self.predict(scores)
         value = metric(labels, judged, weights if weights.size else None)
         # XGBoost parses the name, in which it takes several signs for separators.
         name = str(self.metric) if str(self.metric).isidentifier() else "metric"

@@ -5,6 +5,7 @@ from numbers import Integral
 from metricfit._checks import Array
 from metricfit.boosting import BoostedMetricClassifier
 from metricfit.boosting._target import Head
+from metricfit.estimators._outputs import first_trained
 from metricfit.estimators._predictor_records import dump_predictor, restore_predictor
 from metricfit.estimators._records import Kind, dump_fitted, dump_parameters, restore_fitted, restore_parameters
 from metricfit.storage._records import Record, check_arrays, field
@@ -14,9 +15,7 @@ _FITTED = {"smoothing_": float, "n_estimators_": int, "best_score_": float, "con
 
 def _parameters(model: BoostedMetricClassifier) -> Record:
     # A splitter is code, so only its number of folds is kept.
-    folds = (
-        model.cv if isinstance(model.cv, Integral) else max(2, len(getattr(model, "estimators_", [model])[0]._saved))
-    )
+    folds = model.cv if isinstance(model.cv, Integral) else max(2, len(first_trained(model)._saved))
     return dump_parameters(model) | {"cv": folds}
 
 
@@ -24,6 +23,7 @@ def _dump(model: BoostedMetricClassifier) -> Record:
     return {
         "parameters": _parameters(model),
         "fitted": dump_fitted(model, _FITTED),
+        "exact": getattr(model, "exact_", None),
         **dump_predictor(model),
         "categories": model._categories,
         "dates": model._dates,
@@ -43,6 +43,8 @@ def _restore(record: Record) -> BoostedMetricClassifier:
     model = _build(record["parameters"])
     coef = field(record, "coef", Array)
     restore_fitted(model, record["fitted"], _FITTED)
+    if record.get("exact") is not None:
+        model.exact_ = field(record, "exact", bool)
     n_outputs, saved = restore_predictor(model, record), field(record, "boosters", list[Array])
     model._categories = field(record, "categories", list[list[str] | None])
     model._dates = field({"dates": []} | record, "dates", list[int])

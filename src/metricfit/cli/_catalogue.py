@@ -1,7 +1,7 @@
 """``metricfit metrics``."""
 
 from metricfit.cli._terminal import print_tables, print_text
-from metricfit.metrics._names import NAMED
+from metricfit.metrics._names import ALIASES, MANY_CLASSES, NAMED
 from metricfit.report._results import Table
 
 _GUIDE = """
@@ -9,6 +9,8 @@ Formulas use these names, the counts tp fp fn tn, ap an (actual positives and ne
 pp pn (predicted) and all, numbers, + - * / ^ and sqrt. Greater must be better:
   --metric "0.3*kappa + 0.7*mcc"
   --metric "-(5*fn + fp) / all"
+
+scikit-learn's scorer names, such as f1_macro, work too. Average a formula as in macro(tp/ap).
 
 Constraints follow 'given':
   --metric "precision given recall >= 0.8 and specificity >= 0.5"
@@ -19,17 +21,29 @@ gap(FORMULA) is the largest difference between two groups of --sensitive, and wo
 For a table of costs, with true classes down and actions across, use --costs FILE, or --gains FILE for profits."""
 
 
+def _named(name: str, meaning: str) -> list[str]:
+    spellings = [name, *(alias for alias, meant in ALIASES.items() if meant == name)]
+    return [" or ".join(spellings), "any" if name in MANY_CLASSES else "two", meaning]
+
+
 def run_metrics() -> None:
     rows = [
         ["accuracy", "any", "the share of rows predicted right"],
-        ["absolute", "numbers", "mean absolute error between levels"],
-        ["squared", "numbers", "mean squared error between levels"],
-        ["f1, f2, f0.5, ...", "two", "F-beta; a larger beta favours recall"],
-        *([name, "two", meaning] for name, (_, meaning) in NAMED.items() if name != "accuracy"),
+        ["absolute or mae", "numbers", "mean absolute error between levels"],
+        ["squared or mse", "numbers", "mean squared error between levels"],
+        ["f1 or dice, f2, f0.5, ...", "two", "F-beta; a larger beta favours recall"],
+        ["tversky(0.3, 0.7)", "two", "tp / (tp + 0.3*fp + 0.7*fn)"],
+        *(_named(name, meaning) for name, (_, meaning) in NAMED.items() if name != "accuracy"),
         ["macro_f1, macro_mcc, ...", "any", "the mean of a two-class metric, each class against the rest"],
+        ["weighted_f1, ...", "any", "the same, weighted by the size of each class"],
+        ["micro_f1, ...", "any", "a two-class metric of all classes' counts together"],
+        ["miou", "any", "macro_jaccard"],
         ["qwk", "levels", "Cohen's kappa with quadratic weights"],
-        ["roc_auc", "two", "the area under the ROC curve"],
+        ["roc_auc", "any", "the area under the ROC curve"],
+        ["partial_auc@0.05", "two", "that area, up to a false-positive rate"],
+        ["average_precision", "any", "the area under the precision-recall curve"],
         ["precision@50, recall@5%", "two", "among the rows that score highest"],
+        ["log_loss, brier", "any", "errors of the probabilities; lower is better"],
     ]
     print_tables([Table(["metric", "classes", "meaning"], rows)], numbers=False)
     print_text(_GUIDE)

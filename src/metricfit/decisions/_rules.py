@@ -41,6 +41,10 @@ class Decision(ABC):
     def predict(self, scores: Floats, costs: Floats | None = None) -> Array:
         return self.actions[self.choose(scores) if costs is None else self.choose_by_costs(scores, costs)]
 
+    def action_scores(self, scores: Floats) -> Floats:
+        """Return the scores as ``decision_function`` shows them."""
+        return scores
+
     def predict_proba(self, scores: Floats) -> Floats:
         raise ValueError("The scores of this model do not estimate probabilities; use decision_function.")
 

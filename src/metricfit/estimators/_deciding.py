@@ -17,6 +17,7 @@ from metricfit._warnings import warn
 from metricfit.decisions._calibration import Calibration
 from metricfit.estimators._group_report import check_groups, group_report
 from metricfit.estimators._held_out import HeldOut
+from metricfit.estimators._joint import LabelScores
 from metricfit.estimators._outputs import copies_for_outputs, keep_outputs, side_by_side
 from metricfit.estimators._predictor import Predictor
 from metricfit.estimators._predictor_records import dump_predictor, restore_predictor
@@ -100,6 +101,11 @@ class DecidingClassifier(Predictor):
             return calibrated - self._threshold
         return calibrated - np.asarray(self._threshold)[groups, None]
 
+    def _held_out_scores(self) -> LabelScores:
+        rows = self._held_out
+        scores = self._shifted(self._calibration.apply(rows.scores), None)[:, 0]
+        return LabelScores(scores, rows.codes == 1, np.ones(len(scores)) if rows.weights is None else rows.weights)
+
     def _scores_and_groups(self, X: Any, sensitive_features: Any) -> tuple[Floats, Array | None]:
         check_is_fitted(self)
         calibrated, groups = self._calibration.apply(self._raw_scores(X)), None
@@ -119,7 +125,7 @@ class DecidingClassifier(Predictor):
     def decision_function(self, X: ArrayLike, sensitive_features: Any = None) -> Floats:
         """Return the calibrated log-odds of ``classes_[1]`` less the threshold, or each class's log-probability."""
         if hasattr(self, "estimators_"):
-            return side_by_side([one.decision_function(X, sensitive_features) for one in self.estimators_])
+            return self._scores_of_outputs(X, sensitive_features)
         scores = self._scores_and_groups(X, sensitive_features)[0]
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
@@ -129,7 +135,7 @@ class DecidingClassifier(Predictor):
         ``costs`` gives each row its own table. ``sensitive_features`` is needed if the metric compares groups.
         """
         if hasattr(self, "estimators_"):
-            return side_by_side([one.predict(X, costs, sensitive_features) for one in self.estimators_])
+            return self._predict_outputs(X, costs, sensitive_features)
         scores = self._scores_and_groups(X, sensitive_features)[0]
         return self._judge.predict(scores, costs)
 
@@ -150,10 +156,7 @@ class DecidingClassifier(Predictor):
     ) -> float:
         """Return the model's own metric on the given rows, or their mean ``costs``, negated if lower is better."""
         if hasattr(self, "estimators_"):
-            outputs = self._metric.per_output()
-            pairs = zip(self.estimators_, outputs.columns(y, "y"), strict=True)
-            values = [one.score(X, column, sample_weight, costs, sensitive_features) for one, column in pairs]
-            return float(np.average(values, weights=outputs.weights))
+            return self._score_outputs(X, y, sample_weight, costs, sensitive_features)
         scores, groups = self._scores_and_groups(X, sensitive_features)
         self._warn_if_unpriced(costs)
         return self._value(scores, y, sample_weight, costs, groups)

@@ -10,7 +10,8 @@ from sklearn.utils.metaestimators import available_if
 
 from metricfit._checks import Array, Floats, check_count
 from metricfit._warnings import warn
-from metricfit.decisions._rules import Decision
+from metricfit.decisions._rules import Decision, LargestRule
+from metricfit.estimators._joint import JointDecision, LabelScores
 from metricfit.estimators._outputs import side_by_side
 from metricfit.estimators._scoring import Judge
 from metricfit.metrics import Metric, get
@@ -36,6 +37,8 @@ def _gives_probabilities(model: "Predictor") -> bool:
         return all(hasattr(one, "predict_proba") for one in model.estimators_)
     if (metric := _own_metric(model)) and not (metric.per_output() or family(metric).gives_probabilities):
         raise AttributeError("The scores of this metric do not estimate probabilities; use decision_function.")
+    if isinstance(getattr(model, "_rule", None), LargestRule) and not hasattr(model, "_calibration"):
+        raise AttributeError("The scores of this model do not estimate probabilities; use decision_function.")
     if not model._is_smoothed():
         raise AttributeError("predict_proba needs smoothing > 0: unsmoothed scores do not estimate probabilities.")
     return True
@@ -52,6 +55,7 @@ class Predictor(ClassifierMixin, BaseEstimator):
     _metric: Metric
     _rule: Decision
     estimators_: list[Self]
+    _joint: JointDecision | None = None
 
     def _scores(self, X: Any) -> Floats:
         raise NotImplementedError
@@ -65,9 +69,9 @@ class Predictor(ClassifierMixin, BaseEstimator):
         Under a cost other than zero-one, the largest score need not be the best action; use ``predict``.
         """
         if hasattr(self, "estimators_"):
-            return side_by_side([one.decision_function(X) for one in self.estimators_])
+            return self._scores_of_outputs(X)
         scores = self._scores(X)
-        return scores[:, 0] if scores.shape[1] == 1 else scores
+        return scores[:, 0] if scores.shape[1] == 1 else self._rule.action_scores(scores)
 
     @property
     def _judge(self) -> Judge:
@@ -80,7 +84,7 @@ class Predictor(ClassifierMixin, BaseEstimator):
         costs decides by their mean.
         """
         if hasattr(self, "estimators_"):
-            return side_by_side([one.predict(X, costs) for one in self.estimators_])
+            return self._predict_outputs(X, costs)
         scores = self._scores(X)
         return self._judge.predict(scores, costs)
 
@@ -111,13 +115,36 @@ class Predictor(ClassifierMixin, BaseEstimator):
     ) -> float:
         """Return the model's own metric on the given rows, or their mean ``costs``, negated if lower is better."""
         if hasattr(self, "estimators_"):
-            outputs = self._metric.per_output()
-            pairs = zip(self.estimators_, outputs.columns(y, "y"), strict=True)
-            values = [one.score(X, column, sample_weight, costs) for one, column in pairs]
-            return float(np.average(values, weights=outputs.weights))
+            return self._score_outputs(X, y, sample_weight, costs)
         scores = self._scores(X)
         self._warn_if_unpriced(costs)
         return self._judge.value(scores, y, sample_weight, costs)
+
+    def _scores_of_outputs(self, X: Any, *more: Any) -> Any:
+        """Join the outputs' answers. Here and below, ``more`` are the arguments that a subclass adds."""
+        scores = side_by_side([one.decision_function(X, *more) for one in self.estimators_])
+        return scores if self._joint is None else self._joint.apply(scores)
+
+    def _predict_outputs(self, X: Any, costs: Any, *more: Any) -> Array:
+        if self._joint is None:
+            return side_by_side([one.predict(X, costs, *more) for one in self.estimators_])
+        if costs is not None:
+            raise ValueError(f"costs do not apply to a model of {str(self._metric)!r}; leave them out.")
+        called = (self._scores_of_outputs(X, *more) > 0).astype(np.intp)
+        return side_by_side([classes[column] for classes, column in zip(self.classes_, called.T, strict=True)])
+
+    def _score_outputs(self, X: Any, y: Any, sample_weight: Any, costs: Any, *more: Any) -> float:
+        outputs = self._metric.per_output()
+        if (whole := outputs.whole) is not None:
+            judged = self._scores_of_outputs(X, *more) if whole.takes_scores else self._predict_outputs(X, costs, *more)
+            return whole.sign * whole(y, judged, sample_weight)
+        pairs = zip(self.estimators_, outputs.columns(y, "y"), strict=True)
+        values = [one.score(X, column, sample_weight, costs, *more) for one, column in pairs]
+        return float(np.average(values, weights=outputs.weights))
+
+    def _held_out_scores(self) -> LabelScores | None:
+        """Return a two-class model's scores of rows that it was not trained on, if it keeps any."""
+        return None
 
     def _warn_if_unpriced(self, costs: ArrayLike | None) -> None:
         if costs is None and getattr(self._rule, "per_row", False):
@@ -134,6 +161,6 @@ class Predictor(ClassifierMixin, BaseEstimator):
         tags.input_tags.sparse = True
         tags.input_tags.pairwise = isinstance(kernel := getattr(self, "kernel", ""), str) and kernel == "precomputed"
         if metric := _own_metric(self):
-            tags.classifier_tags.multi_class = not metric.is_binary
+            tags.classifier_tags.multi_class = not metric.for_classes(3).is_binary
             tags.classifier_tags.multi_label = metric.takes_label_matrix
         return tags

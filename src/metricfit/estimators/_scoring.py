@@ -1,6 +1,6 @@
 """A decision applied to rows, and judged by the metric that it was made for."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,8 +10,9 @@ from metricfit.decisions._rules import Decision
 from metricfit.decisions._threshold import best_threshold
 from metricfit.estimators._training import Training
 from metricfit.metrics import Metric
-from metricfit.metrics._labels import as_labels, positive_sign
+from metricfit.metrics._labels import as_labels, factorize, in_order, positive_sign
 from metricfit.metrics._row_costs import arranged, check_costs, paid
+from metricfit.problems import Options
 
 
 @dataclass(frozen=True)
@@ -35,11 +36,22 @@ class Judge:
     def for_positive(self, scores: Floats) -> Floats:
         return scores[:, 0] * positive_sign(self.metric.pos_label, self.classes)
 
+    def judged(self, scores: Floats) -> Array:
+        """Return what the metric takes for rows with these scores: decisions, scores or probabilities."""
+        if not self.metric.takes_scores:
+            return self.predict(scores)
+        return self.metric.from_scores(self.for_positive(scores) if scores.shape[1] == 1 else scores)
+
+    def _knowing_levels(self, y: Any) -> Metric:
+        """Return the metric with the levels of training, if it counts steps between levels that ``y`` may lack."""
+        if self.metric.is_cost or not self.metric.is_ordered or self.metric.levels is not None:
+            return self.metric
+        return self.metric.with_levels(in_order([*self.classes.tolist(), *factorize(as_labels(y, "y"))[1]]))
+
     def value(self, scores: Floats, y: Any, sample_weight: Any = None, costs: Any = None) -> float:
         """Return the metric of rows with these scores, or their mean costs, negated if lower is better."""
         if costs is None:
-            judged = self.for_positive(scores) if self.metric.takes_scores else self.predict(scores)
-            return self.metric.sign * self.metric(y, judged, sample_weight)
+            return self.metric.sign * self._knowing_levels(y)(y, self.judged(scores), sample_weight)
         predicted, truth = self.predict(scores, costs), as_labels(y, "y")
         if len(truth) != len(scores):
             raise ValueError(f"X has {len(scores)} rows and y has {len(truth)}; they must agree.")
@@ -55,6 +67,13 @@ class Judge:
         """
         if not self.metric.constraints or np.ptp(rows.codes) == 0:
             return self.value(scores, rows.labels, rows.weights, rows.costs)
+        if scores.shape[1] > 1:
+            decided = rows.problem(Options()).decide(scores, rows.batch, rough=True)
+            shortfall = sum(abs(c["value"] - c["bound"]) for c in decided.constraints if not c["met"])
+            value = replace(self, decision=decided.decision).value(
+                scores - decided.threshold, rows.labels, rows.weights
+            )
+            return value - (1 + shortfall) * (shortfall > 0)
         metric = self.metric.as_confusion()
         best = best_threshold(metric, self.for_positive(scores), rows.positive, rows.weights)
         unit = metric.scales(float(best.counts.ap[0]), float(best.counts.an[0]))[0]

@@ -1,5 +1,6 @@
 """Training data, checked and coded."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils import get_tags
+from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.validation import validate_data
 
 from metricfit._checks import Array, Floats, Ints, check_weights, plain
@@ -85,6 +87,7 @@ def check_training(
     """Check the arguments of a fit. ``known`` lists the classes, if these rows are only some of the data."""
     if is_dask(X):
         target = y.compute() if is_dask(y) else y
+        sample_weight = with_class_weight(getattr(model, "class_weight", None), target, sample_weight, known)
         return check_target(metric, check_blocks(model, X, reset), target, sample_weight, costs, known, model.pos_label)
     features, labels = validate_data(model, X, y, accept_sparse="csr", dtype=np.float64, reset=reset)
     y = y if isinstance(getattr(y, "dtype", None), pd.CategoricalDtype) else labels
@@ -93,8 +96,26 @@ def check_training(
         raise ValueError(
             f"X has shape {features.shape}; a precomputed kernel is a square matrix over the training rows."
         )
+    sample_weight = with_class_weight(getattr(model, "class_weight", None), labels, sample_weight, known)
     data = check_target(metric, features, y, sample_weight, costs, known, model.pos_label)
     return replace(data, X=data.X[:, data.rows]) if pairwise and len(data.rows) < features.shape[0] else data
+
+
+def with_class_weight(class_weight: Any, y: Any, sample_weight: Any, known: Any = None) -> Any:
+    """Return the rows' weights, times those of their classes. ``known`` is as in ``check_training``."""
+    if class_weight is None:
+        return sample_weight
+    if not isinstance(class_weight, Mapping):
+        if not (isinstance(class_weight, str) and class_weight == "balanced"):
+            raise ValueError(f"class_weight is {class_weight!r}; pass 'balanced', or a dict from class to weight.")
+        if known is not None:
+            raise ValueError("class_weight='balanced' needs all rows at once; give partial_fit a dict of weights.")
+    labels = as_labels(y, "y")
+    weights = check_weights(1.0 if sample_weight is None else sample_weight, len(labels))
+    classes, codes = code_labels(labels, None if known is None else as_labels(known, "classes"))
+    with np.errstate(divide="ignore"):  # a class may have no weight at all
+        factors = compute_class_weight(class_weight, classes=classes, y=labels, sample_weight=weights)
+    return weights * check_weights(np.where(weights > 0, factors[codes], 0.0), len(labels), "class_weight")
 
 
 def refuse_dask(X: Any, user: str) -> None:

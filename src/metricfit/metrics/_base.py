@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from metricfit._checks import Array, Floats, Ints, check_weights
 from metricfit.metrics._formula import Constraint
-from metricfit.metrics._labels import as_labels
+from metricfit.metrics._labels import as_labels, is_ordered_category
 from metricfit.storage._records import Record
 
 
@@ -55,7 +55,7 @@ class Metric(ABC):
 
     greater_is_better: bool
 
-    # It judges two classes only, of which `pos_label` is the positive one.
+    # It judges two classes, of which `pos_label` is the positive one. A few have a form for more: see `for_classes`.
     is_binary = False
     pos_label: Any = None
     # It is the mean of a cost for each row, which `cost_table` writes out.
@@ -65,8 +65,12 @@ class Metric(ABC):
     # Its classes lie on a line: see `positions`. `levels` is their order, if that was given.
     is_ordered = False
     levels: tuple[Any, ...] | None = None
-    # It judges scores, where other metrics judge decisions.
+    # It judges scores, where other metrics judge decisions: see `from_scores`.
     takes_scores = False
+    # Those scores are probabilities: a column for each class, or one for the second of two.
+    takes_probabilities = False
+    # It is log loss, or rises or falls with it.
+    is_likelihood = False
     # It takes a matrix of 0 and 1, with a column for each label.
     takes_label_matrix = False
     # A class may be a number such as 2.5, which elsewhere is taken for a continuous target.
@@ -74,7 +78,12 @@ class Metric(ABC):
 
     def __call__(self, y_true: ArrayLike, y_pred: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """Return the metric of the predicted labels ``y_pred``; a weight counts as that many rows."""
-        return float(self._evaluate(*check_rows(y_true, y_pred, sample_weight)))
+        metric = self
+        if self.is_ordered and self.levels is None and is_ordered_category(y_true):
+            levels = y_true.dtype.categories  # type: ignore[union-attr]
+            if not (self.is_cost and levels.dtype.kind in "iuf"):  # there, numbers keep their own distances
+                metric = self.with_levels(levels)
+        return float(metric._evaluate(*check_rows(y_true, y_pred, sample_weight)))
 
     @property
     def scorer(self) -> Any:
@@ -162,10 +171,21 @@ class Metric(ABC):
         """Return an ordered metric with its classes in this order."""
         raise ValueError(f"The metric {str(self)!r} has no order of classes.")
 
+    def for_classes(self, n_classes: int) -> "Metric":
+        """Return the form of the metric for this many classes. If it has none for more than two, it stays binary."""
+        return self
+
+    def from_scores(self, scores: Floats) -> Floats:
+        """Turn a model's scores into what the metric takes. A single score rises towards the positive class."""
+        if not self.takes_probabilities:
+            return scores
+        from scipy.special import expit, softmax
+
+        return expit(scores) if scores.ndim == 1 else softmax(scores, axis=1)
+
     def for_target(self, y: Any, classes: Sequence[Any]) -> "Metric":
         """Fill in what the metric leaves to the training target, so that it means the same on any later data."""
-        dtype = getattr(y, "dtype", None)
-        if self.is_ordered and self.levels is None and getattr(dtype, "ordered", False):
+        if self.is_ordered and self.levels is None and is_ordered_category(y):
             return self.with_levels(y.dtype.categories)
         return self
 

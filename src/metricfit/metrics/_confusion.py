@@ -1,8 +1,8 @@
 """Metrics of the binary confusion matrix."""
 
 import copy
-from collections.abc import Hashable, Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -44,6 +44,8 @@ class ConfusionMetric(Metric):
     """
 
     is_binary = True
+    # `ClassMetric`, which is built on this class and so enters itself here.
+    many_class_form: ClassVar[Callable[["ConfusionMetric"], Metric]]
 
     def __init__(
         self,
@@ -74,6 +76,11 @@ class ConfusionMetric(Metric):
         if not isinstance(self._function, UnsavedFunction):
             self._check_direction()
 
+    @classmethod
+    def of_text(cls, text: str) -> "ConfusionMetric":
+        """Return the metric of a formula, for which greater is better unless it is just an error rate's name."""
+        return cls(text, greater_is_better=not parse_metric(text, quiet=True)[0].is_error_rate)
+
     def __call__(
         self,
         y_true: ArrayLike,
@@ -83,6 +90,8 @@ class ConfusionMetric(Metric):
         sensitive_features: Any = None,
     ) -> float:
         """Return the formula's value. ``gap`` and ``worst`` need each row's group, as ``sensitive_features``."""
+        if self._many_classes is not None and _n_labels(y_true, y_pred) > 2:
+            return self._many_classes(y_true, y_pred, sample_weight)
         needed = isinstance(self._function, Formula) and bool(self._function.over_groups)
         return float(self.value(self.checked_counts(y_true, y_pred, sample_weight, sensitive_features, needed))[0])
 
@@ -93,6 +102,8 @@ class ConfusionMetric(Metric):
 
         if self.needs_groups:
             return GroupScorer(ConstrainedScore(self))
+        if self._constraints and self._many_classes is not None:
+            return self._many_classes.scorer
         return make_scorer(ConstrainedScore(self)) if self._constraints else super().scorer
 
     def to_record(self) -> Record:
@@ -127,6 +138,24 @@ class ConfusionMetric(Metric):
     @property
     def unsaved_function(self) -> str | None:
         return self._name if isinstance(self._function, UnsavedFunction) else None
+
+    @property
+    def formula(self) -> Formula | None:
+        """The parsed formula, or None for a Python function."""
+        return self._function if isinstance(self._function, Formula) else None
+
+    @property
+    def takes_many_classes(self) -> bool:
+        """Whether every name in the formula and the constraints has a meaning for more than two classes."""
+        formulas = [self.formula, *(constraint.formula for constraint in self._constraints)]
+        return self.pos_label is None and all(formula and formula.takes_many_classes for formula in formulas)
+
+    @property
+    def _many_classes(self) -> Metric | None:
+        return ConfusionMetric.many_class_form(self) if self.takes_many_classes else None
+
+    def for_classes(self, n_classes: int) -> Metric:
+        return (n_classes > 2 and self._many_classes) or self
 
     def as_confusion(self) -> "ConfusionMetric":
         return self
@@ -183,6 +212,8 @@ class ConfusionMetric(Metric):
         return twin
 
     def for_target(self, y: Any, classes: Sequence[Any]) -> Metric:
+        if (metric := self.for_classes(len(classes))) is not self:
+            return metric
         return self.with_pos_label(positive_label(list(classes), self.pos_label, self._text))
 
     def checked_counts(
@@ -236,3 +267,8 @@ class ConfusionMetric(Metric):
         if self.pos_label is not None:
             parts.append(f"pos_label={self.pos_label!r}")
         return f"ConfusionMetric({', '.join(parts)})"
+
+
+def _n_labels(y_true: Any, y_pred: Any) -> int:
+    truth, predicted, _ = check_rows(y_true, y_pred, None)
+    return len({*factorize(truth)[1], *factorize(predicted)[1]})

@@ -223,7 +223,7 @@ class Ordinal(CostMetric):
 
     @classmethod
     def parse(cls, spec: Any) -> Metric | None:
-        powers = {"absolute": 1, "squared": 2}
+        powers = {"absolute": 1, "mae": 1, "squared": 2, "mse": 2}
         return cls(None, powers[spec]) if isinstance(spec, str) and spec in powers else None
 
     def with_levels(self, levels: Sequence[Any]) -> Metric:

@@ -25,6 +25,9 @@ class Counts:
     # The counts of each group, along a new first axis, if the rows fall into groups.
     by_group: "Counts | None" = None
 
+    # For a matrix of labels: the counts of each row, along the first axis, and the rows' weights.
+    by_row: "tuple[Counts, Floats] | None" = None
+
     def __init__(self, tp: Any, fp: Any, fn: Any, tn: Any) -> None:
         cells = np.broadcast_arrays(*(np.array(cell, np.float64, ndmin=1, copy=None) for cell in (tp, fp, fn, tn)))
         self.tp, self.fp, self.fn, self.tn = cells
@@ -43,6 +46,26 @@ class Counts:
         return cls.of_groups(cls(*cells[cells.any(axis=1)].T[:, :, None]))
 
     @classmethod
+    def of_classes(cls, truth: Ints, predicted: Ints, weights: Floats | None, n_classes: int) -> "Counts":
+        """Count each class against the rest, in arrays of shape (n_classes, 1)."""
+        weights = np.ones(len(truth)) if weights is None else weights
+        wrong = weights * (truth != predicted)
+        tp = np.bincount(truth, weights - wrong, n_classes)
+        fp, fn = np.bincount(predicted, wrong, n_classes), np.bincount(truth, wrong, n_classes)
+        tn = weights.sum() - tp - fp - fn
+        tn[tn < 1e-12 * weights.sum()] = 0.0  # sums of weights leave specks where the cell should be empty
+        return cls(*np.array([tp, fp, fn, tn])[:, :, None])
+
+    @classmethod
+    def of_labels(cls, truth: Floats, predicted: Floats, weights: Floats) -> "Counts":
+        """Count each column of 0 and 1, in arrays of shape (n_labels, 1). A cell whose truth is NaN is left out."""
+        cells = [(truth == actual) & (predicted == called) for actual, called in ((1, 1), (0, 1), (1, 0), (0, 0))]
+        counts = cls(*((weights @ cell)[:, None] for cell in cells))
+        known = ~np.isnan(truth).all(axis=1)
+        counts.by_row = cls(*(cell[known].sum(axis=1, keepdims=True) for cell in cells)), weights[known]
+        return counts
+
+    @classmethod
     def of_groups(cls, by_group: "Counts") -> "Counts":
         """Return the sum of the groups along the first axis, which remembers its parts."""
         total = cls(*(cell.sum(axis=0) for cell in by_group.cells))
@@ -58,6 +81,26 @@ class Counts:
     @property
     def cells(self) -> tuple[Floats, Floats, Floats, Floats]:
         return self.tp, self.fp, self.fn, self.tn
+
+    @property
+    def present(self) -> Floats:
+        """1 where a matrix has any positive row, and 0 elsewhere."""
+        return (self.ap > 0).astype(np.float64)
+
+    def both_ways(self) -> "Counts":
+        """Return the counts of each of the two classes against the other, along a new first axis."""
+        return Counts(*(np.stack(pair) for pair in zip(self.cells, self.cells[::-1], strict=True)))
+
+    def pooled(self) -> "Counts":
+        """Return the sum along the first axis."""
+        return type(self)(*(cell.sum(axis=0) for cell in self.cells))
+
+    def value_of(self, function: "CountFunction") -> Floats:
+        return evaluate(function, self)
+
+    def unless(self, is_edge: "CountFunction", edge_value: Any, value: Floats) -> Floats:
+        """Return ``value``, except on matrices whose empty cells call for a convention."""
+        return np.where(is_edge(self), edge_value, value)
 
     def __getitem__(self, index: Any) -> "Counts":
         return Counts(self.tp[index], self.fp[index], self.fn[index], self.tn[index])

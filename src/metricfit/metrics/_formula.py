@@ -1,23 +1,27 @@
 """Formulas and constraints: text in, a postfix program of whitelisted steps out. Nothing reaches ``eval``."""
 
 import math
+import operator
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from metricfit._checks import suggestion
-from metricfit.metrics._counts import Counts, apply, evaluate, improvement
-from metricfit.metrics._names import KNOWN_NAMES, canonical, function_of
+from metricfit._warnings import warn
+from metricfit.metrics._counts import COUNT_NAMES, Counts, apply, evaluate, improvement
+from metricfit.metrics._hints import explain_unknown
+from metricfit.metrics._names import AVERAGES, ERROR_RATES, MANY_CLASSES, canonical, function_of, split_average
 
 MAX_LENGTH = 2000
 MAX_DEPTH = 50
 
-_BINARY = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "^": np.power}
-_UNARY = {"negate": np.negative, "sqrt": np.sqrt}
+_BINARY = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv, "^": operator.pow}
+_UNARY: dict[str, Callable[[Any], Any]] = {"negate": operator.neg, "sqrt": lambda value: value**0.5}
 _TOKEN = re.compile(
-    r"(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[-+]?[0-9]+)?)|(?P<name>f[0-9]+\.[0-9]+|[a-z_][a-z0-9_]*)|\*\*|[<>]=|\S",
+    r"(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[-+]?[0-9]+)?)"
+    r"|(?P<name>(?:[a-z]+_)?f[0-9]+\.[0-9]+(?:_[a-z]+)?|[a-z_][a-z0-9_]*)|\*\*|[<>]=|\S",
     re.IGNORECASE | re.ASCII,
 )
 
@@ -27,22 +31,34 @@ class Formula:
     """A function of confusion counts. Two formulas are equal if they differ only in case, spaces or brackets."""
 
     text: str = field(compare=False)
-    program: "tuple[str | float | OverGroups, ...]"
+    program: "tuple[str | float | OverGroups | Average, ...]"
 
     def __call__(self, counts: Counts) -> Any:
+        """Return the value for two classes."""
+
+        def term(step: Any) -> Any:
+            if isinstance(step, str):
+                return function_of(step)(counts)
+            return step(counts.both_ways() if isinstance(step, Average) else counts)
+
+        return self._run(term)
+
+    def of_classes(self, counts: Counts) -> Any:
+        """Return the value for many classes or labels, whose counts run along the first axis."""
+        return self._run(lambda step: (MANY_CLASSES[step] if isinstance(step, str) else step)(counts))
+
+    def _run(self, term: Callable[[Any], Any]) -> Any:
         stack: list[Any] = []
         for step in self.program:
             if isinstance(step, float):
-                stack.append(step)
-            elif isinstance(step, OverGroups):
-                stack.append(step(counts))
-            elif step in _BINARY:
+                stack.append(np.float64(step))  # which, unlike a float, may be divided by zero
+            elif isinstance(step, str) and step in _BINARY:
                 right = stack.pop()
                 stack.append(_BINARY[step](stack.pop(), right))
-            elif step in _UNARY:
+            elif isinstance(step, str) and step in _UNARY:
                 stack.append(_UNARY[step](stack.pop()))
             else:
-                stack.append(function_of(step)(counts))
+                stack.append(term(step))
         return stack[0]
 
     def constant(self) -> float | None:
@@ -50,6 +66,32 @@ class Formula:
         if not all(isinstance(step, float) or step in _BINARY or step in _UNARY for step in self.program):
             return None
         return float(apply(self, Counts(0, 0, 0, 0))[0])
+
+    def counts_rows(self) -> bool:
+        """Whether its value is a number of rows, which doubles with the data, rather than a rate."""
+        once, twice = apply(self, Counts(*np.outer([31.0, 7.0, 11.0, 53.0], [1, 2])))
+        return bool(once != 0 and math.isclose(twice, 2 * once))
+
+    @property
+    def is_error_rate(self) -> bool:
+        """Whether it is just the name of a rate of errors, or an average of one."""
+        first = self.program[0]
+        return len(self.program) == 1 and (
+            first.formula.is_error_rate if isinstance(first, Average) else first in ERROR_RATES
+        )
+
+    @property
+    def names(self) -> list[str]:
+        """The counts and named metrics that stand outside any average."""
+        return [step for step in self.program if isinstance(step, str) and step not in _BINARY and step not in _UNARY]
+
+    @property
+    def takes_many_classes(self) -> bool:
+        return not self.over_groups and all(name in MANY_CLASSES for name in self.names)
+
+    @property
+    def averages(self) -> "list[Average]":
+        return [step for step in self.program if isinstance(step, Average)]
 
     @property
     def over_groups(self) -> "list[OverGroups]":
@@ -76,6 +118,25 @@ class OverGroups:
 
 
 @dataclass(frozen=True)
+class Average:
+    """``macro(formula)`` and the like, of counts that have a class or a label at each place along the first axis."""
+
+    kind: str
+    formula: Formula
+
+    def __call__(self, counts: Counts) -> Any:
+        if self.kind == "macro":
+            return counts.value_of(self.formula).mean(axis=0)
+        if self.kind == "weighted":
+            return (counts.value_of(self.formula) * counts.ap).sum(axis=0) / counts.ap.sum(axis=0)
+        if self.kind == "samples" and counts.by_row is not None:
+            rows, weights = counts.by_row
+            return np.average(rows.value_of(self.formula), axis=0, weights=weights)
+        # Training sees the labels' counts and not the rows', so there the micro average stands in for that of samples.
+        return counts.pooled().value_of(self.formula)
+
+
+@dataclass(frozen=True)
 class Constraint:
     """``formula >= bound`` if the sign is 1, ``formula <= bound`` if it is -1."""
 
@@ -96,7 +157,7 @@ class _Token(NamedTuple):
 
 
 class _Parser:
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, quiet: bool = False) -> None:
         if len(text) > MAX_LENGTH:
             raise ValueError(
                 f"The formula has {len(text)} characters, past the limit of {MAX_LENGTH}; "
@@ -105,8 +166,9 @@ class _Parser:
         self.text = re.sub(r"\s", " ", text)
         self.tokens = [_Token(m.lastgroup, m[0].lower(), m.start()) for m in _TOKEN.finditer(self.text)]
         self.tokens.append(_Token("end", "", len(text)))
+        self.quiet = quiet
         self.index = self.depth = 0
-        self.program: list[str | float | OverGroups] = []
+        self.program: list[str | float | OverGroups | Average] = []
 
     @property
     def token(self) -> _Token:
@@ -138,15 +200,15 @@ class _Parser:
 
     def sum(self) -> None:
         self.product()
-        while operator := self.accept("+", "-"):
+        while sign := self.accept("+", "-"):
             self.product()
-            self.program.append(operator)
+            self.program.append(sign)
 
     def product(self) -> None:
         self.factor()
-        while operator := self.accept("*", "/"):
+        while sign := self.accept("*", "/"):
             self.factor()
-            self.program.append(operator)
+            self.program.append(sign)
 
     def factor(self) -> None:
         self.depth += 1
@@ -180,31 +242,49 @@ class _Parser:
         elif token.text in ("gap", "worst"):
             self.over_groups()
         elif token.kind == "name" and token.text not in ("given", "and"):
-            self.program.append(canonical(token.text) or self.unknown(token.text))
-            self.index += 1
+            self.name()
         else:
             self.expected("a name, a number or '('")
+
+    def name(self) -> None:
+        first, outer = self.token, self.program
+        self.index += 1
+        kind, name = split_average(first.text)
+        if first.text in AVERAGES:
+            kind, inner = first.text, self.argument(first)
+        elif name == "tversky":
+            inner = self.tversky(first)
+        elif (known := canonical(name)) and not (kind and known in COUNT_NAMES):
+            inner = Formula(name, (known,))
+        else:
+            self.fail(explain_unknown(first.text), first)
+        if inner.averages or inner.over_groups or inner.constant() is not None:
+            self.fail(f"{first.text} takes a formula of one class's counts, as in '{first.text}(recall)'.", first)
+        self.program = [*outer, *inner.program] if kind is None else [*outer, Average(kind, inner)]
+
+    def argument(self, function: _Token) -> Formula:
+        if not self.accept("("):
+            self.expected(f"'(' after {function.text}, as in '{function.text}(recall)'")
+        inner = self.formula()
+        if not self.accept(")"):
+            self.expected("an operator or ')'")
+        return inner
+
+    def tversky(self, first: _Token) -> Formula:
+        """Parse the weights of ``tp / (tp + alpha * fp + beta * fn)``."""
+        alpha = self.formula().constant() if self.accept("(") else None
+        beta = self.formula().constant() if self.accept(",") else None
+        if alpha is None or beta is None or not (alpha >= 0 and beta >= 0 and self.accept(")")):
+            self.fail("tversky takes the weights of false positives and of misses, as in 'tversky(0.3, 0.7)'.", first)
+        return Formula(self.since(first), ("tp", "tp", alpha, "fp", "*", "+", beta, "fn", "*", "+", "/"))
 
     def over_groups(self) -> None:
         first, outer = self.token, self.program
         self.index += 1
-        if not self.accept("("):
-            self.expected(f"'(' after {first.text}, as in '{first.text}(recall)'")
-        inner = self.formula()
-        if not self.accept(")"):
-            self.expected("an operator or ')'")
+        inner = self.argument(first)
         if inner.over_groups or inner.constant() is not None:
             self.fail(f"{first.text} takes a formula of one group's counts, as in '{first.text}(recall)'.", first)
         self.program = [*outer, OverGroups(first.text, inner, falls=bool(np.nansum(improvement(inner)) < 0))]
-
-    def unknown(self, name: str) -> NoReturn:
-        if name in ("absolute", "squared"):
-            self.fail(f"{name!r} is a cost for each row, so it can only stand alone.")
-        if name in ("qwk", "roc_auc") or (name.startswith("macro_") and canonical(name[6:])):
-            self.fail(f"{name!r} is not a function of one binary confusion matrix, so it can only stand alone.")
-        known = (*KNOWN_NAMES, "sqrt", "gap", "worst", "absolute", "squared", "qwk", "roc_auc", "macro_f1", "macro_mcc")
-        hint = suggestion(name.removesuffix("_score"), known)
-        self.fail(f"unknown name {name!r}.{hint} `metricfit metrics` lists the names.")
 
     def constraint(self) -> Constraint:
         first = self.token
@@ -225,6 +305,11 @@ class _Parser:
         if sign < 0 and len(left.program) == len(left.over_groups) == 1:
             # Under a ceiling, as in "worst(pp/all) <= 0.3", the worst group is the highest whatever the formula.
             left = replace(left, program=(replace(left.over_groups[0], falls=True),))
+        if 0 < bound < 1 and not self.quiet and left.counts_rows():
+            warn(
+                f"The constraint {self.since(first)!r} bounds a number of rows by less than one row. For a rate, "
+                "divide by a total or use its name, as in 'fp/an <= 0.05' or 'fpr <= 0.05'."
+            )
         return Constraint(self.since(first), left, sign, bound)
 
     def constraints(self) -> tuple[Constraint, ...]:
@@ -236,9 +321,9 @@ class _Parser:
         return tuple(constraints)
 
 
-def parse_metric(text: str) -> tuple[Formula, tuple[Constraint, ...]]:
-    """Parse ``formula [given constraint [and constraint]...]``."""
-    parser = _Parser(text)
+def parse_metric(text: str, quiet: bool = False) -> tuple[Formula, tuple[Constraint, ...]]:
+    """Parse ``formula [given constraint [and constraint]...]``; if ``quiet``, with no warning."""
+    parser = _Parser(text, quiet)
     formula = parser.formula()
     if parser.accept("given"):
         return formula, parser.constraints()

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
-from metricfit._checks import Array, Ints, listing, plain
+from metricfit._checks import Array, Floats, Ints, listing, plain
 
 
 def label_array(labels: Iterable[Any]) -> Array:
@@ -36,6 +37,25 @@ def as_labels(values: Any, name: str) -> Array:
     return array
 
 
+def is_ordered_category(values: Any) -> bool:
+    return bool(getattr(getattr(values, "dtype", None), "ordered", False))
+
+
+def is_matrix(values: Any) -> bool:
+    shape = values.shape if hasattr(values, "shape") else np.asarray(values, dtype=object).shape
+    return len(shape) == 2 and shape[1] > 1
+
+
+def indicators(values: Any, name: str, unknown: bool = False) -> Floats:
+    """Return a matrix of 0 and 1. If cells may be ``unknown``, the missing ones are NaN."""
+    array = values.toarray() if sparse.issparse(values) else np.asarray(values)
+    missing = pd.isna(array) & unknown
+    array = np.where(missing, 0, array) if missing.any() else array
+    if array.ndim != 2 or pd.isna(array).any() or not ((array == 0) | (array == 1)).all():
+        raise ValueError(f"{name} must be a vector of labels, or a matrix of 0 and 1 with a column for each label.")
+    return np.where(missing, np.nan, array.astype(np.float64))
+
+
 def factorize(labels: Array) -> tuple[Ints, list[Any]]:
     """Return each row's position among the distinct labels, and those labels."""
     codes, distinct = pd.factorize(labels)
@@ -61,6 +81,13 @@ def locate(labels: Iterable[Any], known: Sequence[Any], owner: str) -> Ints:
             f"The label {plain(error.args[0])!r} is missing from {owner} ({listing(known)}); "
             "add it there or correct the data."
         ) from None
+
+
+def coded(truth: Array, predicted: Array, levels: Sequence[Any] | None = None) -> tuple[Ints, Ints, int]:
+    """Return both as positions among the levels, by default all their sorted labels, and the number of those."""
+    (rows, classes), (columns, actions) = factorize(truth), factorize(predicted)
+    known = levels or in_order(classes + actions)
+    return locate(classes, known, "the levels")[rows], locate(actions, known, "the levels")[columns], len(known)
 
 
 def declared(labels: Iterable[Any], name: str) -> tuple[Any, ...]:

@@ -1,13 +1,12 @@
 """From a name, or a record of a model file, to a metric."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from metricfit.metrics._base import Metric
 from metricfit.metrics._confusion import ConfusionMetric
-from metricfit.metrics._counts import CountFunction
 
-MetricLike = str | Metric | CountFunction | list[Any] | tuple[Any, ...] | Mapping[str, Any]
+MetricLike = str | Metric | Callable[..., Any] | list[Any] | tuple[Any, ...] | Mapping[str, Any]
 MetricClass = TypeVar("MetricClass", bound=type[Metric])
 
 _CLASSES: list[type[Metric]] = [ConfusionMetric]
@@ -20,13 +19,13 @@ def register(cls: MetricClass) -> MetricClass:
 
 
 def get(spec: MetricLike, *, pos_label: Any = None) -> Metric:
-    """Turn a name, a formula or a function of the confusion counts into a metric.
+    """Turn a name, a formula, a function or a scikit-learn scorer into a metric.
 
     Parameters
     ----------
     spec : str, callable or Metric
         A metric object is returned as it is, or as a copy with ``pos_label`` set. A list or a dict of
-        metrics has one for each output.
+        metrics has one for each output. A function takes ``(y_true, y_pred)``, or one object of counts.
     pos_label : label, optional
         The positive class of a confusion metric. Cost metrics have none and ignore it.
 
@@ -46,7 +45,7 @@ def _parse(spec: Any) -> Metric:
     for cls in _CLASSES:
         if (metric := cls.parse(folded)) is not None:
             return metric
-    return ConfusionMetric(spec)
+    return ConfusionMetric.of_text(spec) if isinstance(spec, str) else ConfusionMetric(spec)
 
 
 def dump_metric(metric: MetricLike) -> Any:

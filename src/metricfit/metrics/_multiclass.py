@@ -1,110 +1,27 @@
-"""Metrics of a confusion matrix of any size: macro averages, and weighted kappa."""
+"""Quadratic weighted kappa."""
 
 import math
 from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
-from scipy import sparse
 
-from metricfit._checks import Array, Floats, Ints, check_finite, check_weights
+from metricfit._checks import Array, Floats, listing
+from metricfit._warnings import warn
 from metricfit.metrics._base import Metric
+from metricfit.metrics._class_metric import ClassMetric
 from metricfit.metrics._confusion import ConfusionMetric
-from metricfit.metrics._counts import COUNT_NAMES, Counts, partials
-from metricfit.metrics._labels import declared, factorize, in_order, locate
+from metricfit.metrics._labels import coded, declared, factorize, in_order, locate
 from metricfit.metrics._lookup import register
-from metricfit.metrics._names import canonical
-from metricfit.metrics._outputs import PerOutput
 from metricfit.storage._records import Record
 
 
-def _coded(truth: Array, predicted: Array, levels: Sequence[Any] | None = None) -> tuple[Ints, Ints, int]:
-    (rows, classes), (columns, actions) = factorize(truth), factorize(predicted)
-    known = levels or in_order(classes + actions)
-    return locate(classes, known, "the levels")[rows], locate(actions, known, "the levels")[columns], len(known)
+class Macro(ClassMetric):
+    """The name under which the first release pickled a macro average. It opens as a ``ClassMetric``."""
 
-
-def indicators(values: Any, name: str) -> Floats:
-    array = check_finite(values.toarray() if sparse.issparse(values) else values, name)
-    if array.ndim != 2 or not np.isin(array, (0, 1)).all():
-        raise ValueError(f"{name} must be a vector of labels, or a matrix of 0 and 1 with a column for each label.")
-    return array
-
-
-def is_matrix(values: Any) -> bool:
-    shape = values.shape if hasattr(values, "shape") else np.asarray(values, dtype=object).shape
-    return len(shape) == 2 and shape[1] > 1
-
-
-@register
-class Macro(Metric):
-    """The mean of a binary metric over the classes, each against the rest, or over columns of 0 and 1."""
-
-    greater_is_better = True
-    takes_label_matrix = True
-
-    def __init__(self, name: str) -> None:
-        self.binary = ConfusionMetric(name)
-
-    @classmethod
-    def parse(cls, spec: Any) -> Metric | None:
-        if not (isinstance(spec, str) and spec.startswith("macro_")):
-            return None
-        name = spec.removeprefix("macro_")
-        return None if canonical(name) in (None, *COUNT_NAMES) else cls(name)
-
-    def per_output(self, y: Any = None) -> PerOutput | None:
-        if y is None or not is_matrix(y):
-            return None
-        return PerOutput([self.binary] * indicators(y, "y").shape[1])
-
-    def as_confusion(self) -> ConfusionMetric:
-        return ConfusionMetric(self._both_ways)
-
-    def __call__(self, y_true: ArrayLike, y_pred: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        if not is_matrix(y_true):
-            return super().__call__(y_true, y_pred, sample_weight)
-        truth, predicted = indicators(y_true, "y_true"), indicators(y_pred, "y_pred")
-        if truth.shape != predicted.shape:
-            raise ValueError(f"y_true has shape {truth.shape} and y_pred has {predicted.shape}; they must agree.")
-        weights = check_weights(1.0 if sample_weight is None else sample_weight, len(truth))
-        return float(
-            self.of_margins(weights @ (truth * predicted), weights @ predicted, weights @ truth, weights.sum())
-        )
-
-    def of_margins(self, tp: Array, pp: Array, ap: Array, total: float) -> Floats:
-        """Return the mean along the last axis, which runs over the classes."""
-        cells = Counts.from_margins(tp, pp, ap, total)
-        # Sums of weights leave specks where a cell should be empty.
-        clean = (np.where(cell > 1e-12 * total, cell, 0.0) for cell in (cells.tp, cells.fp, cells.fn, cells.tn))
-        return self.binary.value(Counts(*clean)).mean(axis=-1)
-
-    def _evaluate(self, truth: Array, predicted: Array, weights: Floats | None) -> float:
-        rows, columns, k = _coded(truth, predicted)
-        weights = np.ones(len(rows)) if weights is None else weights
-        tp, pp = np.bincount(rows, weights * (rows == columns), k), np.bincount(columns, weights, k)
-        return float(self.of_margins(tp, pp, np.bincount(rows, weights, k), weights.sum()))
-
-    def gradient(self, classes: Array, confusion: Floats) -> Floats:
-        """A row of class t predicted as a is a miss of t, a false alarm of a, and a true negative of all others."""
-        counts = Counts.from_margins(
-            confusion.diagonal(), confusion.sum(axis=0), confusion.sum(axis=1), confusion.sum()
-        )
-        tp, fp, fn, tn = partials(self.binary.gain, counts)
-        slopes = tn.sum() + (fn - tn)[:, None] + (fp - tn)
-        np.fill_diagonal(slopes, tn.sum() + tp - tn)
-        return slopes / len(classes)
-
-    def _both_ways(self, c: Counts) -> Floats:
-        """Return the average over two classes, as a function of their one confusion matrix."""
-        return (self.binary.gain(c) + self.binary.gain(Counts(c.tn, c.fn, c.fp, c.tp))) / 2
-
-    def _key(self) -> Hashable:
-        return self.binary
-
-    def __repr__(self) -> str:
-        return f"macro_{self.binary}"
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__class__ = ClassMetric  # type: ignore[assignment]
+        ClassMetric.__init__(self, ConfusionMetric(f"macro_{state['binary']}"))
 
 
 @register
@@ -135,6 +52,12 @@ class QuadraticKappa(Metric):
     def with_levels(self, levels: Sequence[Any]) -> Metric:
         return QuadraticKappa(levels)
 
+    def for_target(self, y: Any, classes: Sequence[Any]) -> Metric:
+        metric = super().for_target(y, classes)
+        if metric.levels is None:
+            _warn_if_unordered(classes)
+        return metric
+
     def as_confusion(self) -> ConfusionMetric:
         return ConfusionMetric("kappa")
 
@@ -142,7 +65,9 @@ class QuadraticKappa(Metric):
         return locate(classes, self.levels or classes, "the levels").astype(np.float64)
 
     def _evaluate(self, truth: Array, predicted: Array, weights: Floats | None) -> float:
-        rows, columns, _ = _coded(truth, predicted, self.levels)
+        if self.levels is None:
+            _warn_if_unordered(in_order(factorize(truth)[1] + factorize(predicted)[1]))
+        rows, columns, _ = coded(truth, predicted, self.levels)
         return 1 - disagreement(moments(rows, columns, weights))
 
     def _key(self) -> Hashable:
@@ -150,6 +75,14 @@ class QuadraticKappa(Metric):
 
     def __repr__(self) -> str:
         return "qwk"
+
+
+def _warn_if_unordered(labels: Sequence[Any]) -> None:
+    if len(labels) > 2 and isinstance(labels[0], str):
+        warn(
+            f"qwk needs the order of the levels, and assumed the alphabet's: {listing(labels, 20)}. Give the order "
+            "with an ordered pandas category, or with --levels on the command line."
+        )
 
 
 def moments(truth: Array, predicted: Array, weights: Floats | None) -> Floats:

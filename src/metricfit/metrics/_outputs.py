@@ -32,6 +32,10 @@ class PerOutput(Metric):
     """
 
     greater_is_better = True
+    # The metric of the whole matrix, if the outputs are its labels.
+    whole: Any = None
+    # One decision has to serve all outputs, since the metric is no mean of theirs.
+    is_joint = False
 
     def __init__(self, metrics: Sequence[Any] | Mapping[str, Any], weights: Any = None) -> None:
         if isinstance(metrics, str) or not isinstance(metrics, Sequence | Mapping) or len(metrics) < 2:
@@ -106,3 +110,40 @@ class PerOutput(Metric):
         texts = [str(metric) for metric in self.metrics]
         shown = texts if self.names is None else dict(zip(self.names, texts, strict=True))
         return f"PerOutput({shown}{f', weights={list(self.weights)}' if set(self.weights) != {1} else ''})"
+
+
+@register
+class LabelMatrix(PerOutput):
+    """A metric of a whole matrix of 0 and 1, with the metric that each label's own model trains on."""
+
+    def __init__(self, whole: Metric, metrics: Sequence[Any]) -> None:
+        super().__init__(metrics)
+        self.whole = whole
+        self.greater_is_better = whole.greater_is_better
+        self.is_joint = self.metrics[0].is_cost
+
+    @classmethod
+    def parse(cls, spec: Any) -> Metric | None:
+        return None
+
+    def to_record(self) -> Record:
+        return {"kind": "labels", "whole": self.whole.to_record(), "metrics": list(map(dump_metric, self.metrics))}
+
+    @classmethod
+    def from_record(cls, record: Record) -> Metric | None:
+        match record:
+            case {"kind": "labels", "whole": whole, "metrics": metrics}:
+                return cls(get(restore_metric(whole)), list(map(restore_metric, metrics)))
+        return None
+
+    def with_pos_label(self, pos_label: Any) -> Metric:
+        return self
+
+    def __call__(self, y_true: ArrayLike, y_pred: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        return self.whole(y_true, y_pred, sample_weight)
+
+    def _key(self) -> Hashable:
+        return self.whole, self.metrics
+
+    def __repr__(self) -> str:
+        return str(self.whole)

@@ -28,7 +28,7 @@ from metricfit.solvers.spaces._design import Design
 from metricfit.solvers.spaces._kernel import KernelSpace
 from metricfit.solvers.spaces._spaces import Spaces
 
-# A named tuple of float64 arrays, whose shapes depend neither on the batch nor on the number of classes.
+# A named tuple of float64 arrays, whose shapes do not depend on the batch.
 State = Any
 # A first-order optimiser's scores are pulled this hard, for each unit by which their threshold misses 0.
 _CENTRING = 0.1
@@ -78,7 +78,6 @@ class Step(NamedTuple):
 
     A loss that ignores a shift of all scores cannot place its own threshold, so ``offset`` says how far above 0 the
     threshold lies, at most 1 either way. A game is ``idle`` if its rows are of one class, which teaches nothing.
-    Both have an entry for each score where each has a game of its own.
     """
 
     loss: float
@@ -140,13 +139,15 @@ class Problem(ABC):
     is_separable = False
     # Each row's loss is reported in `Step.row_losses`, and depends on no other row.
     has_row_losses = False
-    # The number of games that are summed in the loss.
-    n_games = 1
     # The rows in one step of `partial_fit`.
     minibatch = 64
     # The fields of the state that a checkpoint keeps.
     checkpointed: tuple[str, ...] = ()
-    # The problem of each column, if the target may be a matrix of labels.
+    # The fields of the state whose last axis has a place for each class. They start at 0.
+    per_class: tuple[str, ...] = ()
+    # It trains on log loss, whatever the smoothing.
+    is_log_loss = False
+    # For a matrix of labels, the problem of each column if they are independent; otherwise see `step_labels`.
     label_problem: "Problem | None" = None
 
     def __init__(self, metric: Any, classes: Array | Sequence[Any], options: Options) -> None:
@@ -176,6 +177,10 @@ class Problem(ABC):
     def step(self, state: State, scores: Floats, y: Batch) -> tuple[Step, State]:
         """Return the loss of a training step, and the next state. The given state is left as it is."""
         return self.evaluate(state, scores, y), state
+
+    def step_labels(self, state: State, scores: Floats, y: Batch, training: bool) -> tuple[Step, State]:
+        """Like ``step``, for a matrix of labels: the codes and the weights are shaped like the scores."""
+        raise ValueError(f"The metric {str(self.metric)!r} takes one label a row.")
 
     def aim(self, state: State) -> Decided:
         """Return the decision that the centred gradient of ``step`` trains the scores for."""
@@ -210,7 +215,9 @@ class Problem(ABC):
 
     def report_constraints(self, state: State) -> list[ConstraintReport]:
         """Say how each constraint has fared on recent steps, under the decision of ``aim``."""
-        return []
+        return [
+            {"constraint": c.text, "value": np.nan, "bound": c.bound, "met": False} for c in self.metric.constraints
+        ]
 
     def level_positions(self) -> Floats | None:
         """Return where ordered classes lie on one direction: centred, and a step apart on average."""
@@ -240,7 +247,7 @@ class Problem(ABC):
         else:
             error = np.abs(step.gradient) / np.maximum(weights, 1e-300)  # q or 1 - q, which give the same variance
             hessian = np.maximum(error * np.maximum(1 - error, 0.1), 1e-9) / max(self.temperature, 0.2)
-        if self.n_outputs > self.n_games:  # scores that share a game all move at once (Friedman, 2001)
+        if self.n_outputs > 1:  # scores that share a game all move at once (Friedman, 2001)
             weights = weights * self.n_outputs / (self.n_outputs - 1)
         hessian *= weights
         return step.gradient if step.offset is None else step.gradient + step.offset * hessian, hessian

@@ -129,9 +129,7 @@ class CountsProblem(BinaryProblem):
     def report_constraints(self, state: BinaryState) -> list[ConstraintReport]:
         if state.counts.any():
             return self.metric.report_constraints(Counts(*state.counts))
-        return [
-            {"constraint": c.text, "value": np.nan, "bound": c.bound, "met": False} for c in self.metric.constraints
-        ]
+        return super().report_constraints(state)
 
     def _threshold(self, scores: Floats, y: Batch) -> Threshold:
         return best_threshold(self.metric, scores, self.positive(y), y.weights, self.options.confidence)

@@ -39,6 +39,8 @@ class Options:
         """Refuse an option that does not suit the metric or the data. If not ``strict``, warn and go without it."""
         if not self.has_groups:
             refuse_groups(metric)
+        if n_classes > 2:
+            refuse_confidence(metric, self.confidence)
         options = self
         for name, default, complaint in self._complaints(metric, n_classes, weighted):
             if strict:
@@ -77,6 +79,14 @@ def refuse_groups(metric: Metric) -> None:
             f"The metric {str(metric)!r} compares groups, which takes a threshold for each. Train on the metric "
             "without "
             "gap or worst, and wrap that model in MetricDecision, which takes sensitive_features."
+        )
+
+
+def refuse_confidence(metric: Metric, confidence: float | None) -> None:
+    if confidence is not None and metric.constraints:
+        raise ValueError(
+            f"confidence is for two classes; with more classes or labels, the constraints of {str(metric)!r} are only "
+            "measured. Leave confidence out, and tighten the bounds for a margin."
         )
 
 

@@ -67,6 +67,12 @@ class Judge:
         return 0.0 - paid if self.goal.gains else paid
 
     def _judged(self, answers: Answers) -> Array:
+        if self.goal.metric.takes_probabilities:
+            if answers.probabilities is not None:
+                return answers.probabilities
+            # A rule that treats every row alike can do no better than the shares of the classes.
+            shares = [self.cases.counted @ (self.cases.y == label) for label in self.goal.classes]
+            return np.tile(shares / np.sum(shares), (len(self.cases), 1))
         return answers.scores[:, 0] if self.goal.metric.takes_scores and answers.scores is not None else answers.actions
 
     @cached_property
@@ -90,6 +96,8 @@ class Judge:
                 sums, sizes = (np.bincount(bundles, part) for part in (weights * self._money(answers), weights))
                 return (counts @ sums) / (counts @ sizes)
         judged = self._judged(answers)
+        if self.goal.metric.takes_probabilities:  # no two rows are alike
+            return np.array([self._measure(self.cases, judged, weights * row[bundles]) for row in counts])
         if self.goal.metric.takes_scores:
             judged = -np.floor(_EXACT_RANKS * np.log1p(rankdata(-judged, "min") / _EXACT_RANKS))
         # Rows with the same label, answer and sensitive group are one weighted row to the metric.
@@ -102,12 +110,15 @@ class Judge:
         distinct_cases = self.cases[firsts]
 
         def measure(cell_weights: Floats) -> float:
-            try:
-                return self.goal.metric(distinct_cases.y, judged[firsts], cell_weights, **distinct_cases.compared)
-            except ValueError:  # a resample may lack a class that the metric needs
-                return math.nan
+            return self._measure(distinct_cases, judged[firsts], cell_weights)
 
         resampled = np.array([measure(row) for row in counts @ in_bundles])
         if self.goal.metric.takes_scores:  # undo the small shift that the bins cause
             resampled += value - measure(in_bundles.sum(axis=0))
         return resampled
+
+    def _measure(self, cases: Cases, judged: Array, weights: Floats) -> float:
+        try:
+            return self.goal.metric(cases.y, judged, weights, **cases.compared)
+        except ValueError:  # a resample may lack a class that the metric needs
+            return math.nan

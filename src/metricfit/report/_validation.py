@@ -139,7 +139,7 @@ def _shuffled(values: Sequence[Array], place: int, rng: np.random.Generator) -> 
 
 def _pooled(goal: Goal, pieces: Sequence[Answers]) -> Answers:
     """Join the folds, whose scores differ in scale: a ranking by percentile, and others with 0 as the threshold."""
-    if goal.metric.takes_scores:
+    if goal.metric.takes_scores and not goal.metric.takes_probabilities:
         pieces = [one._replace(scores=(rankdata(one.scores, axis=0) - 0.5) / len(one.actions)) for one in pieces]
     else:
         pieces = [

@@ -70,6 +70,7 @@ def read_for_fit(options: Options) -> Labelled:
     classes, counts = np.unique(y, return_counts=True)
     _check_classes(classes, len(y), target)
     check_metric_fits(metric, classes, target)
+    metric = metric.for_classes(len(classes))
 
     priced, actions = None, ()
     if cost_file:
@@ -135,7 +136,7 @@ def _check_classes(classes: Array, n_samples: int, target: str) -> None:
 
 
 def check_metric_fits(metric: Metric, classes: Array, target: str) -> None:
-    if metric.is_binary and len(classes) > 2:
+    if len(classes) > 2 and metric.for_classes(len(classes)).is_binary:
         raise ValueError(
             f"The metric {str(metric)!r} needs two classes, but {target!r} has {len(classes)}: {listing(classes)}. "
             "Merge classes in the file, or use --metric accuracy, macro_f1 or --costs."

@@ -9,7 +9,7 @@ from metricfit._checks import Array, Floats, Ints, check_finite
 from metricfit._warnings import warn
 from metricfit.games.cost._game import RowCostGame
 from metricfit.metrics import Metric
-from metricfit.problems import Batch, Options, Problem, Step, bind
+from metricfit.problems import Batch, Options, Problem, State, Step, bind
 from metricfit.torch import _distributed
 from metricfit.torch._bridge import Call, register
 
@@ -38,11 +38,13 @@ class Engine:
             smoothing=options.smoothing, game=options.game, queue=options.queue, score_per_class=score_per_class
         )
         self._problems: dict[int, Problem] = {}
-        # The state does not depend on the number of classes, so any number will do to learn its parts.
+        # Any number of classes will do to learn the parts of the state.
         self.prototype = self._problem(len(metric.default_classes(2)) if score_per_class else 1)
         self.state_names: tuple[str, ...] = self.prototype.fresh_state._fields
-        self._n_steps = self._n_idle_steps = self._n_rows = 0
+        self.n_steps = self._n_idle_steps = self._n_rows = 0
         self._has_warned = False
+        # The rows of the last training step, or until then some of each class.
+        self.last_rows = Batch(np.arange(100) % 2)
 
     def _problem(self, n_columns: int) -> Problem:
         if n_columns not in self._problems:
@@ -58,13 +60,34 @@ class Engine:
         if call.target.size == len(scores):
             loss, gradient = self._loss(problem, call._replace(scores=scores), state)
             return loss, gradient.reshape(call.scores.shape)
-        assert problem.label_problem is not None
+        if problem.label_problem is None:
+            return self._joint_loss(problem, call, state)
         labels, empty = problem.label_problem, list(problem.label_problem.fresh_state)
         columns = [
             self._loss(labels, call._replace(scores=scores[:, [j]], target=truth), empty)
             for j, truth in enumerate(call.target.reshape(scores.shape).T)
         ]
         return sum(loss for loss, _ in columns) / len(columns), np.hstack([part for _, part in columns]) / len(columns)
+
+    def _joint_loss(self, problem: Problem, call: Call, state: list[Floats]) -> tuple[float, Floats]:
+        """Return the loss of a matrix of labels that one game ties together, as a mean over the labels."""
+        target = call.target.reshape(call.scores.shape)
+        weights = np.ones(len(target)) if call.weights is None else _checked_weights(call.weights)
+        weights = weights[:, None] * (target != self.options.ignore_index)
+        if (wrong := target[(weights > 0) & (target != 0) & (target != 1)]).size:
+            raise ValueError(
+                f"target holds {wrong[0]:g}; the metric {str(self.metric)!r} takes labels of 0 and 1 only."
+            )
+        n_processes = _distributed.world_size() if call.training and self.options.distributed else 1
+        y = Batch((target == 1).astype(np.intp), weights)
+        if n_processes > 1:
+            y = y._replace(pool=partial(_distributed.add_up, device=call.device))
+        scores = check_finite(np.where(weights > 0, call.scores, 0.0), "scores")
+        step, after = problem.step_labels(problem.fresh_state._make(state), scores, y, call.training)
+        _overwrite(state, after)
+        loss, total = y.pool(np.array([step.loss, y.total])).tolist()
+        scale = 1 / total if total and self.options.reduction == "mean" else 1 / scores.shape[-1]
+        return loss * scale, step.gradient * (scale * n_processes)
 
     def _loss(self, problem: Problem, call: Call, state: list[Floats]) -> tuple[Floats | float, Floats]:
         shared = call.training and self.options.distributed and not self.per_row
@@ -86,7 +109,7 @@ class Engine:
             return _scattered(step.row_losses, kept, len(call.scores)), _scattered(gradient, kept, len(call.scores))
 
         loss, total = (step.loss, y.total) if n_processes == 1 else y.pool(np.array([step.loss, y.total])).tolist()
-        scale = (1 / total if total and self.options.reduction == "mean" else 1.0) / problem.n_games
+        scale = 1 / total if total and self.options.reduction == "mean" else 1.0
         # DistributedDataParallel averages the processes' gradients, so each gives its share times their number.
         gradient *= scale * n_processes
         return loss * scale, _scattered(gradient, kept, len(call.scores))[own]
@@ -98,20 +121,19 @@ class Engine:
         if not training:
             return problem.evaluate(before, scores, y)
         step, after = problem.step(before, scores, y)
-        for part, updated in zip(state, after, strict=True):
-            if updated is not part:
-                part[...] = updated
-        if problem is self.prototype:
+        _overwrite(state, after)
+        self.last_rows = y
+        if problem in self._problems.values():
             self._watch(len(scores), step.idle is True)
         return step
 
     def _watch(self, n_rows: int, idle: bool) -> None:
         """Warn, once, if most steps have taught nothing although the queue has filled."""
-        self._n_steps += 1
+        self.n_steps += 1
         self._n_rows += n_rows
         self._n_idle_steps += idle
-        settled = self._n_steps >= 20 and self._n_rows >= self.options.queue
-        if idle and settled and self._n_idle_steps > 0.75 * self._n_steps and not self._has_warned:
+        settled = self.n_steps >= 20 and self._n_rows >= self.options.queue
+        if idle and settled and self._n_idle_steps > 0.75 * self.n_steps and not self._has_warned:
             self._has_warned = True
             warn(
                 "Most batches have held one class only, even with the queue, and those teach a confusion metric "
@@ -145,7 +167,20 @@ class Engine:
             raise ValueError(f"Every score of row {np.argmax(empty)} is -inf; leave at least one class unmasked.")
         if costs is not None:
             return RowCostGame(check_finite(costs, "costs")).decide(scores, problem.temperature)
-        return problem.aim(problem.fresh_state._make(state)).decision.choose(scores)
+        decided = problem.aim(problem.fresh_state._make(state))
+        return decided.decision.choose(scores - decided.threshold)
+
+
+def _overwrite(state: list[Floats], after: State) -> None:
+    for part, updated in zip(state, after, strict=True):
+        if updated is not part:
+            part[...] = updated
+
+
+def _checked_weights(weights: Floats) -> Floats:
+    if (check_finite(weights, "sample_weight") < 0).any():
+        raise ValueError(f"sample_weight holds {weights.min():g}; weights cannot be negative.")
+    return weights
 
 
 def _gathered(call: Call) -> tuple[Call, slice]:
@@ -162,9 +197,7 @@ def _kept_rows(y: Batch) -> Ints | None:
         check_finite(y.costs, "costs")
     if y.weights is None:
         return None if y.codes.min(initial=0) >= 0 else np.flatnonzero(y.codes >= 0)
-    if (check_finite(y.weights, "sample_weight") < 0).any():
-        raise ValueError(f"sample_weight holds {y.weights.min():g}; weights cannot be negative.")
-    kept = (y.codes >= 0) & (y.weights > 0)
+    kept = (y.codes >= 0) & (_checked_weights(y.weights) > 0)
     return None if kept.all() else np.flatnonzero(kept)
 
 

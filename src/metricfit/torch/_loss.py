@@ -12,7 +12,7 @@ from metricfit.games.free_count._game import check_options
 from metricfit.metrics import get
 from metricfit.metrics._base import ConstraintReport
 from metricfit.metrics._lookup import MetricLike
-from metricfit.problems import Options
+from metricfit.problems import Options, family
 from metricfit.torch._bridge import Inputs, play
 from metricfit.torch._engine import Engine, LossOptions
 from metricfit.torch._tensors import check_scores, check_shape, to_floats
@@ -29,8 +29,8 @@ class MetricLoss(nn.Module):
     metric : str, callable or Metric
         A binary metric takes scores of shape (n,) or (n, 1) and targets of 0 and 1. A cost metric takes scores of
         shape (n, k) or (n, k, ...) and class numbers, as ``cross_entropy`` does. ``"accuracy"`` takes either.
-        ``"qwk"`` and macro averages take (n, k); the latter also take targets of 0 and 1 in that shape. Several
-        outputs take lists of tensors, or a column for each.
+        ``"qwk"``, averages and metrics of many classes take (n, k); averages also take targets of 0 and 1 in that
+        shape. Several outputs take lists of tensors, or a column for each.
     game : {"fixed_count", "free_count"}, default="fixed_count"
         The game of a binary metric. ``"free_count"`` is the published AP-Perf game, for batches of up to 256 rows.
     smoothing : float, optional
@@ -110,10 +110,11 @@ class MetricLoss(nn.Module):
             raise ValueError(
                 f"pos_label is {metric.pos_label!r}, but a loss takes 1 as the positive class; recode the targets."
             )
-        if metric.is_binary or (metric.is_zero_one and options.reduction != "none"):
+        if metric.is_binary or family(metric).is_log_loss or (metric.is_zero_one and options.reduction != "none"):
             self._one_score = Engine(metric.as_confusion() or metric, options, score_per_class=False)
-        if not (metric.is_binary or self.outputs or (self._one_score and options.game == "free_count")):
-            self._class_scores = Engine(metric, options, score_per_class=True)
+        of_classes = metric.for_classes(3)
+        if not (of_classes.is_binary or self.outputs or (self._one_score and options.game == "free_count")):
+            self._class_scores = Engine(of_classes, options, score_per_class=True)
         # Not buffers: they stay on the CPU in double precision whatever happens to the model, and are never broadcast.
         self._state: dict[str, Tensor] = {}
         for engine in self._engines():
@@ -122,6 +123,8 @@ class MetricLoss(nn.Module):
                     f"reduction is 'none', but {str(metric)!r} judges a whole batch; pass 'mean' or 'sum'."
                 )
             self._state |= {name: torch.from_numpy(part) for name, part in engine.prototype.init()._asdict().items()}
+            # Until the first scores show the number of classes, these parts have no columns.
+            self._state |= {name: self._state[name][..., :0].clone() for name in engine.prototype.per_class}
 
     def _engines(self) -> list[Engine]:
         return [engine for engine in (self._one_score, self._class_scores) if engine is not None]
@@ -135,7 +138,13 @@ class MetricLoss(nn.Module):
             raise ValueError(f"scores has shape {tuple(scores.shape)}; the metric {str(self.metric)!r} takes {wanted}.")
         return engine
 
-    def _state_of(self, engine: Engine) -> list[Tensor]:
+    def _state_of(self, engine: Engine, n_classes: int | None = None) -> list[Tensor]:
+        """Return the engine's state. A part for each class starts afresh if their number has changed."""
+        for name in engine.prototype.per_class:
+            part = self._state[name]
+            if n_classes is not None and part.shape[-1] != n_classes:
+                with torch.inference_mode(False):  # a validation pass may come first
+                    self._state[name] = torch.zeros(*part.shape[:-1], n_classes, dtype=part.dtype, device="cpu")
         return [self._state[name] for name in engine.state_names]
 
     def _each(self, values: Any, name: str) -> Any:
@@ -180,12 +189,13 @@ class MetricLoss(nn.Module):
             scores = _rows(scores)
         if sample_weight is not None:
             sample_weight = check_shape(sample_weight, "sample_weight", *shapes).detach()
-        loss = play(engine, scores, Inputs(target, sample_weight, tables), self._state_of(engine), training)
+        state = self._state_of(engine, scores.shape[-1])
+        loss = play(engine, scores, Inputs(target, sample_weight, tables), state, training)
         return loss.reshape(shapes[0]) if engine.per_row else loss
 
     def _class_target(self, target: Tensor, scores: Tensor, shape: torch.Size) -> Tensor:
         """Check the target of a score for each class: class numbers, or a matrix of labels if the metric takes one."""
-        if self.metric.takes_label_matrix:
+        if self._class_scores is not None and self._class_scores.metric.takes_label_matrix:
             self._multilabel = getattr(target, "shape", None) == scores.shape
             return _rows(target) if self._multilabel else check_shape(target, "target", shape)
         if isinstance(target, Tensor) and target.is_floating_point():
@@ -197,7 +207,7 @@ class MetricLoss(nn.Module):
         """Return the decisions as int64: 0 or 1 for a binary metric, shaped (n,), or else each row's action.
 
         Actions are numbered as the columns of the metric's costs: the classes first, so abstaining is ``k``.
-        A macro average whose last target was a matrix gives a matrix, as do several outputs.
+        An average whose last target was a matrix gives a matrix, as do several outputs.
         """
         if self.outputs:
             pairs: Any = zip(self.outputs, self._each(scores, "scores"), strict=True)
@@ -210,17 +220,32 @@ class MetricLoss(nn.Module):
             if scores.isnan().any():
                 check_finite(to_floats(scores), "scores")
             return (scores.reshape(-1) > 0).long()
-        state = [part.numpy() for part in self._state_of(engine)]
+        state = [part.numpy() for part in self._state_of(engine, scores.shape[1])]
         actions = torch.from_numpy(engine.decide(to_floats(_rows(scores)), tables, state))
         return actions.to(scores.device, torch.int64).reshape(scores.shape[:1] + scores.shape[2:])
 
     @property
     def constraints_(self) -> list[ConstraintReport]:
         """For each constraint: its text, its value at ``score > 0`` on recent training rows, its bound, and ``met``."""
-        if self._one_score is None:
+        if self.outputs:
             return []
-        problem = self._one_score.prototype
-        return problem.report_constraints(problem.fresh_state._make(map(Tensor.numpy, self._state_of(self._one_score))))
+        engine, state = self._in_use()
+        return engine.prototype.report_constraints(state)
+
+    @property
+    def exact_(self) -> bool:
+        """False if the loss is that of a stand-in metric, on rows like those of the last training step."""
+        if self.outputs:
+            return all(loss.exact_ for loss in self.outputs)
+        engine, state = self._in_use()
+        return bool(engine.prototype.is_exact(state, engine.last_rows))
+
+    def _in_use(self) -> tuple[Engine, Any]:
+        """Return the engine that has counted classes, or else has trained most, and its state."""
+        engines = self._engines()
+        counting = [engine for engine in engines if engine.prototype.per_class and not self._awaits_classes(engine)]
+        engine = max(counting or engines, key=lambda one: one.n_steps)
+        return engine, engine.prototype.fresh_state._make(map(Tensor.numpy, self._state_of(engine)))
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy needs engines of its own, which the options are enough to make."""
@@ -236,13 +261,15 @@ class MetricLoss(nn.Module):
         super().__setstate__(state | {"_options": LossOptions(**state["_options"])})
         self._start_engines()
         for name, part in state["_state"].items():
-            self._state[name].copy_(part)
+            self._state[name] = part.clone()
 
     def _parts(self, prefix: str) -> dict[str, Tensor]:
         """Return the parts of the state that a checkpoint holds."""
-        return {
-            prefix + name: self._state[name] for engine in self._engines() for name in engine.prototype.checkpointed
-        }
+        engines = [engine for engine in self._engines() if not self._awaits_classes(engine)]
+        return {prefix + name: self._state[name] for engine in engines for name in engine.prototype.checkpointed}
+
+    def _awaits_classes(self, engine: Engine) -> bool:
+        return any(self._state[name].numel() == 0 for name in engine.prototype.per_class)
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
         destination.update({key: part.clone() for key, part in self._parts(prefix).items()})
@@ -257,6 +284,9 @@ class MetricLoss(nn.Module):
         unexpected_keys: list[str],
         error_msgs: list[str],
     ) -> None:
+        for engine in self._engines():
+            for name in engine.prototype.per_class:  # a checkpoint that lacks it was taken before any counting
+                self._state_of(engine, state_dict[prefix + name].shape[-1] if prefix + name in state_dict else 0)
         parts = self._parts(prefix)
         own = (key for key in state_dict if key.startswith(prefix) and not key.startswith(f"{prefix}outputs."))
         unexpected_keys.extend(key for key in own if key not in parts)

@@ -35,6 +35,9 @@ from metricfit.solvers.spaces._gram import Kernel
 from metricfit.solvers.spaces._spaces import Spaces
 from metricfit.storage._migrations import upgrade_stream
 
+# With more classes than this, no one class's decision matters enough to repay five more fits.
+_MOST_CLASSES_HELD_OUT = 50
+
 
 def _is_linear(model: "MetricClassifier") -> bool:
     if model.kernel != "linear":
@@ -50,7 +53,8 @@ class MetricClassifier(Predictor):
     Parameters
     ----------
     metric : str, callable or Metric, default="accuracy"
-        A name, a formula, ``"precision given recall >= 0.8"``, or an object of :mod:`metricfit.metrics`.
+        A name, a formula, ``"precision given recall >= 0.8"``, a function, a scorer, or an object of
+        :mod:`metricfit.metrics`.
     C : float, default=1.0
         The weight of the loss against the penalty.
     smoothing : float, default=0.3
@@ -70,6 +74,9 @@ class MetricClassifier(Predictor):
     fit_intercept : bool, default=True
         For a cost metric the intercept is a penalised constant feature; for a confusion metric it places the
         threshold. If False, ``intercept_`` is 0 and a two-class model keeps its threshold in ``threshold_``.
+    class_weight : dict, "balanced" or list, optional
+        As in scikit-learn: a factor on the ``sample_weight`` of each class's rows, which counts in the decision too.
+        A target of several columns may have a list, with an entry for each.
     pos_label : label, optional
         The positive class of a confusion metric; ``classes_[1]`` by default.
     confidence : float, optional
@@ -78,7 +85,8 @@ class MetricClassifier(Predictor):
     cv : "auto", int, splitter or iterable, default="auto"
         The folds whose held-out scores set a threshold, offsets or cut points; other models have no use for it.
         ``"auto"`` takes five folds if the metric has constraints, or if the model can overfit: it has a kernel, or
-        under ten rows of the rarer class for each feature. Otherwise it decides on the training scores.
+        under ten rows of the rarer class for each feature. Otherwise, or with over 50 classes, it decides on the
+        training scores.
     tol : float, default=1e-3
         The duality gap to reach, relative to the objective.
     max_iter : int, default=1000
@@ -98,15 +106,17 @@ class MetricClassifier(Predictor):
         in each score. At smoothing 0 it keeps only the rows on or inside the margin.
     intercept_ : ndarray of shape (1,) or (n_classes,)
     threshold_ : float
-        ``decision_function`` is ``X @ coef_.T + intercept_ - threshold_``. It is 0 if ``fit_intercept``.
+        ``decision_function`` is ``X @ coef_.T + intercept_ - threshold_``. It is 0 if ``fit_intercept``. Under a
+        metric of many classes' counts, ``decision_function`` turns these scores into each class's log expected gain.
     objective_ : float
         The value reached of what is minimised.
     dual_gap_ : float
         A proven bound on how far ``objective_`` is above its minimum, as a share of ``objective_``. Both are NaN
-        after ``partial_fit``, which never sees all rows at once.
+        after ``partial_fit``, which never sees all rows at once. ``"qwk"`` trains on a series of cost tables: both
+        then refer to the table that was kept, which another ``tol`` can change.
     exact_ : bool
-        False if the direction was trained on a stand-in metric, as Jaccard is on F1. The threshold uses the
-        true one.
+        False if training used a stand-in: F1 for Jaccard, say, or log loss for a Python function. The decision
+        uses the true metric.
     constraints_ : list of dict
         For each constraint: its text (``"constraint"``), ``"value"`` on the training rows, ``"bound"`` and ``"met"``.
         If rows were held out, ``"held_out"`` is its value on those, ``"confidence_bound"`` the worst value that they
@@ -140,6 +150,7 @@ class MetricClassifier(Predictor):
         game: str = "fixed_count",
         batch_size: int = 25,
         fit_intercept: bool = True,
+        class_weight: Any = None,
         pos_label: Any = None,
         confidence: float | None = None,
         cv: Any = "auto",
@@ -160,6 +171,7 @@ class MetricClassifier(Predictor):
         self.game = game
         self.batch_size = batch_size
         self.fit_intercept = fit_intercept
+        self.class_weight = class_weight
         self.pos_label = pos_label
         self.confidence = confidence
         self.cv = cv
@@ -225,6 +237,7 @@ class MetricClassifier(Predictor):
         problem, spaces = data.problem(self._options()), self._spaces(data)
         if complaint := idle_confidence(metric, self.confidence):
             warn(complaint)
+        self._warn_if_smoothing_is_idle(problem)
         folds = (
             make_folds(self._cv(), data, X, y, groups, draw_seed(self)) if self._holds_out(problem, data, X) else None
         )
@@ -238,6 +251,12 @@ class MetricClassifier(Predictor):
         warn_if_short(self)
         return self
 
+    def _warn_if_smoothing_is_idle(self, problem: Problem) -> None:
+        if problem.is_log_loss and self.smoothing not in (DEFAULT_SMOOTHING, np.inf):
+            warn(
+                f"smoothing={self.smoothing:g} has no effect, since {problem.metric} trains on log loss; leave it out."
+            )
+
     def _cv(self) -> Any:
         """Return the folds that were asked for, or None if that was left open."""
         if isinstance(self.cv, str):
@@ -250,6 +269,8 @@ class MetricClassifier(Predictor):
         if self._cv() is not None:
             refuse_dask(X, "cv")
             return is_tunable(problem)
+        if len(data.classes) > _MOST_CLASSES_HELD_OUT and not (data.metric.constraints or data.metric.is_ordered):
+            return False
         if not is_dask(X):
             return needs_held_out(problem, data, has_kernel)
         if self.confidence is not None and can_overfit(problem, data, has_kernel):
@@ -316,6 +337,7 @@ class MetricClassifier(Predictor):
         if costs is not None and stream:
             data = replace(data, metric=pooled_costs(self._metric, stream.seen, data.metric, data.counted.sum()))
         problem, spaces = data.problem(replace(options, queue=RECENT)), self._spaces(data)
+        self._warn_if_smoothing_is_idle(problem)
         stream = stream or Stream.starting_at(problem.space(spaces).zeros(problem.n_outputs))
         self._keep(data, stream.advance(problem, spaces, data.batch, self.C, draw_seed(self)))
         self._stream: Stream = stream
@@ -326,7 +348,7 @@ class MetricClassifier(Predictor):
         if "_stream" in state and "fitted_cut" in vars(state["_stream"]):  # pickled by the first release
             record = upgrade_stream(vars(state["_stream"]), state["_metric"].pos_label, state["classes_"])
             state = state | {"_stream": Stream.from_record(record)}
-        super().__setstate__({"cv": "auto"} | state)
+        super().__setstate__({"cv": "auto", "class_weight": None} | state)
 
     def _apply(self, X: Matrix) -> Floats:
         with np.errstate(over="ignore", invalid="ignore"):

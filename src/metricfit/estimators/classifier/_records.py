@@ -1,6 +1,6 @@
 """``MetricClassifier`` and ``MetricClassifierCV`` as they are stored in a model file."""
 
-from collections.abc import Iterable, Sized
+from collections.abc import Iterable, Mapping, Sized
 from functools import partial
 from numbers import Integral
 from typing import Any
@@ -9,6 +9,8 @@ import numpy as np
 from scipy import sparse
 
 from metricfit._checks import Array
+from metricfit.estimators import _constant
+from metricfit.estimators._outputs import first_trained
 from metricfit.estimators._predictor_records import dump_predictor, restore_predictor
 from metricfit.estimators._records import (
     CONVERGENCE,
@@ -39,11 +41,25 @@ def _restore_kernel(record: Any) -> Any:
     return record if isinstance(record, str) else UnsavedFunction(str(record["function"]), "kernel")
 
 
+def _dump_class_weight(class_weight: Any) -> Any:
+    """A dict is stored as pairs, since its keys need not be text."""
+    if isinstance(class_weight, list | tuple):
+        return list(map(_dump_class_weight, class_weight))
+    return {"pairs": list(class_weight.items())} if isinstance(class_weight, Mapping) else class_weight
+
+
+def _restore_class_weight(record: Any) -> Any:
+    if isinstance(record, list):
+        return list(map(_restore_class_weight, record))
+    return dict(record["pairs"]) if isinstance(record, dict) else record
+
+
 def _parameters(model: MetricClassifier | MetricClassifierCV) -> Record:
     parameters = dump_parameters(model) | {"kernel": _dump_kernel(model.kernel)}
+    parameters["class_weight"] = _dump_class_weight(model.class_weight)
     if isinstance(model, MetricClassifierCV):
         if not isinstance(model.cv, Integral):  # a splitter is code, so only its number of folds is kept
-            results = getattr(model, "estimators_", [model])[0].cv_results_
+            results = first_trained(model).cv_results_
             parameters["cv"] = max(2, sum(name.startswith("split") for name in results))
         for name in ("Cs", "smoothings", "gammas", "ordinal_forms"):
             parameters[name] = list(parameters[name]) if isinstance(parameters[name], Iterable) else None
@@ -53,7 +69,11 @@ def _parameters(model: MetricClassifier | MetricClassifierCV) -> Record:
 
 
 def _build(cls: type, record: Record) -> Any:
-    return cls(**restore_parameters(record) | {"kernel": _restore_kernel(record["kernel"])})
+    own = {
+        "kernel": _restore_kernel(record["kernel"]),
+        "class_weight": _restore_class_weight(record.get("class_weight")),
+    }
+    return cls(**restore_parameters(record) | own)
 
 
 def _dump(model: MetricClassifier) -> Record:
@@ -119,6 +139,7 @@ def _restore_search(record: Record) -> MetricClassifierCV:
 
 
 KINDS = {
+    "ConstantLabel": _constant.KIND,
     "MetricClassifier": Kind(MetricClassifier, _dump, _restore, (_parameters, partial(_build, MetricClassifier))),
     "MetricClassifierCV": Kind(
         MetricClassifierCV, _dump_search, _restore_search, (_parameters, partial(_build, MetricClassifierCV))

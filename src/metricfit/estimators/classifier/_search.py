@@ -27,11 +27,22 @@ from metricfit.estimators.classifier._classifier import MetricClassifier
 from metricfit.estimators.classifier._cross_fitting import Spread, can_overfit, decide_from, needs_held_out
 from metricfit.estimators.classifier._kernels import check_kernel_size, resolve_gamma
 from metricfit.metrics._lookup import MetricLike
-from metricfit.problems import Fit, Problem
+from metricfit.problems import Fit, Problem, family
 
 LINEAR_CS, KERNEL_CS = (0.01, 0.1, 1.0, 10.0, 100.0), (1.0, 10.0, 100.0)
 GAMMA_FACTORS = (1 / 16, 1 / 4, 1.0, 4.0)
-_SHARED = ("kernel", "degree", "coef0", "cache_size", "fit_intercept", "pos_label", "confidence", "tol", "max_iter")
+_SHARED = (
+    "kernel",
+    "degree",
+    "coef0",
+    "cache_size",
+    "fit_intercept",
+    "class_weight",
+    "pos_label",
+    "confidence",
+    "tol",
+    "max_iter",
+)
 # Fits on folds only rank the candidates, which a looser gap does as well.
 _FOLD_TOL = 10
 
@@ -69,7 +80,7 @@ class MetricClassifierCV(Predictor):
         The number of folds and values of gamma to work on at once. Each has its own kernel cache.
     random_state : int, RandomState or None, default=None
         Shuffles the folds. None gives a fixed shuffle.
-    kernel, degree, coef0, cache_size, fit_intercept, pos_label, confidence, tol, max_iter, verbose
+    kernel, degree, coef0, cache_size, fit_intercept, class_weight, pos_label, confidence, tol, max_iter, verbose
         As in :class:`MetricClassifier`. Fits on folds stop at ten times ``tol``.
 
     Attributes
@@ -107,6 +118,7 @@ class MetricClassifierCV(Predictor):
         coef0: float = 0.0,
         cache_size: float = 200,
         fit_intercept: bool = True,
+        class_weight: Any = None,
         pos_label: Any = None,
         confidence: float | None = None,
         tol: float = 1e-3,
@@ -126,6 +138,7 @@ class MetricClassifierCV(Predictor):
         self.coef0 = coef0
         self.cache_size = cache_size
         self.fit_intercept = fit_intercept
+        self.class_weight = class_weight
         self.pos_label = pos_label
         self.confidence = confidence
         self.tol = tol
@@ -153,6 +166,8 @@ class MetricClassifierCV(Predictor):
             forms["ordinal_form"] = values("ordinal_form", self.ordinal_forms)
         Cs = sorted(values("C", self.Cs, LINEAR_CS if self.kernel == "linear" else KERNEL_CS))
         smoothings = sorted(values("smoothing", self.smoothings), reverse=True)
+        if family(data.metric).is_log_loss:
+            smoothings = [math.inf]
         path = [{"C": C, "smoothing": smoothing} for smoothing in smoothings for C in Cs]
         return [dict(zip(forms, chosen, strict=True)) for chosen in itertools.product(*forms.values())], path
 
@@ -223,6 +238,9 @@ class MetricClassifierCV(Predictor):
             "mean_fit_time": seconds.mean(axis=0),
             "max_dual_gap": gaps.max(axis=0),
         }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({"class_weight": None} | state)
 
     def __getattr__(self, name: str) -> Any:
         best = self.__dict__.get("best_estimator_")

@@ -19,7 +19,7 @@ from metricfit.estimators._convergence import draw_seed
 from metricfit.estimators._deciding import DecidingClassifier
 from metricfit.estimators._folds import held_out_rows, make_folds
 from metricfit.estimators._held_out import HeldOut
-from metricfit.estimators._outputs import copies_for_outputs, fit_outputs, forget, keep_outputs
+from metricfit.estimators._outputs import copies_for_outputs, fit_outputs, forget
 from metricfit.estimators._training import Training, check_target, refuse_dask
 from metricfit.estimators.decision._responses import Scale, response, response_method
 from metricfit.metrics import PerOutput
@@ -185,11 +185,9 @@ class MetricDecision(MetaEstimatorMixin, DecidingClassifier):
                 f"X has shape {np.shape(X)}; pass a column of scores for each of the {len(outputs.metrics)} outputs."
             )
         twins = copies_for_outputs(self, outputs)
-        for output, (twin, column) in enumerate(zip(twins, outputs.columns(y, "y"), strict=True)):
+        for output, twin in enumerate(twins):
             twin._output = output
-            twin.fit(X, column, **arguments)
-        forget(self)
-        return keep_outputs(self, outputs, twins)
+        return fit_outputs(self, outputs, X, y, twins, **arguments)
 
     def _cross_validate(self, X: Any, y: Any, data: Training, groups: Any) -> tuple[Floats, Ints]:
         """Train the models, and return the responses of the held-out rows, and which of the checked rows those are."""

@@ -1,0 +1,60 @@
+"""The model of a label that never occurs in training, or always does."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+
+from metricfit._checks import Array, Floats
+from metricfit.estimators._joint import SURE, LabelScores
+from metricfit.estimators._records import Kind
+from metricfit.storage._records import Record, check_arrays, field
+
+
+class ConstantLabel(BaseEstimator):
+    """It always answers ``classes[answer]``. ``weight`` is that of the rows which it stands for."""
+
+    exact_ = True
+
+    def __init__(self, classes: Array, answer: int, weight: float) -> None:
+        self.classes = classes
+        self.answer = answer
+        self.weight = weight
+
+    @property
+    def classes_(self) -> Array:
+        return self.classes
+
+    def fit(self, *_: Any) -> Self:
+        return self
+
+    def retune(self, *_: Any, **__: Any) -> Self:
+        return self
+
+    def decision_function(self, X: Any, *_: Any) -> Floats:
+        return np.full(X.shape[0] if hasattr(X, "shape") else len(X), SURE if self.answer else -SURE)
+
+    def predict(self, X: Any, *_: Any) -> Array:
+        return self.classes[(self.decision_function(X) > 0).astype(np.intp)]
+
+    def predict_proba(self, X: Any) -> Floats:
+        return np.eye(2)[(self.decision_function(X) > 0).astype(np.intp)]
+
+    def _held_out_scores(self) -> LabelScores:
+        return LabelScores(self.decision_function([0]), np.array([self.answer == 1]), np.array([self.weight]))
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return True
+
+
+def _dump(model: ConstantLabel) -> Record:
+    return {"classes": model.classes, "answer": model.answer, "weight": model.weight}
+
+
+def _restore(record: Record) -> ConstantLabel:
+    model = ConstantLabel(field(record, "classes", Array), field(record, "answer", int), field(record, "weight", float))
+    check_arrays(sound=model.classes.shape == (2,) and model.answer in (0, 1))
+    return model
+
+
+KIND = Kind(ConstantLabel, _dump, _restore)

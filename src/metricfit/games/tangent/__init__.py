@@ -1,0 +1,1 @@
+"""The tangent game: any smooth metric of counts, as the table of costs that its gradient is."""

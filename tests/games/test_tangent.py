@@ -1,0 +1,123 @@
+"""The tangent game, against the cost game's solver, finite differences and enumeration."""
+
+import itertools
+
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose
+from scipy.special import logit
+
+from metricfit import MetricClassifier, solve
+from metricfit.games.tangent._game import TangentGame, TangentState, one_hot
+from metricfit.games.tangent._losses import two_class_loss
+from metricfit.metrics import CostMatrix, get
+from metricfit.metrics._counts import Counts
+from metricfit.torch import MetricLoss
+
+FORMULAS = [
+    "mcc",
+    "kappa",
+    "gmean",
+    "balanced_accuracy",
+    "miou",
+    "weighted_f2",
+    "micro_tversky(0.3, 0.7)",
+    "2^macro_mcc",
+]
+
+
+@pytest.mark.parametrize("t", [0.0, 0.23, 0.5, 0.9])
+@pytest.mark.parametrize("m", [0.05, 0.4, 0.8])
+def test_the_two_class_loss_is_the_cost_game_shifted(t, m):
+    scores, y = np.linspace(-2, 2, 40), np.arange(40) % 2
+    shifted = scores + (1 - t) * (m - 0.5) + t * logit(m)
+    costs = CostMatrix((1 - t) * np.array([[0, m], [1 - m, 0]]))
+    game = solve(costs, np.column_stack([np.zeros(40), shifted]), smoothing=t)
+    losses, gradient = two_class_loss(scores, y.astype(float), np.array(m), t)
+    assert_allclose(losses, game.value - shifted * y, atol=1e-9)
+    assert_allclose(gradient, game.adversary[:, 1] - y, atol=1e-9)
+
+
+@pytest.mark.parametrize("formula", FORMULAS)
+def test_slopes_equal_finite_differences(formula):
+    metric, rng = get(formula).for_classes(3), np.random.default_rng(0)
+    cells, direction = rng.uniform(1, 9, size=(2, 4, 3))
+    up, down = (metric.value(Counts(*(cells + h * direction)[:, :, None])) for h in (1e-6, -1e-6))
+    assert np.vdot(metric.linearised(cells)[0].slopes, direction) == pytest.approx(
+        (up - down) / 2e-6, rel=1e-5, abs=1e-8
+    )
+
+
+@pytest.mark.parametrize("formula", [*FORMULAS, "micro_f1 given macro_precision >= 0.9"])
+def test_the_step_runs_in_single_precision_on_any_device(formula):
+    game, rng = TangentGame(get(formula).for_classes(3), 0.25), np.random.default_rng(0)
+    counts, logs = 1e7 * rng.uniform(1, 9, size=(4, 3)), np.zeros(len(game.metric.constraints))
+    arrays = counts, logs, rng.normal(size=(20, 3)), np.eye(3)[np.arange(20) % 3]
+
+    def step(counts, logs, scores, truth):
+        state = TangentState(counts, logs)
+        called = one_hot(game.choose_classes(state, scores), scores)
+        played, weights = game.play_classes(state, scores, truth)
+        after = game.observe(state, called, truth, 1.0, lambda sums: sums)
+        return [*game.play_labels(state, scores, truth), *played, weights, *after]
+
+    for found, expected in zip(
+        step(*(torch.tensor(a, dtype=torch.float32) for a in arrays)), step(*arrays), strict=True
+    ):
+        assert found.dtype == torch.float32
+        assert_allclose(found, expected, rtol=1e-4, atol=1e-5)
+    # The meta device holds no values, so any copy to the host would raise.
+    assert all(part.is_meta for part in step(*(torch.tensor(a, dtype=torch.float32, device="meta") for a in arrays)))
+
+
+def known_distribution(table):
+    """Return weighted rows whose features name a point, and whose classes have the counts in that point's row."""
+    points, classes = np.indices(table.shape).reshape(2, -1)
+    return np.eye(len(table))[points], classes, table.ravel().astype(float)
+
+
+def by_fit(metric, X, y, weights):
+    return MetricClassifier(metric, C=10, cv="auto").fit(X, y, weights).predict(X)
+
+
+def by_torch(metric, X, y, weights):
+    n_outputs = y.shape[1] if y.ndim == 2 else y.max() + 1
+    coef, loss = torch.zeros(X.shape[1], n_outputs, dtype=torch.float64, requires_grad=True), MetricLoss(metric)
+    optimiser = torch.optim.SGD([coef], lr=6.0)
+    for _ in range(150):
+        optimiser.zero_grad()
+        loss(torch.tensor(X) @ coef, torch.tensor(y), torch.tensor(weights)).backward()
+        optimiser.step()
+    return loss.predict(torch.tensor(X) @ coef).numpy()
+
+
+TWO = np.array([[900, 30], [500, 110], [300, 190], [100, 140], [20, 60]])
+THREE = np.array([[900, 40, 10], [500, 440, 20], [300, 60, 230], [80, 300, 20], [400, 30, 110]])
+
+
+@pytest.mark.parametrize(
+    ("metric", "table", "train"),
+    [
+        *((metric, TWO, by_fit) for metric in ("jaccard", "gmean")),
+        *((metric, THREE, train) for metric in ("miou", "mcc", "gmean") for train in (by_fit, by_torch)),
+    ],
+)
+def test_training_reaches_the_best_value_on_a_known_distribution(metric, table, train):
+    X, y, weights = known_distribution(table)
+    metric, points = get(metric), X.argmax(axis=1)
+    rules = itertools.product(range(table.shape[1]), repeat=len(table))
+    best = max(metric(y, np.array(rule)[points], weights) for rule in rules)
+    assert metric(y, table.argmax(axis=1)[points], weights) < best - 1e-3
+    assert metric(y, train(metric, X, y, weights), weights) == pytest.approx(best)
+
+
+@pytest.mark.parametrize("train", [by_fit, by_torch])
+def test_training_reaches_the_best_micro_f1(train):
+    """Each point has 100 rows, and each label is on in the given number of them."""
+    on = np.array([[5, 42], [40, 10], [80, 15], [12, 70]])
+    X, y = np.eye(4).repeat(100, axis=0), (np.arange(100)[:, None] < on[:, None]).reshape(-1, 2).astype(int)
+    metric = get("micro_f1")
+    best = max(metric(y, (on >= cut).repeat(100, axis=0)) for cut in on.ravel())
+    assert metric(y, (on > 50).repeat(100, axis=0)) < best - 1e-3
+    assert metric(y, train(metric, X, y, np.ones(400))) == pytest.approx(best)
