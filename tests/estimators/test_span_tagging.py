@@ -65,6 +65,7 @@ def test_a_constraint_out_of_reach_warns_with_the_best_value():
 
 
 @pytest.mark.parametrize("metric", ["span_f1", "f1", "macro_f1", "qwk", "accuracy"])
+@pytest.mark.filterwarnings("ignore:qwk needs the order")
 def test_the_held_out_score_is_that_of_the_development_set_even_with_unseen_tags(metric):
     X_dev, y_dev = sentences(60, 2)
     y_dev[0] = ["B-0", *y_dev[0][1:]]
