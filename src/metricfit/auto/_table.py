@@ -226,8 +226,8 @@ def _fit_encoder(X: pd.DataFrame) -> tuple[TableEncoder, dict[str, list[str]]]:
 
 
 def is_free_text(cells: pd.Series) -> bool:
-    """Free text has several words in a cell, and takes many values. Dates in words are not free text."""
-    if cells.dtype.kind != "O":
+    """Free text has several words in a cell, and takes many values. A pandas category is what it says."""
+    if cells.dtype.kind != "O" or cells.dtype == "category":
         return False
     texts = cells.iloc[:: 1 + len(cells) // 1000].dropna().astype(str)
     return texts.nunique() > min(50, len(texts) / 2) and texts.str.count(r"\b[^\W\d]{2,}\b").mean() >= 2
