@@ -41,7 +41,7 @@ MODELS = {
     "wrapped forest": (FOREST, 50, None),
     "frozen": (LOGISTIC, 200, None),
 }
-ON_REAL_SETS = ("linear", "wrapped forest", "frozen")
+ON_REAL_SETS = ("linear", "frozen")
 
 
 def generated(n_features):
