@@ -7,6 +7,7 @@ from typing import Protocol
 
 from sklearn.utils import check_random_state
 
+from metricfit._caller import in_terms
 from metricfit._checks import check_count, check_number
 from metricfit._warnings import warn_unconverged
 from metricfit.estimators._progress import gap_progress
@@ -50,5 +51,5 @@ def record_convergence(model: SolvedModel, fit: LinearFit) -> None:
 def warn_if_short(model: SolvedModel) -> None:
     if not model.dual_gap_ <= model.tol:
         remedy = "raise max_iter" if model.n_iter_ >= model.max_iter else "raise tol or lower C"
-        message = f"The duality gap {model.dual_gap_:.1e} exceeds tol={model.tol:g}; scale the features, or {remedy}."
-        warn_unconverged(message)
+        advice = in_terms(python=f"scale the features, or {remedy}", command="pass a lower -C or a higher --smoothing")
+        warn_unconverged(f"The duality gap {model.dual_gap_:.1e} exceeds tol={model.tol:g}; {advice}.")
