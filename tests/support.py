@@ -3,6 +3,7 @@
 import itertools
 import linecache
 import os
+import re
 import traceback
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,6 +19,11 @@ SHARED = Path(os.environ.get("METRICFIT_DATA", ROOT.parent / "shared" / "data"))
 PAPER_MIXTURE = (
     "0.3 * ((0.7*tp + 0.3*tn)/all - (0.7*ap*pp + 0.3*an*pn)/all^2) / (1 - (0.7*ap*pp + 0.3*an*pn)/all^2) + 0.7*mcc"
 )
+
+
+def private_files(pickle):
+    """Return the private modules that a pickle names, and that could then never move."""
+    return re.findall(rb"metricfit(?:\.\w+)*?\._\w+", pickle)
 
 
 def shared(name):

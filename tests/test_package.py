@@ -1,3 +1,4 @@
+import doctest
 import inspect
 import os
 import shutil
@@ -119,3 +120,13 @@ def test_a_taxonomy_has_a_limit_of_depth():
     assert metricfit.metrics.Taxonomy({node: node + 1 for node in range(99)})([0], [99]) == 99
     with pytest.raises(ValueError, match="100 levels deep"):
         metricfit.metrics.Taxonomy({node: node + 1 for node in range(100)})
+
+
+@pytest.mark.parametrize("name", [name for name in metricfit.__all__ if name[0].isupper()])
+def test_the_examples_of_a_class_run(name):
+    """pytest finds a class's examples in the module that it names as its own, and this one loads them only on use."""
+    cls, runner = getattr(metricfit, name), doctest.DocTestRunner()
+    assert cls.__module__ == "metricfit"
+    names = vars(sys.modules[cls.fit.__module__]) if hasattr(cls, "fit") else {}
+    for examples in doctest.DocTestFinder().find(cls, module=False, globs=names | {name: cls}):
+        assert runner.run(examples).failed == 0

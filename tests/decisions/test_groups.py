@@ -1,6 +1,7 @@
 """``gap`` and ``worst``, and a threshold for each group."""
 
 import itertools
+import pickle
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from support import private_files
 
 from metricfit import MetricClassifier, MetricDecision, load, save, solve
 from metricfit.decisions import _threshold
@@ -100,6 +102,7 @@ def test_each_group_is_reported_and_the_decision_is_stored_and_retuned(tmp_path)
     assert np.ptp(plain.groups_["flagged"]) > 0.1
     save(plain.retune(PARITY), tmp_path / "m")
     model = load(tmp_path / "m")
+    assert not private_files(pickle.dumps([model, get(PARITY).scorer]))
     predicted = model.predict(scores, sensitive_features=given)
     expected = given.assign(flagged=predicted).groupby(["sex", "old"])["flagged"].mean()
     pd.testing.assert_series_equal(model.groups_["flagged"], expected)

@@ -12,7 +12,7 @@ import toy_family  # noqa: F401  (it registers itself)
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
-from support import ROOT
+from support import ROOT, private_files
 
 from metricfit import MetricClassifier, MetricClassifierCV, MetricDecision, load, save
 from metricfit.boosting import BoostedMetricClassifier, Objective
@@ -108,6 +108,7 @@ def test_an_estimator_learns_and_is_stored(metric, n_classes, train, tmp_path):
     model, (X_new, y_new) = train(metric, *draw(800, n_classes, 0)), draw(3000, n_classes, 1)
     assert_learnt(metric, n_classes, model.decision_function(X_new), model.predict(X_new), y_new)
     save(model, tmp_path / "m")
+    assert not private_files(pickle.dumps(model))
     for twin in (load(tmp_path / "m"), pickle.loads(pickle.dumps(model))):
         assert_array_equal(twin.predict(X_new), model.predict(X_new))
         assert twin.score(X_new, y_new) == model.score(X_new, y_new)
@@ -203,3 +204,9 @@ def test_few_tests_of_a_metric_s_type_stand_outside_the_metrics():
     kinds = r"\w*Metric\b|Macro|Kappa|Ordinal|Accuracy|PerOutput|AtTop|RocAuc|CostMatrix|Abstain|Taxonomy"
     sources = [path for path in (ROOT / "src").rglob("*.py") if path.parent.name != "metrics"]
     assert sum(len(re.findall(rf"isinstance\(.*, [^)]*(?:{kinds})", path.read_text())) for path in sources) <= 10
+
+
+@pytest.mark.parametrize("model", [MetricClassifier("span_f1"), MetricDecision("precomputed", "span_f1")], ids=str)
+def test_a_metric_of_spans_is_sent_to_the_tagger(model):
+    with pytest.raises(ValueError, match="use SequenceTagger"):
+        model.fit([[0.0], [1.0], [0.2], [0.9]], [0, 1, 0, 1])

@@ -15,11 +15,13 @@ from scipy import sparse
 from support import multiclass_data, refusals
 
 from metricfit import (
+    AutoMetricClassifier,
     FairClassifier,
     GraphTagger,
     Matcher,
     MetricClassifier,
     MetricClassifierCV,
+    MetricDecision,
     SequenceTagger,
     load,
     save,
@@ -49,6 +51,8 @@ ESTIMATORS = {
     "graph": (GraphTagger(), GRAPHS, TAGS),
     "matcher": (Matcher(), PAIRS, [[0, -1]] * 10),
     "fair": (FairClassifier(), X, Y),
+    "decision": (MetricDecision("precomputed", "macro_f1"), X, LEVELS),
+    "auto": (AutoMetricClassifier("f1", cv=2), TABLE[["a", "b"]], Y),
 }
 COMMANDS = {
     "table": ("t.csv --target y --costs costs.csv --no-search", TABLE),

@@ -29,6 +29,7 @@ from pickle_support import (
     value_and_gradients,
 )
 from sklearn.base import clone
+from support import private_files
 
 from metricfit.metrics import get
 
@@ -72,7 +73,9 @@ class Case(dict):
 
     def twice(self):
         """Return the object as it opens, and as it opens once this version has pickled it again."""
-        return self.open(), unpickle(pickled(self.open(), self.suffix), self.suffix)
+        data = pickled(self.open(), self.suffix)
+        assert not private_files(data)
+        return self.open(), unpickle(data, self.suffix)
 
     def check_answers(self, thing):
         assert_same(answers(thing, self["answers"], self.inputs), self["answers"], self.tol)
@@ -118,6 +121,7 @@ def test_a_model_can_be_saved_to_a_model_file(case, tmp_path):
     case.check_answers(through_a_file(case.open(), tmp_path / "a.model", case["functions"]))
 
 
+@pytest.mark.filterwarnings("ignore:The constraints cannot all be met with confidence")  # eight rows prove nothing
 @cases("models", where="continued")
 def test_partial_fit_goes_on_from_where_the_model_was(case):
     model = case.open()

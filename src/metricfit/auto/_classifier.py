@@ -95,6 +95,8 @@ class AutoMetricClassifier(DecidingClassifier):
     'ward'
     """
 
+    __module__ = "metricfit"
+
     leaderboard_: pd.DataFrame
     _table: TableReader
     _ensemble: Ensemble

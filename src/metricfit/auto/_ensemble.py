@@ -17,6 +17,8 @@ _PIECE = 20_000
 class Part(NamedTuple):
     """A member adds ``coef`` times the mean score of its models, which take the named view."""
 
+    __module__ = "metricfit.pickled"
+
     view: str
     coef: float
     models: list[Model]
@@ -24,6 +26,8 @@ class Part(NamedTuple):
 
 @dataclass(frozen=True)
 class Ensemble:
+    __module__ = "metricfit.pickled"
+
     views: Views
     parts: list[Part]
     intercept: Floats

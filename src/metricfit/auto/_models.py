@@ -16,6 +16,8 @@ from metricfit.storage._records import Record, check_arrays, field
 class Trees:
     """Boosted trees. ``coef`` and ``intercept`` add their starting score, or spread one score over ordered classes."""
 
+    __module__ = "metricfit.pickled"
+
     kind: ClassVar[str] = "trees"
     booster: LightGBM
     coef: Floats
@@ -40,6 +42,8 @@ class Trees:
 @dataclass(frozen=True)
 class Layers:
     """A network with ReLU between its layers. With one layer, it is a linear model."""
+
+    __module__ = "metricfit.pickled"
 
     kind: ClassVar[str] = "layers"
     coefs: list[Floats]
@@ -71,6 +75,8 @@ class Forest:
     A split sends a row left if its ``feature`` is at most its ``threshold``, and else to the node ``right``. A leaf has
     the feature -1, and its ``right`` is its row in ``leaves``, the distinct sets of class probabilities.
     """
+
+    __module__ = "metricfit.pickled"
 
     kind: ClassVar[str] = "forest"
     roots: Array

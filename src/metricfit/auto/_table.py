@@ -80,6 +80,8 @@ class TableReader:
     are multiplied by ``word_weights``.
     """
 
+    __module__ = "metricfit.pickled"
+
     encoder: TableEncoder | None
     vocabularies: dict[str, list[str]]
     is_sparse: bool

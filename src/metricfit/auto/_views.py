@@ -27,6 +27,8 @@ class Views:
     Seeger, 2001): ``whitening`` is the inverse square root of their own kernel matrix.
     """
 
+    __module__ = "metricfit.pickled"
+
     n_levels: Ints
     quantiles: list[Floats]
     has_gaps: Array

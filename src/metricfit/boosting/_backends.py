@@ -39,6 +39,8 @@ def _whole(saved: Array, start: bytes, end: bytes) -> bytes:
 class LightGBM:
     """A booster that is growing on ``X``, or one restored from ``saved`` bytes."""
 
+    __module__ = "metricfit.pickled"
+
     def __init__(self, saved: Array | None = None) -> None:
         lightgbm = import_lightgbm()
         self.booster: Any = None
@@ -88,6 +90,8 @@ class LightGBM:
 
 
 class XGBoost:
+    __module__ = "metricfit.pickled"
+
     def __init__(self, saved: Array | None = None) -> None:
         require("xgboost", "backend='xgboost'")
         import xgboost

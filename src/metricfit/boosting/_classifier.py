@@ -97,6 +97,8 @@ class BoostedMetricClassifier(Predictor):
         Each constraint, on the held-out scores.
     """
 
+    __module__ = "metricfit.boosting"
+
     _categories: list[list[str] | None]
     _dates: Sequence[int] = ()
     _sparse: bool

@@ -38,6 +38,8 @@ class Objective:
         From 0, the published loss, which boosts badly, to ``inf``, log loss.
     """
 
+    __module__ = "metricfit.boosting"
+
     def __init__(self, metric: MetricLike, *, smoothing: float = 1.0) -> None:
         self.metric = get(metric)
         self.smoothing = check_smoothing(smoothing)

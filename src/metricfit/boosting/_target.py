@@ -19,6 +19,8 @@ _PRIOR = 0.1
 class Head(NamedTuple):
     """The decision is ``rule.predict(scores @ coef.T + intercept)``."""
 
+    __module__ = "metricfit.pickled"
+
     coef: Floats
     intercept: Floats
     rule: Decision

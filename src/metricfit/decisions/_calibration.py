@@ -59,6 +59,8 @@ def _as_counts(weights: Floats | None, n_samples: int) -> Floats:
 class Calibration:
     """One score goes through ``link``. A score for each class is multiplied by ``slope``. Either gets ``offsets``."""
 
+    __module__ = "metricfit.pickled"
+
     link: Floats | None
     slope: float
     offsets: Floats

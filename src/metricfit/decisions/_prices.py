@@ -29,6 +29,8 @@ _PENALTY = 0.1
 class PriceRule(Decision):
     """The cheapest class under the softmax of the scores, where taking t for a costs ``miss[t] + alarm[a]``."""
 
+    __module__ = "metricfit.pickled"
+
     kind = "prices"
     miss: Floats
     alarm: Floats

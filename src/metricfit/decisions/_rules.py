@@ -70,6 +70,8 @@ class CutRule(Decision):
     at the slope ``1 / temperature``.
     """
 
+    __module__ = "metricfit.pickled"
+
     kind = "cut"
     link: Floats
 
@@ -99,6 +101,8 @@ class GameRule(Decision):
     A two-class model's score is its game's score less ``shift``, so that its sign tells the cheaper class. If the model
     was trained on costs ``per_row``, ``costs`` is their mean.
     """
+
+    __module__ = "metricfit.pickled"
 
     kind = "game"
     costs: Floats
@@ -146,6 +150,8 @@ class GameRule(Decision):
 @dataclass(frozen=True)
 class LargestRule(Decision):
     """The class of the largest score, or the sign of a single one."""
+
+    __module__ = "metricfit.pickled"
 
     kind = "largest"
     temperature: float = 0.0

@@ -14,6 +14,8 @@ from metricfit.storage._records import Record, check_arrays, field
 class ConstantLabel(BaseEstimator):
     """It always answers ``classes[answer]``. ``weight`` is that of the rows which it stands for."""
 
+    __module__ = "metricfit.pickled"
+
     exact_ = True
 
     def __init__(self, classes: Array, answer: int, weight: float) -> None:

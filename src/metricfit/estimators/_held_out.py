@@ -18,6 +18,8 @@ from metricfit.storage._records import Record, check_arrays, field
 class Groups:
     """The group of each row, as a place among ``labels``. ``names`` are those of the columns that they came in."""
 
+    __module__ = "metricfit.pickled"
+
     codes: Ints
     labels: list[Any]
     names: list[str] | None
@@ -53,6 +55,8 @@ class HeldOut:
 
     ``costs`` are as the user gave them. ``levels`` is the order of the classes, if the target was an ordered category.
     """
+
+    __module__ = "metricfit.pickled"
 
     scores: Floats
     classes: Array

@@ -42,6 +42,8 @@ class JointDecision:
     ``state`` holds the counts of that decision on held-out or recent rows.
     """
 
+    __module__ = "metricfit.pickled"
+
     shift: float
     at_least_one: bool
     state: TangentState

@@ -30,6 +30,8 @@ class Equilibrium:
         For a graph, the adversary's probabilities of the pair of labels on each edge.
     """
 
+    __module__ = "metricfit"
+
     value: Any
     adversary: Floats
     predictor: Floats

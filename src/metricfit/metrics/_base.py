@@ -53,6 +53,8 @@ class Metric(ABC):
         False for costs and errors.
     """
 
+    __module__ = "metricfit.metrics"
+
     greater_is_better: bool
 
     # It judges two classes, of which `pos_label` is the positive one. A few have a form for more: see `for_classes`.

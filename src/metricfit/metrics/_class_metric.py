@@ -33,6 +33,8 @@ class ClassMetric(Metric):
     ``two_classes`` is the same formula as a metric of two classes.
     """
 
+    __module__ = "metricfit.pickled"
+
     def __init__(self, two_classes: ConfusionMetric) -> None:
         assert two_classes.formula is not None
         self.two_classes = two_classes
@@ -207,5 +209,7 @@ def two_class_costs(break_even: float) -> CostMatrix:
 
 
 class _ConstrainedScore(ConstrainedScore):
+    __module__ = "metricfit.pickled"
+
     def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None, sensitive_features: Any = None) -> float:
         return self.metric.merit(self.metric.checked_counts(y_true, y_pred, sample_weight))

@@ -43,6 +43,8 @@ class ConfusionMetric(Metric):
     precision given recall >= 0.8
     """
 
+    __module__ = "metricfit.metrics"
+
     is_binary = True
     # `ClassMetric`, which is built on this class and so enters itself here.
     many_class_form: ClassVar[Callable[["ConfusionMetric"], Metric]]

@@ -64,6 +64,8 @@ def _is_number(label: Any) -> bool:
 class Accuracy(CostMetric):
     """The share of rows predicted right. It trains as the zero-one cost."""
 
+    __module__ = "metricfit.pickled"
+
     greater_is_better = True
     is_zero_one = True
 
@@ -119,6 +121,8 @@ class Abstain(CostMetric):
     >>> Abstain(0.25, label=-1)([0, 1, 2, 2], [0, -1, 2, 1])
     0.3125
     """
+
+    __module__ = "metricfit.metrics"
 
     def __init__(self, cost: float, label: Any = "abstain") -> None:
         self.cost = check_number(cost, "Abstain's cost", zero=True)
@@ -177,6 +181,8 @@ class Ordinal(CostMetric):
     >>> Ordinal(["low", "mid", "high"], power=2)(["low", "mid"], ["high", "mid"])
     2.0
     """
+
+    __module__ = "metricfit.metrics"
 
     is_ordered = True
     takes_fractional_labels = True
@@ -267,6 +273,8 @@ class Taxonomy(CostMetric):
     1.5
     """
 
+    __module__ = "metricfit.metrics"
+
     def __init__(self, parents: Mapping[Any, Any]) -> None:
         if not hasattr(parents, "items") or len(parents) == 0:
             raise ValueError(
@@ -342,6 +350,8 @@ class CostMatrix(CostMetric):
     >>> loans(["good", "bad", "bad", "good"], ["good", "good", "refer", "refer"])
     1.5
     """
+
+    __module__ = "metricfit.metrics"
 
     takes_fractional_labels = True
 

@@ -30,6 +30,8 @@ _TOKEN = re.compile(
 class Formula:
     """A function of confusion counts. Two formulas are equal if they differ only in case, spaces or brackets."""
 
+    __module__ = "metricfit.pickled"
+
     text: str = field(compare=False)
     program: "tuple[str | float | OverGroups | Average, ...]"
 
@@ -106,6 +108,8 @@ class OverGroups:
     group.
     """
 
+    __module__ = "metricfit.pickled"
+
     name: str
     formula: Formula
     falls: bool
@@ -120,6 +124,8 @@ class OverGroups:
 @dataclass(frozen=True)
 class Average:
     """``macro(formula)`` and the like, of counts that have a class or a label at each place along the first axis."""
+
+    __module__ = "metricfit.pickled"
 
     kind: str
     formula: Formula
@@ -139,6 +145,8 @@ class Average:
 @dataclass(frozen=True)
 class Constraint:
     """``formula >= bound`` if the sign is 1, ``formula <= bound`` if it is -1."""
+
+    __module__ = "metricfit.pickled"
 
     text: str = field(compare=False)
     formula: Formula

@@ -57,6 +57,8 @@ class _Answers:
 class FunctionMetric(Metric):
     """Greater is better. ``response`` is the model's method whose answer it judges; ``name`` is a scorer's own name."""
 
+    __module__ = "metricfit.pickled"
+
     greater_is_better = True
 
     def __init__(self, function: Callable[..., Any], name: str | None = None) -> None:

@@ -19,6 +19,8 @@ from metricfit.storage._records import Record
 class Macro(ClassMetric):
     """The name under which the first release pickled a macro average. It opens as a ``ClassMetric``."""
 
+    __module__ = "metricfit.pickled"
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__class__ = ClassMetric  # type: ignore[assignment]
         ClassMetric.__init__(self, ConfusionMetric(f"macro_{state['binary']}"))
@@ -27,6 +29,8 @@ class Macro(ClassMetric):
 @register
 class QuadraticKappa(Metric):
     """Cohen's kappa with quadratic weights. Levels are one step apart: those given, or else the sorted labels."""
+
+    __module__ = "metricfit.pickled"
 
     greater_is_better = True
     is_ordered = True

@@ -31,6 +31,8 @@ class PerOutput(Metric):
     0.5
     """
 
+    __module__ = "metricfit.metrics"
+
     greater_is_better = True
     # The metric of the whole matrix, if the outputs are its labels.
     whole: Any = None
@@ -115,6 +117,8 @@ class PerOutput(Metric):
 @register
 class LabelMatrix(PerOutput):
     """A metric of a whole matrix of 0 and 1, with the metric that each label's own model trains on."""
+
+    __module__ = "metricfit.pickled"
 
     def __init__(self, whole: Metric, metrics: Sequence[Any]) -> None:
         super().__init__(metrics)

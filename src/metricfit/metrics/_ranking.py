@@ -109,6 +109,8 @@ class RankingMetric(Metric):
 
 
 class _Scorer:
+    __module__ = "metricfit.pickled"
+
     def __init__(self, metric: RankingMetric) -> None:
         self.metric, self.__name__ = metric, str(metric)
 
@@ -127,6 +129,8 @@ class _Scorer:
 @register
 class RocAuc(RankingMetric):
     """The chance that a positive row outscores a negative one; NaN if either class is absent."""
+
+    __module__ = "metricfit.pickled"
 
     takes_label_matrix = True
 
@@ -151,6 +155,8 @@ class RocAuc(RankingMetric):
 class _TopHeavy(RankingMetric):
     """A stand-in: the credit of ROC AUC, falling to nothing at this share of the rows rather than at the last."""
 
+    __module__ = "metricfit.pickled"
+
     def __init__(self, share: float) -> None:
         self.share = min(share, 1.0)
 
@@ -163,6 +169,8 @@ class _TopHeavy(RankingMetric):
 @register
 class AveragePrecision(RankingMetric):
     """The mean precision at the positive rows. As in scikit-learn, rows of equal score share one precision."""
+
+    __module__ = "metricfit.pickled"
 
     takes_label_matrix = True
     operating_point = "f1"
@@ -189,6 +197,8 @@ class AveragePrecision(RankingMetric):
 @register
 class PartialAuc(RankingMetric):
     """The area under the ROC curve up to a false-positive rate, rescaled as in scikit-learn so that chance has 0.5."""
+
+    __module__ = "metricfit.pickled"
 
     takes_label_matrix = True
 
@@ -224,6 +234,8 @@ class PartialAuc(RankingMetric):
 @register
 class AtTop(RankingMetric):
     """Precision or recall among the top rows: a number of them, or a percentage, rounded up to a whole row."""
+
+    __module__ = "metricfit.pickled"
 
     def __init__(self, name: str, amount: float, percent: bool) -> None:
         self.name, self.amount, self.percent = name, amount, percent

@@ -15,6 +15,8 @@ _FOR_SHORTFALL = 1000
 class ConstrainedScore:
     """A ``ConfusionMetric`` with greater being better, or, if a constraint is missed, a value below all of its own."""
 
+    __module__ = "metricfit.pickled"
+
     def __init__(self, metric: Any) -> None:
         self.metric = metric
         self.__name__ = str(metric)
@@ -35,6 +37,8 @@ class ConstrainedScore:
 
 class GroupScorer:
     """A scorer that gives ``sensitive_features`` both to the model and to the metric. It needs metadata routing."""
+
+    __module__ = "metricfit.pickled"
 
     def __init__(self, score: ConstrainedScore) -> None:
         self.score = score

@@ -8,6 +8,8 @@ from typing import Any
 class UnsavedFunction:
     """The function's name, and the argument of ``load`` that supplies it."""
 
+    __module__ = "metricfit.pickled"
+
     name: str
     argument: str
 

@@ -26,6 +26,10 @@ def family(metric: Metric) -> type[Problem]:
 def bind(metric: Metric, classes: Array | Sequence[Any], options: Options, weighted: bool = False) -> Problem:
     """Return the problem of training on a metric for these classes, once the options are found to suit it."""
     metric = metric.for_classes(len(classes))
+    if family(metric) is Problem:
+        raise ValueError(
+            f"The metric {str(metric)!r} does not judge single rows; for spans, use SequenceTagger or ChainLoss."
+        )
     options.checked(metric, len(classes), weighted)
     if options.game == "free_count":
         return FreeCountProblem(metric.as_confusion(), classes, options)

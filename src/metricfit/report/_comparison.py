@@ -55,6 +55,8 @@ class Comparison:
     metric : Metric
     """
 
+    __module__ = "metricfit.report"
+
     table: pd.DataFrame
     folds: pd.DataFrame
     constraints: dict[str, list[ConstraintReport]]

@@ -32,6 +32,8 @@ class NumberColumn:
     ``decimal`` is the decimal mark of training, if that showed one, and ``gaps`` are its own words for a missing cell.
     """
 
+    __module__ = "metricfit.pickled"
+
     name: str
     fill: float = np.nan
     mean: float = 0.0
@@ -78,6 +80,8 @@ class NumberColumn:
 class DateColumn(NumberColumn):
     """A date counts as a number of days. ``order`` and ``separator`` are how training wrote them."""
 
+    __module__ = "metricfit.pickled"
+
     order: str | None = None
     separator: str = ""
 
@@ -93,6 +97,8 @@ class DateColumn(NumberColumn):
 @dataclass(frozen=True)
 class TextColumn:
     """One feature for each category, where "" is a missing cell. Any other text gets zeros."""
+
+    __module__ = "metricfit.pickled"
 
     name: str
     categories: list[str] = field(default_factory=list)

@@ -18,6 +18,8 @@ class CostColumns:
     on offer: see ``rule_out_classes``.
     """
 
+    __module__ = "metricfit.pickled"
+
     fixed: Floats
     names: list[str]
     factors: Floats

@@ -32,6 +32,8 @@ class Conventions:
     makes its own features, and is given typed columns.
     """
 
+    __module__ = "metricfit.pickled"
+
     header_size: int | None = None
     exact_labels: bool = False
     positive: Any = None
@@ -58,6 +60,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):
     category : tuple of str
         Columns of codes, which are categories even if they look like numbers or dates.
     """
+
+    __module__ = "metricfit.pickled"
 
     # An encoder that was pickled without these takes them from here.
     category: tuple[str, ...] = ()

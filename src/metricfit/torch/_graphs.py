@@ -57,6 +57,7 @@ class ChainLoss(StructuredLoss):
 
     Examples
     --------
+    >>> import torch
     >>> loss = ChainLoss(3, "absolute", batch_first=True)
     >>> emissions = (5 * torch.eye(3)).repeat(2, 1, 1).requires_grad_()
     >>> mask = torch.tensor([[True, True, True], [True, True, False]])
@@ -64,6 +65,8 @@ class ChainLoss(StructuredLoss):
     >>> loss.decode(emissions, mask)
     [[0, 1, 2], [0, 1]]
     """
+
+    __module__ = "metricfit.torch"
 
     _chains = True
 
@@ -219,12 +222,15 @@ class GraphLoss(StructuredLoss):
 
     Examples
     --------
+    >>> import torch
     >>> loss, triangle = GraphLoss(2), torch.tensor([[0, 1], [1, 2], [2, 0]])
     >>> emissions = torch.tensor([[[4.0, 0.0], [0.0, 4.0], [4.0, 0.0]]], requires_grad=True)
     >>> loss(emissions, triangle, torch.tensor([[0, 1, 1]])).backward()
     >>> loss.decode(emissions, triangle), loss.exact_
     ([[0, 1, 0]], True)
     """
+
+    __module__ = "metricfit.torch"
 
     _chains = False
 

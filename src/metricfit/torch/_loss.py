@@ -57,12 +57,15 @@ class MetricLoss(nn.Module):
 
     Examples
     --------
+    >>> import torch
     >>> scores = torch.tensor([2.0, -1.0, 0.5, -3.0], requires_grad=True)
     >>> loss = MetricLoss("f2")
     >>> loss(scores, torch.tensor([1, 1, 0, 0])).backward()
     >>> loss.predict(scores)
     tensor([1, 0, 1, 0])
     """
+
+    __module__ = "metricfit.torch"
 
     outputs: nn.ModuleList
     _options: LossOptions

@@ -42,6 +42,8 @@ def _choices(table: Floats, present: Array) -> tuple[Pairs, Array, Floats]:
 class _MatchingEngine:
     """Computes on arrays, with each example's table flattened to one row."""
 
+    __module__ = "metricfit.pickled"
+
     def __init__(self, partial: bool, temperature: float, reduction: str, ignore_index: int, tol: float) -> None:
         self.arguments = partial, temperature, reduction, ignore_index, tol
         self.per_row = reduction == "none"
@@ -131,12 +133,15 @@ class MatchingLoss(CalibratedLoss):
 
     Examples
     --------
+    >>> import torch
     >>> scores = torch.tensor([[[0.0, 2.0], [1.0, 0.5], [-1.0, -2.0]]], requires_grad=True)
     >>> loss = MatchingLoss()
     >>> loss(scores, torch.tensor([[1, 0, -1]])).backward()
     >>> loss.predict(scores, unmatched=1.5)
     tensor([[ 1, -1, -1]])
     """
+
+    __module__ = "metricfit.torch"
 
     metric = get("accuracy")  # also that of a loss that was pickled before it took one
 

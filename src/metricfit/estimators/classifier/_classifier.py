@@ -135,6 +135,8 @@ class MetricClassifier(Predictor):
     ['ok', 'ill']
     """
 
+    __module__ = "metricfit"
+
     def __init__(
         self,
         metric: MetricLike = "accuracy",

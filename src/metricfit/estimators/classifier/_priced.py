@@ -12,6 +12,8 @@ from metricfit.tables._cost_columns import CostColumns
 class PricedPipeline(Pipeline):
     """An encoder and a classifier, which is given each row's costs: those of its columns, or else ``costs``."""
 
+    __module__ = "metricfit.pickled"
+
     def __init__(self, steps: Any, *, columns: CostColumns) -> None:
         super().__init__(steps)
         self.columns = columns

@@ -103,6 +103,8 @@ class MetricClassifierCV(Predictor):
     ['C', 'ordinal_form', 'smoothing']
     """
 
+    __module__ = "metricfit"
+
     def __init__(
         self,
         metric: MetricLike = "accuracy",

@@ -27,6 +27,8 @@ class Stream:
     the threshold ``fitted_threshold``.
     """
 
+    __module__ = "metricfit.pickled"
+
     weights: Floats
     average: Floats
     squares: Floats

@@ -84,6 +84,8 @@ class MetricDecision(MetaEstimatorMixin, DecidingClassifier):
     "Consistent Multiclass Algorithms for Complex Performance Measures" (ICML 2015).
     """
 
+    __module__ = "metricfit"
+
     # The column of the scores that this model decides on, if they are those of several outputs.
     _output: int | None = None
 

@@ -12,6 +12,8 @@ from metricfit.tables._labels import group_labels
 class GroupedPipeline(Pipeline):
     """An encoder and a fitted classifier, which is told each row's group from the columns that training named."""
 
+    __module__ = "metricfit.pickled"
+
     def __getitem__(self, index: Any) -> Any:
         if not isinstance(index, slice):
             return super().__getitem__(index)

@@ -57,6 +57,8 @@ class Scale(NamedTuple):
     A single column belongs to the second class if ``sign`` is 1, and to the first if it is -1.
     """
 
+    __module__ = "metricfit.pickled"
+
     floor: float | None
     sign: int = 1
 

@@ -35,6 +35,8 @@ class ScoreScale:
     of one fit stand for those of another.
     """
 
+    __module__ = "metricfit.pickled"
+
     def __init__(self, classifier: Any, X: Any) -> None:
         self.classifier = classifier
         scores = raw_scores(classifier, X)
@@ -60,6 +62,8 @@ class RetunedClassifier(DecidingClassifier):
 
     Unlike ``MetricDecision``, it keeps one model, fitted on all rows, which a model file can hold.
     """
+
+    __module__ = "metricfit.pickled"
 
     def __init__(
         self,

@@ -90,6 +90,8 @@ class FairClassifier(ClassifierMixin, BaseEstimator):
     Rezaei, Fathony, Memarrast and Ziebart, "Fairness for Robust Log Loss Classification" (AAAI 2020).
     """
 
+    __module__ = "metricfit"
+
     # The model cannot work without groups, so routers pass them on unasked.
     __metadata_request__fit: ClassVar = {"sensitive_features": True}
     __metadata_request__predict: ClassVar = {"sensitive_features": True}

@@ -29,6 +29,8 @@ class Outcome:
         ``false_positive_rate``. A rate over no rows is NaN, and takes no part in the violation.
     """
 
+    __module__ = "metricfit.pickled"
+
     error: float
     violation: float
     rates: pd.DataFrame
@@ -37,6 +39,8 @@ class Outcome:
 @dataclass(frozen=True, kw_only=True, eq=False)
 class FairnessReport:
     """The outcome of drawing decisions from the ``probabilities``, and of the ``decisions`` that ``predict`` rounds."""
+
+    __module__ = "metricfit.pickled"
 
     criterion: str
     probabilities: Outcome

@@ -23,6 +23,8 @@ class FairTable(BaseEstimator):
         Fits of the same rows at a range of tolerances, up to logistic regression. They show what fairness costs.
     """
 
+    __module__ = "metricfit.pickled"
+
     def __init__(self, encoder: TableEncoder, classifier: FairClassifier, sensitive: Sequence[str]) -> None:
         self.encoder = encoder
         self.classifier = classifier

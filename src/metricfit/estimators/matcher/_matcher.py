@@ -104,6 +104,8 @@ class Matcher(BaseEstimator):
     Fathony, Behpour, Zhang and Ziebart, "Efficient and Consistent Adversarial Bipartite Matching" (ICML 2018).
     """
 
+    __module__ = "metricfit"
+
     objective_: float
     dual_gap_: float
     n_iter_: int

@@ -23,6 +23,8 @@ from metricfit.tables._encoder import TableEncoder
 class PairColumns:
     """The names of the columns that say which pair a line is about. Without ``group``, a table is one example."""
 
+    __module__ = "metricfit.pickled"
+
     group: str | None
     left: str
     right: str
@@ -99,6 +101,8 @@ class PairTable(BaseEstimator):
 
     ``labels`` holds what the target column says of a wrong pair, then of a match.
     """
+
+    __module__ = "metricfit.pickled"
 
     def __init__(self, encoder: TableEncoder, matcher: Matcher, columns: PairColumns, labels: list[Any]) -> None:
         self.encoder = encoder

@@ -70,6 +70,8 @@ class _Growing(dict[str, int]):
 
 
 class _Fixed(dict[str, int]):
+    __module__ = "metricfit.pickled"
+
     def __missing__(self, name: str) -> int:
         return -1
 
@@ -154,6 +156,8 @@ def _read_matrices(parts: Sequence[Any], width: int | None, what: str) -> tuple[
 @dataclass(frozen=True)
 class FeatureSpace:
     """The columns that a model was fitted on. ``names`` come from feature dicts if ``named``, or from DataFrames."""
+
+    __module__ = "metricfit.pickled"
 
     width: int
     names: list[str] | None

@@ -91,6 +91,8 @@ class SequenceTagger(Tagger):
     Fathony, Rezaei, Bashiri, Zhang and Ziebart, "Distributionally Robust Graphical Models" (NeurIPS 2018).
     """
 
+    __module__ = "metricfit"
+
     _chains = True
 
     def __init__(
@@ -200,6 +202,8 @@ class GraphTagger(Tagger):
     >>> GraphTagger().fit(X, [["up"] * 4, ["down"] * 4]).predict(X[1:])
     [['down', 'down', 'down', 'down']]
     """
+
+    __module__ = "metricfit"
 
     _chains = False
 

@@ -65,6 +65,8 @@ class TextTagger(BaseEstimator):
         The file's column of tags.
     """
 
+    __module__ = "metricfit.pickled"
+
     def __init__(self, tagger: SequenceTagger | GraphTagger, format: str, inputs: Sequence[int], target: int) -> None:
         self.tagger = tagger
         self.format = format

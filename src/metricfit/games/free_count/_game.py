@@ -54,6 +54,8 @@ class Table(NamedTuple):
     Where l or k is 0 or n, ``tp`` is settled and the slope is 0.
     """
 
+    __module__ = "metricfit.pickled"
+
     slopes: Floats
     offsets: Floats
 
@@ -120,6 +122,8 @@ class FreeSolution(Equilibrium):
 
 class FreeCountGame:
     """The game of one table. Each constraint is a table of slack, which must be at least 0 in expectation."""
+
+    __module__ = "metricfit.pickled"
 
     def __init__(self, table: Table, constraints: Sequence[Table] = (), exact: bool = True) -> None:
         self.exact = exact

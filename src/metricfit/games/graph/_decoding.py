@@ -28,6 +28,8 @@ class Transitions:
     start and the end of a sequence.
     """
 
+    __module__ = "metricfit.pickled"
+
     banned: Array
 
     @classmethod

@@ -56,6 +56,8 @@ def _gather(store: Floats, slots: Ints, columns: Ints, out: Floats) -> None:
 class Kernel:
     """A kernel by name, with scikit-learn's parameters, or a function of two matrices of rows."""
 
+    __module__ = "metricfit.pickled"
+
     kind: str | Callable[[Matrix, Matrix], Matrix]
     gamma: float
     degree: int
