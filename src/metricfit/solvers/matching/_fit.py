@@ -51,7 +51,8 @@ def fit_matching(
         if best.n_iter < max_iter and not best.gap <= settings.tol:
             path = CentralPath(network, 1 - temperature, temperature, flow, first_mu)
             coupling = Coupling(network, relative, block_weight, lag)
-            with refusing_overflow():
+            # A path that breaks down into NaN counts as exhausted, and leaves `best` as it was.
+            with refusing_overflow(), np.errstate(invalid="ignore"):
                 best = _follow(path, coupling, best, replace(settings, max_iter=max_iter))
     return best
 
