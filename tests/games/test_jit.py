@@ -1,7 +1,9 @@
 import _thread
 import errno
 import runpy
+import signal
 import time
+from functools import partial
 
 import numba
 import numpy as np
@@ -18,7 +20,11 @@ def test_the_vector_exponential_is_as_good_as_the_library_s():
     assert (exp(0.0), exp(-np.inf)) == (1, 0)
 
 
-def test_a_kernel_in_a_thread_is_stopped_by_an_interrupt_and_passes_its_errors_on():
+def test_a_kernel_in_a_thread_is_stopped_by_an_interrupt_and_passes_its_errors_on(request):
+    # A background job starts with interrupts ignored.
+    request.addfinalizer(
+        partial(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.default_int_handler))
+    )
     ended = []
 
     def wait_for(stop):

@@ -17,11 +17,12 @@ _PIECE = 20_000
 class Part(NamedTuple):
     """A member adds ``coef`` times the mean score of its models, which take the named view."""
 
-    __module__ = "metricfit.pickled"
-
     view: str
     coef: float
     models: list[Model]
+
+
+Part.__module__ = "metricfit.pickled"
 
 
 @dataclass(frozen=True)

@@ -19,14 +19,15 @@ _PRIOR = 0.1
 class Head(NamedTuple):
     """The decision is ``rule.predict(scores @ coef.T + intercept)``."""
 
-    __module__ = "metricfit.pickled"
-
     coef: Floats
     intercept: Floats
     rule: Decision
 
     def apply(self, scores: Floats) -> Floats:
         return scores @ self.coef.T + self.intercept
+
+
+Head.__module__ = "metricfit.pickled"
 
 
 class Target:

@@ -57,8 +57,6 @@ class Scale(NamedTuple):
     A single column belongs to the second class if ``sign`` is 1, and to the first if it is -1.
     """
 
-    __module__ = "metricfit.pickled"
-
     floor: float | None
     sign: int = 1
 
@@ -77,3 +75,6 @@ class Scale(NamedTuple):
                 values = np.clip(values, 0, 1)
             values = np.log(self.floor + (np.hstack([1 - values, values]) if values.shape[1] == 1 else values))
         return self.sign * (values[:, 1:] - values[:, :1] if values.shape[1] == 2 else values)
+
+
+Scale.__module__ = "metricfit.pickled"

@@ -54,8 +54,6 @@ class Table(NamedTuple):
     Where l or k is 0 or n, ``tp`` is settled and the slope is 0.
     """
 
-    __module__ = "metricfit.pickled"
-
     slopes: Floats
     offsets: Floats
 
@@ -69,6 +67,9 @@ class Table(NamedTuple):
         most = np.minimum.outer(sizes, sizes)
         least = np.maximum(np.add.outer(sizes, sizes) - sizes[-1], 0)
         return (np.maximum(self.slopes * most, self.slopes * least) + self.offsets).max(axis=1)
+
+
+Table.__module__ = "metricfit.pickled"
 
 
 def tabulate(gain: CountFunction, n: int) -> Table | None:

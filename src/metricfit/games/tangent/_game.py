@@ -26,10 +26,11 @@ _LEAST_WEIGHT = 0.01
 class TangentState(NamedTuple):
     """``class_counts`` holds the running tp, fp, fn and tn of each class or label, shaped (4, n_classes)."""
 
-    __module__ = "metricfit.pickled"
-
     class_counts: Any
     class_log2_multipliers: Any
+
+
+TangentState.__module__ = "metricfit.pickled"
 
 
 def count_cells(called: Any, truth: Any, weights: Any) -> Any:
