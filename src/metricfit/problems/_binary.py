@@ -65,7 +65,8 @@ class BinaryProblem(Problem):
         return BinaryState(np.zeros((3, self.options.queue)), np.zeros(4), np.zeros(len(self.metric.constraints)))
 
     def _rows(self, scores: Floats, y: Batch) -> Rows:
-        return Rows(np.ascontiguousarray(scores[:, 0]), self.positive(y).astype(np.float64), y.weights)
+        truth = y.codes if self.sign > 0 else 1 - y.codes
+        return Rows(scores.ravel(), truth.astype(np.float64), y.weights)
 
     def evaluate(self, state: BinaryState, scores: Floats, y: Batch) -> Step:
         rows = self._rows(scores, y)

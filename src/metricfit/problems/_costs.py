@@ -33,7 +33,8 @@ class TableProblem(Problem):
     def _play(self, game: CostGame, scores: Floats, y: Batch, weights: Floats | None) -> Step:
         losses, gradient = cost_losses(game, class_scores(scores), y.codes, self.options.smoothing)
         np.minimum(losses, 1e290, out=losses)  # so that their sum is finite
-        gradient = gradient[:, -self.n_outputs :]
+        if self.n_outputs == 1:
+            gradient = gradient[:, 1:]
         if weights is not None:
             losses *= weights
             gradient *= weights[:, None]

@@ -7,6 +7,7 @@ import numpy as np
 
 from metricfit._checks import Array, Floats, Ints, check_finite
 from metricfit._warnings import warn
+from metricfit.games._jit import kernel
 from metricfit.games.cost._game import RowCostGame
 from metricfit.metrics import Metric
 from metricfit.problems import Batch, Options, Problem, State, Step, bind
@@ -58,7 +59,7 @@ class Engine:
         scores = call.scores if call.scores.ndim == 2 else call.scores[:, None]
         problem = self._problem(scores.shape[1])
         if call.target.size == len(scores):
-            loss, gradient = self._loss(problem, call._replace(scores=scores), state)
+            loss, gradient = self._loss(problem, call if scores is call.scores else call._replace(scores=scores), state)
             return loss, gradient.reshape(call.scores.shape)
         if problem.label_problem is None:
             return self._joint_loss(problem, call, state)
@@ -95,13 +96,10 @@ class Engine:
         own = slice(None)
         if n_processes > 1 and not problem.is_separable:
             call, own = _gathered(call)
-        y = Batch(self._codes(call.target, problem), call.weights, call.costs)
+        y, kept = self._checked(call, problem)
         if n_processes > 1 and problem.is_separable:
             y = y._replace(pool=partial(_distributed.add_up, device=call.device))
 
-        kept = _kept_rows(y)
-        _check_scores(call.scores, y.codes, kept, takes_masks=problem.is_separable)
-        y = y if kept is None else y.of_rows(kept)
         step = self._step(problem, call.scores if kept is None else call.scores[kept], y, call.training, state)
         gradient = step.centred_gradient() if self.options.center else step.gradient
         if self.per_row:
@@ -113,6 +111,19 @@ class Engine:
         # DistributedDataParallel averages the processes' gradients, so each gives its share times their number.
         gradient *= scale * n_processes
         return loss * scale, _scattered(gradient, kept, len(call.scores))[own]
+
+    def _checked(self, call: Call, problem: Problem) -> tuple[Batch, Ints | None]:
+        """Return the truth of the rows that count, and which those are if some do not."""
+        codes = np.empty(len(call.target), np.intp)
+        # With one score, 0 and 1 are labels even if one of them is the index to ignore.
+        ignored = -1 if problem.n_outputs == 1 else self.options.ignore_index
+        plain = _read_plain(call.target.astype(np.float64), call.scores.ravel(), len(problem.classes), ignored, codes)
+        if plain and call.weights is None and call.costs is None:
+            return Batch(codes), None
+        y = Batch(codes if plain else self._codes(call.target, problem), call.weights, call.costs)
+        kept = _kept_rows(y)
+        _check_scores(call.scores, y.codes, kept, takes_masks=problem.is_separable)
+        return y if kept is None else y.of_rows(kept), kept
 
     def _step(self, problem: Problem, scores: Floats, y: Batch, training: bool, state: list[Floats]) -> Step:
         if not len(scores) and not problem.is_separable:  # a separable one may have sums to pool
@@ -145,10 +156,6 @@ class Engine:
         k, ignore = len(problem.classes), self.options.ignore_index
         with np.errstate(invalid="ignore"):
             codes = target.astype(np.intp)
-        whole = target.dtype.kind != "f" or (codes == target).all()
-        # Seen as unsigned, a negative label is a huge one. With one score, 0 and 1 are always labels.
-        if whole and codes.view(np.uintp).max(initial=0) < k and (problem.n_outputs == 1 or not 0 <= ignore < k):
-            return codes
         ignored = target == ignore
         if (wrong := target[~ignored & ((codes != target) | (codes < 0) | (codes >= k))]).size:
             raise ValueError(
@@ -181,6 +188,22 @@ def _checked_weights(weights: Floats) -> Floats:
     if (check_finite(weights, "sample_weight") < 0).any():
         raise ValueError(f"sample_weight holds {weights.min():g}; weights cannot be negative.")
     return weights
+
+
+@kernel
+def _read_plain(target: Floats, scores: Floats, n_classes: int, ignored: int, codes: Ints) -> bool:
+    """Write each row's class, and return whether all rows have one and all scores are finite, as they mostly do.
+
+    On a small batch, the array operations of the full checks would take longer than the game.
+    """
+    for row, label in enumerate(target):
+        if not 0 <= label < n_classes or label == ignored or label != int(label):
+            return False
+        codes[row] = int(label)
+    finite = True
+    for score in scores:
+        finite &= abs(score) < np.inf
+    return finite
 
 
 def _gathered(call: Call) -> tuple[Call, slice]:

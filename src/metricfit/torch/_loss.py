@@ -174,7 +174,7 @@ class MetricLoss(nn.Module):
 
         ``costs``, shaped (*target.shape, n_classes, n_actions), gives each row its own table in place of the metric.
         """
-        if self.outputs:
+        if self._one_score is None and self._class_scores is None:  # several outputs
             weights = self.metric.per_output().weights
             parts = zip(self.outputs, self._each(scores, "scores"), self._each(target, "target"), weights, strict=True)
             losses = [weight * loss(own, truth, sample_weight, costs) for loss, own, truth, weight in parts]
@@ -185,7 +185,8 @@ class MetricLoss(nn.Module):
         if engine is self._one_score:
             shapes: tuple[Any, ...] = (scores.shape[:1], (scores.shape[0], 1))
             check_shape(target, "target", *shapes)
-            check_options(weighted=sample_weight is not None and self._options.game == "free_count")
+            if sample_weight is not None:
+                check_options(weighted=self._options.game == "free_count")
         else:
             shapes = (scores.shape[:1] + scores.shape[2:],)
             target = self._class_target(target, scores, shapes[0])

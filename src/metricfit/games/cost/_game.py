@@ -68,6 +68,9 @@ class CostGame:
         if not self.is_zero_one and self._positions is None:
             work *= min(n_classes, n_actions)
         size = max(1, _WORK // work)
+        if 0 < n_samples <= size:
+            self._play(scores, weights, float(temperature), result)
+            return result
         for start in range(0, n_samples, size):
             rows = slice(start, start + size)
             out = RowSolutions(*(part[rows] for part in result))
