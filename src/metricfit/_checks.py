@@ -44,6 +44,11 @@ def check_number(value: Any, name: str, *, zero: bool = False, infinite: bool = 
     raise ValueError(f"{name} is {plain(value)!r}; pass {wanted}.")
 
 
+def check_confidence(confidence: float | None) -> None:
+    if confidence is not None and not 0.5 <= check_number(confidence, "confidence") < 1:
+        raise ValueError(f"confidence is {confidence!r}; pass a level from 0.5 up to 1, such as 0.9.")
+
+
 def check_count(value: Any, name: str) -> int:
     if not isinstance(value, Integral) or isinstance(value, bool) or value < 1:
         raise ValueError(f"{name} is {plain(value)!r}; pass a whole number of 1 or more.")

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
-from metricfit._checks import Array, Floats, Ints, check_choice, check_count, check_number
+from metricfit._checks import Array, Floats, Ints, check_choice, check_confidence, check_count, check_number
 from metricfit._warnings import warn
 from metricfit.boosting._backends import BACKENDS
 from metricfit.boosting._features import check_features
@@ -27,7 +27,7 @@ from metricfit.games._losses import check_smoothing
 from metricfit.metrics import get
 from metricfit.metrics._lookup import MetricLike
 from metricfit.problems import family
-from metricfit.problems._options import check_confidence, idle_confidence
+from metricfit.problems._options import idle_confidence
 from metricfit.solvers.spaces._design import Matrix
 
 # The metric is measured after every so many rounds, and judged by the mean of that and its two neighbours.

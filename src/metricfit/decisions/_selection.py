@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from metricfit._checks import Floats, check_number
+from metricfit._checks import Floats, check_confidence
 from metricfit._warnings import warn
 from metricfit.decisions._curve import Curve
 from metricfit.decisions._guarantee import proven
@@ -36,12 +36,9 @@ class HeldOutResult(NamedTuple):
         return cls(float(metric.value(counts)[0]), metric.report_constraints(counts))
 
 
-def check_confidence(confidence: Any, metric: Metric) -> None:
-    if confidence is None:
-        return
-    if not 0.5 <= check_number(confidence, "confidence") < 1:
-        raise ValueError(f"confidence is {confidence!r}; pass a level from 0.5 up to 1, such as 0.9.")
-    if not metric.constraints:
+def check_confidence_for(confidence: Any, metric: Metric) -> None:
+    check_confidence(confidence)
+    if confidence is not None and not metric.constraints:
         raise ValueError(f"confidence has no effect on the metric {str(metric)!r}, which has no constraint; omit it.")
 
 

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from scipy.special import softmax
 from sklearn.utils.validation import check_is_fitted
 
-from metricfit._checks import Array, Floats, check_finite, listing
+from metricfit._checks import Array, Floats, check_confidence, check_finite, listing
 from metricfit._warnings import warn
 from metricfit.decisions._calibration import Calibration
 from metricfit.estimators._group_report import check_groups, group_report
@@ -26,7 +26,7 @@ from metricfit.games._losses import class_scores
 from metricfit.metrics import Metric, get
 from metricfit.metrics._lookup import MetricLike
 from metricfit.problems import Options
-from metricfit.problems._options import check_confidence, idle_confidence
+from metricfit.problems._options import idle_confidence
 from metricfit.storage._records import Record, check_arrays, field
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from metricfit._checks import check_choice, check_count, check_number
+from metricfit._checks import check_choice, check_confidence, check_count
 from metricfit._warnings import warn
 from metricfit.games._losses import DEFAULT_SMOOTHING, check_smoothing
 from metricfit.games.free_count._game import check_options, check_size
@@ -66,11 +66,6 @@ class Options:
             complaint = "The free-count game takes no sample_weight; use the fixed-count game."
             complaints.append(("game", "fixed_count", complaint))
         return complaints
-
-
-def check_confidence(confidence: float | None) -> None:
-    if confidence is not None and not 0.5 <= check_number(confidence, "confidence") < 1:
-        raise ValueError(f"confidence is {confidence!r}; pass a level from 0.5 up to 1, such as 0.9.")
 
 
 def refuse_groups(metric: Metric) -> None:

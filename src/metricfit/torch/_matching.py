@@ -9,7 +9,7 @@ from torch import Tensor
 
 from metricfit._checks import Array, Floats, check_choice, check_number
 from metricfit.decisions._links import HeldOutLinks, link_metric, link_probabilities, select_links, tune_links
-from metricfit.decisions._selection import check_confidence, tangent_threshold
+from metricfit.decisions._selection import check_confidence_for, tangent_threshold
 from metricfit.games._losses import check_smoothing, temperature_of
 from metricfit.games.matching._decoding import decide
 from metricfit.games.matching._game import play as play_game
@@ -157,7 +157,7 @@ class MatchingLoss(CalibratedLoss):
     ) -> None:
         super().__init__()
         self.metric = link_metric(metric) or get("accuracy")
-        check_confidence(confidence, self.metric)
+        check_confidence_for(confidence, self.metric)
         self.confidence = confidence
         self._smoothing = check_smoothing(smoothing)
         check_choice(reduction, "reduction", ("mean", "sum", "none"))

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from metricfit._checks import Array, Floats, Ints, check_choice, check_count, check_number
 from metricfit._warnings import warn_unconverged
-from metricfit.decisions._selection import check_confidence
+from metricfit.decisions._selection import check_confidence_for
 from metricfit.decisions._tags import HeldOut, Scored, TagRule, rule_for, tagger_metric
 from metricfit.games._losses import check_smoothing, temperature_of
 from metricfit.games._runs import owners_of, rows_of
@@ -80,7 +80,7 @@ class StructuredLoss(CalibratedLoss):
         if num_tags == 1:
             raise ValueError("num_tags is 1; a tagger needs two or more.")
         self.metric = tagger_metric(metric, self._chains)
-        check_confidence(confidence, self.metric)
+        check_confidence_for(confidence, self.metric)
         self.confidence = confidence
         self.smoothing = check_smoothing(smoothing)
         self.tol = check_number(tol, "tol")

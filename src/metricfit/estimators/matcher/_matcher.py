@@ -18,7 +18,7 @@ from metricfit.decisions._links import (
     select_links,
     tune_links,
 )
-from metricfit.decisions._selection import check_confidence
+from metricfit.decisions._selection import check_confidence_for
 from metricfit.estimators._convergence import record_convergence, solver_settings, solving, warn_if_short
 from metricfit.estimators.matcher._candidates import Candidates, read_examples, read_matchings
 from metricfit.estimators.matcher._linear import Training, choice_scores
@@ -144,7 +144,7 @@ class Matcher(BaseEstimator):
         if not isinstance(self.allow_unmatched, bool | np.bool_) and self.allow_unmatched != "auto":
             raise ValueError(f"allow_unmatched is {self.allow_unmatched!r}; pass 'auto', True or False.")
         metric = link_metric(self.metric)
-        check_confidence(self.confidence, get(self.metric))
+        check_confidence_for(self.confidence, get(self.metric))
         if metric is not None and not self.allow_unmatched:
             raise ValueError(
                 f"The metric {str(metric)!r} leaves out doubtful links, but allow_unmatched is False; pass 'auto'."
