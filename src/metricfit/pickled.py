@@ -12,8 +12,11 @@ from typing import Any
 
 _HOMES = {
     "_model_files": ["load", "save"],
+    "auto._contrasts": ["Contrasts"],
     "auto._ensemble": ["Ensemble", "Part"],
-    "auto._models": ["Forest", "Layers", "Trees"],
+    "auto._forest": ["Forest"],
+    "auto._models": ["Layers", "Trees"],
+    "auto._pairs": ["Pairs"],
     "auto._table": ["TableReader"],
     "auto._views": ["Views"],
     "auto.regressor._inputs": ["InputReader"],

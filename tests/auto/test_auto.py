@@ -207,18 +207,39 @@ def test_a_time_limit_drops_the_last_members(monkeypatch):
     X, y = rings(2, 0)
     for limit, n_members in [(1, 1), (150, 2)]:
         model = AutoMetricClassifier("f1", cv=2, time_limit=limit).fit(X, y)
-        assert model.leaderboard_["score"].notna().tolist() == [at < n_members for at in range(len(_members.MEMBERS))]
+        assert model.leaderboard_["score"].notna().tolist() == [at < n_members for at in range(6)]
         assert model.score(X, y) > 0.7
     with pytest.raises(ValueError, match="time_limit is -1"):
         AutoMetricClassifier(time_limit=-1).fit(X, y)
 
 
-@pytest.mark.filterwarnings("ignore:Training interrupted")
 @pytest.mark.parametrize("n_jobs", [1, 2])
-def test_ctrl_c_ends_the_fit_even_inside_the_network(n_jobs, monkeypatch):
+def test_ctrl_c_ends_the_fit(n_jobs, monkeypatch):
     def interrupt(*arguments):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("sklearn.neural_network.MLPClassifier._backprop", interrupt)
+    monkeypatch.setattr("metricfit.auto._network._epoch", interrupt)
     with pytest.raises(KeyboardInterrupt):
         AutoMetricClassifier(cv=2, n_jobs=n_jobs).fit(*rings(2, 0, 100))
+
+
+def test_codes_written_as_numbers_are_learnt_in_pairs_and_stored(tmp_path):
+    rng = np.random.default_rng(0)
+    X, allowed = rng.integers(25, size=(3500, 2)), rng.random((25, 25)) < 0.5
+    y, X = allowed[*X.T], 117_000 + 37 * X
+    model = AutoMetricClassifier(cv=3, random_state=0).fit(X[:3000], y[:3000])
+    assert model.leaderboard_.loc["pairs of codes", "score"] > 0.93
+    assert model.score(X[3000:], y[3000:]) > 0.95
+    save(model, tmp_path / "model")
+    assert_array_equal(load(tmp_path / "model").predict_proba(X), model.predict_proba(X))
+
+
+def test_trees_learn_a_ratio_from_few_rows_and_store_it(tmp_path):
+    rng = np.random.default_rng(0)
+    homes, rooms_each = np.exp(rng.normal(size=1200)), rng.uniform(4, 5, 1200)
+    X, y = pd.DataFrame({"homes": 1 + homes, "rooms": (1 + homes) * rooms_each}), rooms_each > 4.5
+    model = AutoMetricClassifier(cv=3, random_state=0).fit(X[:200], y[:200])
+    assert model.leaderboard_.loc["boosted trees", "score"] > 0.95
+    assert model.score(X[200:], y[200:]) > 0.95
+    save(model, tmp_path / "model")
+    assert_array_equal(load(tmp_path / "model").predict_proba(X), model.predict_proba(X))

@@ -46,7 +46,7 @@ _TRAINING_SHARE, _BEFORE_REFIT_SHARE, _IMPORTANCE_SHARE = 0.8, 0.55, 0.1
 class AutoMetricClassifier(DecidingClassifier):
     """The best model for a metric from a raw table, in one call.
 
-    A fixed set of members (boosted trees, an additive model, a kernel model, a network and a forest) is trained on
+    A fixed set of members (boosted trees, linear models, a kernel model, a network and a forest) is trained on
     shared folds, on log loss and on the metric's own game. Their held-out scores weight them, calibrate the blend, and
     set its decision, as in :class:`MetricDecision`. ``X`` may be a pandas or polars frame of numbers, categories,
     dates, free text and missing values, an array, or a sparse matrix.
@@ -190,9 +190,10 @@ class AutoMetricClassifier(DecidingClassifier):
         held_out = HeldOut.of(np.empty(0), data, rows.rows, y, sensitive_features)
 
         views = Views.fit(features, self._table.n_levels(features.cells.shape[1]))
+        views = views.with_combinations(features, self._table)
         clock = Clock(start + limit * (_BEFORE_REFIT_SHARE if refits else _TRAINING_SHARE))
         trainer = Trainer(features, views, data.targets(np.arange(features.n_rows)), folds, clock, seed, self.n_jobs)
-        members = suited_members(features, data)
+        members = suited_members(features, data, has_codes=len(views.code_pairs.keys) > 0)
         trained = trainer.train(members, self.verbose)
         kept = self._blend(trained, views, held_out, places)
         self.leaderboard_ = self.leaderboard_.reindex([member.name for member in members]).fillna({"weight": 0.0})
@@ -200,7 +201,7 @@ class AutoMetricClassifier(DecidingClassifier):
         seconds_a_row = sum(one.predict_seconds for one in kept) / len(trained[0].scores)
         n_predictions = min(PREDICTIONS, _IMPORTANCE_SHARE * limit / (seconds_a_row or 1e-9))
         sources = self._table.sources(X)
-        columns = most_used(trained[0].models, sources, self.n_features_in_)
+        columns = most_used(trained[0].models, sources, views.contrasts.columns, self.n_features_in_)
         sample = balanced_sample(rows, places, folds, int(n_predictions / len(columns)), seed)
         self.feature_importances_ = np.zeros(self.n_features_in_)
         self.feature_importances_[columns] = permutation_importances(

@@ -28,10 +28,14 @@ class Sample(NamedTuple):
     folds: Ints
 
 
-def most_used(boosted: list[Any], sources: Sources, n_columns: int) -> Ints:
-    """Return the columns worth shuffling: of a wide table, those whose splits gained most in the boosted trees."""
+def most_used(boosted: list[Any], sources: Sources, contrasted: Ints, n_columns: int) -> Ints:
+    """Return the columns worth shuffling: of a wide table, those whose splits gained most in the boosted trees.
+
+    The gain of a contrast goes to both of its columns.
+    """
     gains = sum(trees.booster.booster.feature_importance("gain") for trees in boosted)
-    return np.argsort(-np.bincount(np.concatenate(sources), gains, n_columns), kind="stable")[:_MAX_COLUMNS]
+    behind = (np.concatenate([sources.cells, sources.cells[side], sources.words]) for side in contrasted)
+    return np.argsort(-sum(np.bincount(own, gains, n_columns) for own in behind), kind="stable")[:_MAX_COLUMNS]
 
 
 def balanced_sample(held_out: Training, places: Ints, folds: list[Fold], size: int, seed: int) -> Sample:

@@ -7,15 +7,17 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.neural_network import MLPClassifier
-from sklearn.tree import ExtraTreeClassifier
 
-from metricfit._checks import Array, Floats, Ints
-from metricfit.auto._models import Forest, Layers, Model
+from metricfit._checks import Floats, Ints
+from metricfit.auto._forest import Forest, random_trees
+from metricfit.auto._models import Layers, Model
+from metricfit.auto._network import epochs
 from metricfit.auto._stages import Growth
+from metricfit.auto._views import MAX_ROWS
 from metricfit.boosting._target import Target
 from metricfit.estimators._training import Training
 from metricfit.problems import Options
@@ -24,7 +26,7 @@ from metricfit.solvers.spaces._design import Matrix
 from metricfit.solvers.spaces._spaces import Spaces
 
 _MAX_EPOCHS = 70
-_FOREST_SIZE = 50
+_FOREST_SIZE = 100
 
 
 @dataclass(frozen=True)
@@ -74,25 +76,11 @@ def fit_linear(task: Task) -> Iterator[Stage]:
 
 
 def fit_network(task: Task) -> Iterator[Stage]:
-    """Two hidden layers, by Adam. The weights are averaged over recent epochs, which steadies them."""
-    n_rows, classes = len(task.X), np.arange(len(task.rows.classes))
-    batch_size = int(np.clip(n_rows // 15, min(n_rows, 16), 512))
-    network = MLPClassifier(
-        (64, 64),
-        alpha=0.03,
-        batch_size=batch_size,
-        learning_rate_init=0.005,
-        random_state=np.random.RandomState(task.seed),
-    )
-    averages: list[Array] = []
-    for epoch in range(_MAX_EPOCHS):
+    n_classes = len(task.rows.classes)
+    training = epochs(task.X, task.rows.codes, task.rows.counted, 1 if n_classes == 2 else n_classes, task.seed)
+    for layers in islice(training, _MAX_EPOCHS):
         task.check_time()
-        network.partial_fit(task.X, task.rows.codes, sample_weight=task.rows.weights, classes=classes)
-        if len(network.loss_curve_) == epoch:  # scikit-learn swallows Ctrl-C
-            raise KeyboardInterrupt
-        latest = [part.astype(np.float64) for part in network.coefs_ + network.intercepts_]
-        averages = [0.6 * old + 0.4 * new for old, new in zip(averages or latest, latest, strict=True)]
-        yield _layers(task, averages[:3], averages[3:])
+        yield _layers(task, [layer[:-1] for layer in layers], [layer[-1] for layer in layers])
 
 
 def _layers(task: Task, coefs: list[Floats], intercepts: list[Floats]) -> Stage:
@@ -100,19 +88,11 @@ def _layers(task: Task, coefs: list[Floats], intercepts: list[Floats]) -> Stage:
 
 
 def grow_forest(task: Task) -> Iterator[Stage]:
-    """Extremely randomised trees (Geurts, Ernst and Wehenkel, 2006). On many rows, larger leaves bound their size."""
-    random = np.random.RandomState(task.seed)
-    n_rows, n_features = task.X.shape
-    options = {
-        "max_features": min(n_features, round(1.5 * math.sqrt(n_features))),
-        "min_samples_leaf": 1 + n_rows // 10_000,
-    }
-    X, trees = np.asfortranarray(task.X), []
-    for _ in range(_FOREST_SIZE):
+    growing, trees = random_trees(task.X, task.rows.codes, task.rows.counted, len(task.rows.classes), task.seed), []
+    for tree in islice(growing, _FOREST_SIZE):
         task.check_time()
-        tree = ExtraTreeClassifier(criterion="entropy", random_state=random, **options)
-        trees.append(tree.fit(X, task.rows.codes, task.rows.weights, check_input=False).tree_)
-    forest = Forest.of(trees, np.unique(task.rows.codes), len(task.rows.classes))
+        trees.append(tree)
+    forest = Forest.of(trees)
     yield Stage(forest.scores(task.held_out, task.n_threads), partial(Forest, **vars(forest)))
 
 
@@ -143,10 +123,11 @@ _SHALLOW = {
 }
 # In the order in which they are trained: a time limit drops those at the end.
 MEMBERS = (
-    Member("boosted trees", "cells", partial(boost, options=_DEEP, splits_categories=True), patience=4),
+    Member("boosted trees", "ratios", partial(boost, options=_DEEP, splits_categories=True), patience=4),
     Member("additive model", "additive", fit_linear, patience=1),
-    Member("Gaussian kernel", "kernel", fit_linear, patience=1, max_rows=100_000),
-    Member("trees on the game", "cells", partial(boost, options=_SHALLOW), patience=4, plays_game=True),
-    Member("network", "dense", fit_network, patience=5, max_rows=100_000),
-    Member("forest", "ranks", grow_forest, patience=1, max_rows=100_000),
+    Member("pairs of codes", "pairs", fit_linear, patience=2),
+    Member("Gaussian kernel", "kernel", fit_linear, patience=1, max_rows=MAX_ROWS),
+    Member("trees on the game", "differences", partial(boost, options=_SHALLOW), patience=4, plays_game=True),
+    Member("network", "dense", fit_network, patience=5, max_rows=MAX_ROWS),
+    Member("forest", "ranks", grow_forest, patience=1, max_rows=MAX_ROWS),
 )

@@ -7,7 +7,8 @@ import pandas as pd
 from metricfit._checks import Array
 from metricfit.auto._classifier import AutoMetricClassifier
 from metricfit.auto._ensemble import Ensemble, Part
-from metricfit.auto._models import Forest, Layers, Trees
+from metricfit.auto._forest import Forest
+from metricfit.auto._models import Layers, Trees
 from metricfit.auto._table import TableReader
 from metricfit.auto._views import Views
 from metricfit.estimators._records import Kind, dump_parameters, restore_parameters
@@ -16,6 +17,9 @@ from metricfit.storage._records import Record, check_arrays, field
 # The kind of model that takes each view.
 _MODELS: dict[str, type[Trees | Layers | Forest]] = {
     "cells": Trees,
+    "ratios": Trees,
+    "differences": Trees,
+    "pairs": Layers,
     "additive": Layers,
     "kernel": Layers,
     "dense": Layers,

@@ -183,6 +183,12 @@ class TableReader:
         )
         return np.array([len(categories or ()) for categories in coded], np.intp)
 
+    def holds_whole_numbers(self, cells: Array) -> Array:
+        """Return which columns were whole numbers or categories, as far as float32 can tell."""
+        spread = cells * self.scales
+        values = spread + self.centres
+        return np.sum(abs(values - np.round(values)) > 2e-7 * abs(spread) + 1e-9, axis=0) == 0
+
     def read(self, model: BaseEstimator, X: Any) -> Features:
         """Return the features of what ``as_table`` gave."""
         if self.encoder is None:

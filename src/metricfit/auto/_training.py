@@ -20,7 +20,7 @@ from metricfit.auto._members import MEMBERS, Member, Task
 from metricfit.auto._models import Model
 from metricfit.auto._stages import has_stalled
 from metricfit.auto._table import Features
-from metricfit.auto._views import Views
+from metricfit.auto._views import MAX_CELLS, Views
 from metricfit.boosting._target import Target
 from metricfit.estimators._folds import Fold
 from metricfit.estimators._progress import count_progress
@@ -29,8 +29,6 @@ from metricfit.metrics import get
 
 # Folds are trained until they hold out this many rows, and this many outside the commonest class.
 _ENOUGH_ROWS, _ENOUGH_RARE_ROWS = 20_000, 1000
-# The views other than the cells themselves take several times their memory, so they are for at most this many.
-_MAX_CELLS = 5_000_000
 # A gain of less than this share of the first stage's loss counts as none.
 _LEAST_GAIN = 5e-4
 
@@ -76,15 +74,17 @@ def enough_folds(folds: list[Fold], codes: Ints) -> list[Fold]:
     return folds[: math.ceil(share * len(folds))]
 
 
-def suited_members(features: Features, data: Training) -> list[Member]:
+def suited_members(features: Features, data: Training, has_codes: bool) -> list[Member]:
     """Return the members that suit a table of this size and kind, and the metric."""
 
     def suits(member: Member) -> bool:
-        if member.plays_game and data.metric.needs_groups:
+        if features.n_rows > member.max_rows or (member.plays_game and data.metric.needs_groups):
             return False
-        if member.view != "cells" and features.cells.size > _MAX_CELLS:
-            return False
-        return features.n_rows <= member.max_rows and (member.view in ("cells", "additive") or features.cells.size > 0)
+        if member.view == "pairs":
+            return has_codes
+        if member.view in ("ratios", "differences"):
+            return True
+        return features.cells.size <= MAX_CELLS and (member.view == "additive" or features.cells.size > 0)
 
     return list(filter(suits, MEMBERS))
 

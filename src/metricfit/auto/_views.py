@@ -8,7 +8,9 @@ import numpy as np
 from scipy import sparse
 
 from metricfit._checks import Array, Floats, Ints
-from metricfit.auto._table import Features
+from metricfit.auto._contrasts import NO_CONTRASTS, Contrasts
+from metricfit.auto._pairs import NO_PAIRS, Pairs
+from metricfit.auto._table import Features, TableReader
 from metricfit.solvers.spaces._design import Matrix
 from metricfit.storage._records import Record, check_arrays, field
 
@@ -18,6 +20,12 @@ _KNOTS = np.linspace(0, 1, 6)
 # A dense view has a column for each of a feature's commonest categories.
 _DENSE_LEVELS = 50
 _CENTRES = 300
+# Contrasts are sought among this many columns, of those with more than a few values.
+_MAX_COMPARED, _FEW_VALUES = 1000, 10
+# The views other than the cells themselves take several times their memory, so they are for at most this many.
+MAX_CELLS = 5_000_000
+# The slower members, and the widest views, are for at most this many rows.
+MAX_ROWS = 100_000
 
 
 @dataclass(frozen=True)
@@ -35,6 +43,8 @@ class Views:
     has_gaps: Array
     centres: Floats
     whitening: Floats
+    contrasts: Contrasts = NO_CONTRASTS
+    code_pairs: Pairs = NO_PAIRS
 
     @classmethod
     def fit(cls, features: Features, n_levels: Ints, has_kernel: bool = True) -> Self:
@@ -47,12 +57,26 @@ class Views:
         kept = values > 1e-4
         return replace(views, centres=centres, whitening=vectors[:, kept] / np.sqrt(values[kept]))
 
+    def with_combinations(self, features: Features, table: TableReader) -> Self:
+        """Choose the columns that the views ``ratios``, ``differences`` and ``pairs`` combine."""
+        if features.cells.size > MAX_CELLS:
+            return self
+        cells, is_number = features.cells[:: 1 + features.n_rows // 20_000], self.n_levels == 0
+        varied = np.flatnonzero(is_number & ([own.shape[1] for own in self.quantiles] > np.intp(_FEW_VALUES)))
+        contrasts = Contrasts.fit(cells, self._ranks(cells), varied[:_MAX_COMPARED], -table.centres / table.scales)
+        if features.n_rows > MAX_ROWS:
+            return replace(self, contrasts=contrasts)
+        codes = np.flatnonzero(table.holds_whole_numbers(cells))
+        return replace(self, contrasts=contrasts, code_pairs=Pairs.fit(features.cells, codes))
+
     def to_record(self) -> Record:
         return {
             "quantiles": self.quantiles,
             "has_gaps": self.has_gaps,
             "kernel_centres": self.centres,
             "whitening": self.whitening,
+            "contrasts": vars(self.contrasts),
+            "code_pairs": vars(self.code_pairs),
         }
 
     @classmethod
@@ -64,6 +88,8 @@ class Views:
             has_gaps=field(record, "has_gaps", Array),
             centres=field(record, "kernel_centres", Array),
             whitening=field(record, "whitening", Array),
+            contrasts=Contrasts.from_record(record.get("contrasts", vars(NO_CONTRASTS)), len(n_levels)),
+            code_pairs=Pairs.from_record(record.get("code_pairs", vars(NO_PAIRS)), len(n_levels)),
         )
         check_arrays(*((one, (2, max(1, one.size // 2))) for one in views.quantiles))
         check_arrays(sound=(len(views.quantiles),) == views.has_gaps.shape == n_levels.shape)
@@ -75,9 +101,18 @@ class Views:
 
     def cells(self, features: Features) -> Matrix:
         """For boosted trees: the cells as they are, followed by any words."""
-        if not features.words.shape[1]:
-            return features.cells
-        return sparse.csr_matrix(sparse.hstack([sparse.csr_array(features.cells), features.words], format="csr"))
+        return _with_words(features, features.cells[:, :0])
+
+    def ratios(self, features: Features) -> Matrix:
+        """For boosted trees: the cells, their contrasts as ratios, and any words."""
+        return _with_words(features, self.contrasts.ratios(features.cells))
+
+    def differences(self, features: Features) -> Matrix:
+        return _with_words(features, self.contrasts.differences(features.cells))
+
+    def pairs(self, features: Features) -> Matrix:
+        """For a linear model: flags for codes and for pairs of them."""
+        return self.code_pairs.flags(features.cells)
 
     def ranks(self, features: Features) -> Array:
         """For a forest, whose random thresholds an outlier would draw away: each cell's rank, with gaps below all."""
@@ -134,6 +169,13 @@ class Views:
         rows, columns = np.nonzero((cells < widths) & (widths > 0))
         places = (np.cumsum(widths) - widths)[columns] + cells[rows, columns].astype(np.intp)
         return sparse.csr_array((np.ones(len(rows), np.float32), (rows, places)), (len(cells), widths.sum()))
+
+
+def _with_words(features: Features, more_cells: Array) -> Matrix:
+    cells = np.hstack([features.cells, more_cells]) if more_cells.size else features.cells
+    if not features.words.shape[1]:
+        return cells
+    return sparse.csr_matrix(sparse.hstack([sparse.csr_array(cells), features.words], format="csr"))
 
 
 def _gaussian(rows: Array, centres: Floats) -> Floats:

@@ -1,0 +1,61 @@
+"""Flags for the values that rows share, in one column or in two together.
+
+Codes such as a manager, a product or a postcode say nothing by their order, and often matter only in pairs. They are
+frequently written as numbers, so whole numbers that repeat take part as categories do.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+from metricfit._checks import Array, Ints
+from metricfit.storage._records import Record, check_arrays, field
+
+_MAX_COLUMNS = 12
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """``keys`` are the sorted hashes of the values, and pairs of values, that several training rows hold."""
+
+    __module__ = "metricfit.pickled"
+
+    columns: Ints
+    keys: Array
+
+    @classmethod
+    def fit(cls, cells: Array, candidates: Ints) -> Self:
+        """Take the ``candidates`` in which most values repeat, among those in which most rows hold such a value."""
+        counts = [np.unique(cells[:, column], return_counts=True)[1] for column in candidates]
+        n_repeated = np.array([np.count_nonzero(own > 1) * (own[own > 1].sum() > len(cells) / 2) for own in counts])
+        best = np.argsort(-n_repeated, kind="stable")[:_MAX_COLUMNS]
+        columns = candidates[best[n_repeated[best] > 1]]
+        keys, n_rows = np.unique(_hashes(cells[:, columns]), return_counts=True)
+        return cls(columns, keys[n_rows > 1])
+
+    @classmethod
+    def from_record(cls, record: Record, n_cells: int) -> Self:
+        columns, keys = field(record, "columns", Array), field(record, "keys", Array)
+        check_arrays(sound=columns.ndim == keys.ndim == 1 and columns.dtype.kind == "i" and keys.dtype == np.uint64)
+        check_arrays(sound=bool(np.isin(columns, range(n_cells)).all()) and (len(columns) > 0) == (len(keys) > 0))
+        return cls(columns, keys)
+
+    def flags(self, cells: Array) -> sparse.csr_array:
+        hashes = _hashes(cells[:, self.columns])
+        places = np.searchsorted(self.keys[:-1], hashes)
+        is_known = self.keys[places] == hashes
+        starts = np.append(0, np.cumsum(is_known.sum(axis=1)))
+        return sparse.csr_array((np.ones(starts[-1]), places[is_known], starts), (len(cells), len(self.keys)))
+
+
+NO_PAIRS = Pairs(np.empty(0, np.intp), np.empty(0, np.uint64))
+
+
+def _hashes(cells: Array) -> Array:
+    """Return a number for each row and pair of columns, a column with itself too. Its top byte counts the pairs."""
+    bits = np.where(np.isnan(cells), np.float32(np.nan), cells + np.float32(0)).view(np.uint32).astype(np.uint64)
+    first, second = np.triu_indices(cells.shape[1])
+    mixed = (bits[:, first] << np.uint64(32) | bits[:, second]) * np.uint64(0x9E3779B97F4A7C15)
+    return np.arange(len(first), dtype=np.uint64) << np.uint64(56) | mixed >> np.uint64(8)
