@@ -9,10 +9,11 @@ from numpy.testing import assert_allclose
 from scipy.special import logit
 
 from metricfit import MetricClassifier, solve
+from metricfit.games.tangent import _kernels
 from metricfit.games.tangent._game import TangentGame, TangentState
-from metricfit.games.tangent._kernels import Tape, price
 from metricfit.games.tangent._losses import two_class_loss
 from metricfit.games.tangent._rounds import ClassRound, LabelRound
+from metricfit.games.tangent._tape import Tape
 from metricfit.games.tangent._two_classes import TwoClasses
 from metricfit.metrics import ConfusionMetric, CostMatrix, get
 from metricfit.metrics._class_metric import prices
@@ -51,6 +52,8 @@ def test_slopes_equal_finite_differences(formula):
     assert np.vdot(metric.linearised(cells)[0].slopes, direction) == pytest.approx(
         (up - down) / 2e-6, rel=1e-5, abs=1e-8
     )
+    taped = _kernels.prices(*Tape.of(metric.formula.of_classes, metric.sign), cells)
+    assert_allclose(taped, prices(metric.linearised(cells)[0].slopes), atol=1e-12)
 
 
 @pytest.mark.parametrize(
@@ -64,7 +67,7 @@ def test_the_prices_of_two_classes_equal_finite_differences(formula):
     assert_allclose(np.ravel(prices(two_classes.linearised(cells[:, None])[0].slopes)), expected, rtol=1e-6)
     if not metric.formula.averages:
         tape = Tape.of(metric.formula, metric.sign)
-        assert_allclose([price(*tape, cells, mistake) for mistake in (2, 1)], expected, rtol=1e-6)
+        assert_allclose(np.ravel(_kernels.prices(*tape, cells[:, None].copy())), expected, rtol=1e-6)
 
 
 @pytest.mark.parametrize("formula", [*FORMULAS, "micro_f1 given macro_precision >= 0.9"])

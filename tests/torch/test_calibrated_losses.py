@@ -88,7 +88,7 @@ def test_calibration_sets_the_decision_and_travels_with_the_state_dict(metric):
         return ChainLoss(5, metric, labels=TAGS, batch_first=True)
 
     (emissions, tags), loss = noisy(30), make()
-    assert set(loss.state_dict()) == set(CRF(5).state_dict())
+    assert set(loss.state_dict()) == {*CRF(5).state_dict(), "calibration"}
     if metric != "span_f2":
         with pytest.warns(UserWarning, match="only after calibrate"):
             loss.decode(emissions)

@@ -161,7 +161,7 @@ def test_stopping_early_warns(batch):
         (lambda loss, x, y: loss(x, y.T), r"tags has shape \(4, 3\)"),
         (lambda loss, x, y: loss(x, y.clamp(min=-1)), "Example 1 has the tag -1,"),
         (lambda loss, x, y: loss(x, y, MASK & MASK[1]), "Example 2 is empty"),
-        (lambda loss, x, y: loss(x / MASK[..., None], y.abs() % 3), "Example 1 has a score that is NaN or infinite"),
+        (lambda loss, x, y: loss.decode(x / MASK[..., None]), "Example 1 has a score that is NaN or infinite"),
         (lambda loss, x, y: loss(x, y, MASK, weights=-torch.ones(3, 4)), "Example 0 has a weight"),
         (lambda loss, x, y: loss(x, y, MASK, "avg"), "reduction is 'avg'"),
         (lambda loss, x, y: loss(x, y.float(), MASK), r"tags.long\(\)"),

@@ -117,7 +117,6 @@ def test_compiled_and_transformed_calls_agree_with_eager_ones():
         ({"mask": torch.tensor([[[True, False, True]]])}, "example 0.* column 1, a forbidden pair"),
         ({"mask": torch.ones(2, 2, dtype=torch.bool)}, "pass a mask of pairs"),
         ({"mask": torch.ones(2, 2, 3)}, "pass a boolean tensor"),
-        ({"scores": torch.tensor([0, np.nan])[:, None, None].expand(2, 2, 3)}, r"example 1, scores\[0, 0\] is NaN"),
         ({"scores": torch.zeros(3)}, r"scores has shape \(3,\)"),
         ({"unmatched": -np.inf}, r"example 0, unmatched\[0\] is -inf"),
         ({"unmatched": torch.zeros(3)}, r"unmatched has shape \(3,\)"),

@@ -23,7 +23,7 @@ from metricfit.metrics._slopes import Dual, DualCounts
 from metricfit.storage._records import Record
 
 # Before any model exists, the metric is linearised at a classifier that finds this share of every class.
-_TYPICAL_RECALL = 0.6
+TYPICAL_RECALL = 0.6
 
 
 @register
@@ -139,7 +139,7 @@ class ClassMetric(Metric):
     def typical_prices(self, ap: Any, an: Any) -> tuple[Any, Any]:
         """Return the ``prices`` at a fair classifier, for classes that have these numbers of rows, all above 0."""
         xp = array_namespace(ap)
-        errors = (1 - _TYPICAL_RECALL) * xp.minimum(ap, an)
+        errors = (1 - TYPICAL_RECALL) * xp.minimum(ap, an)
         return prices(self.linearised(xp.stack([ap - errors, errors, errors, an - errors]))[0].slopes)
 
     def gradient(self, classes: Array, confusion: Floats) -> Floats:

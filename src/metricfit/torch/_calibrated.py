@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -15,7 +16,7 @@ _KEY = "calibration"
 
 
 class CalibratedLoss(nn.Module):
-    """The parameters join the ``state_dict`` only once they are set, so a checkpoint without them always loads.
+    """The ``state_dict`` holds the parameters, as NaN until they are set. A checkpoint without them also loads.
 
     They are no buffer, which ``half()`` would round.
     """
@@ -50,8 +51,10 @@ class CalibratedLoss(nn.Module):
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
-        if self._calibration is not None:
-            destination[prefix + _KEY] = torch.tensor(self._calibration, device="cpu")
+        if (default := self._default_calibration()) is not None:
+            # torch.distributed.checkpoint loads only the keys that a fresh module has.
+            parameters = default * np.nan if self._calibration is None else self._calibration
+            destination[prefix + _KEY] = torch.tensor(parameters, device="cpu")
 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *arguments: Any) -> None:
         default = self._default_calibration()
@@ -59,7 +62,7 @@ class CalibratedLoss(nn.Module):
             saved = state_dict.pop(prefix + _KEY, None)  # torch hands each module a copy of the dict
             if saved is not None and saved.shape != default.shape:
                 raise ValueError(f"The checkpoint's {prefix + _KEY} is for another metric than {str(self.metric)!r}.")
-            self._calibration = None if saved is None else to_floats(saved)
+            self._calibration = None if saved is None or saved.isnan().all() else to_floats(saved)
             self.held_out_score_ = None
             self._reports = ()
         super()._load_from_state_dict(state_dict, prefix, *arguments)

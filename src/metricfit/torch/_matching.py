@@ -76,7 +76,10 @@ class _MatchingEngine(Game):
         if not target.size:
             return (np.zeros(size) if self.per_row else 0.0), gradient
         answers = target.reshape(size, -1).astype(np.intp)
-        pairs, places, values = _choices(scores.reshape(*answers.shape, -1), answers != ignore_index)
+        table, present = scores.reshape(*answers.shape, -1), answers != ignore_index
+        if not (table[present] < np.inf).all():  # an overflow, whose step a GradScaler skips
+            return (np.full(size, np.nan) if self.per_row else np.nan), gradient + np.nan
+        pairs, places, values = _choices(table, present)
         owners = np.repeat(np.arange(size), answers.shape[1])
         truth = _truth(pairs, np.where(answers == ignore_index, -1, answers), owners, partial)
 

@@ -54,9 +54,8 @@ def example_names(kept: Array) -> Callable[[int], str]:
     return lambda graph: f"Example {numbers[graph]}"
 
 
-def _refuse(wrong: Any, graphs: Graphs, sizes: Array, what: str) -> None:
-    if wrong.any():
-        raise ValueError(f"{graphs.name(owners_of(sizes)[np.argmax(wrong)])} has {what}.")
+def _owner(wrong: Any, graphs: Graphs, sizes: Array) -> str:
+    return graphs.name(owners_of(sizes)[np.argmax(wrong)])
 
 
 class StructuredLoss(CalibratedLoss):
@@ -179,18 +178,25 @@ class StructuredLoss(CalibratedLoss):
         if weights is not None:
             shape = self._batch_major(torch.from_numpy(kept)).shape
             node_weights = to_floats(self._shaped(weights, "weights", shape))[kept]
-            wrong = ~(np.isfinite(node_weights) & (node_weights >= 0))
-            _refuse(wrong, graphs, graphs.n_nodes, "a weight that is negative or not finite")
+            if (wrong := ~(np.isfinite(node_weights) & (node_weights >= 0))).any():
+                raise ValueError(
+                    f"{_owner(wrong, graphs, graphs.n_nodes)} has a weight that is negative or not finite."
+                )
         tables = finite_scores(self.transitions, scores.dtype)[None]
-        if not tables.isfinite().all():
-            raise ValueError("transitions holds NaN or +inf; only -inf has a meaning, which is to ban a pair of tags.")
-        _refuse(~np.isfinite(to_array(scores)).all(axis=1), graphs, graphs.n_nodes, "a score that is NaN or infinite")
         if edge_scores is not None:
             tables = tables + edge_scores.to(scores.dtype)
-            finite = np.isfinite(to_array(tables)).all(axis=(1, 2))
-            _refuse(~finite, graphs, graphs.n_edges, "an edge score that is NaN or infinite")
         node_weights *= 1 - temperature_of(self.smoothing)
         return Batch(GraphGame(self._costs, graphs, node_weights, shared=edge_scores is None), scores, tables, kept)
+
+    def _fault(self, batch: Batch) -> str | None:
+        """Say where a score is not finite, if any is not."""
+        graphs = batch.game.graphs
+        if not (self.transitions < np.inf).all():
+            return "transitions holds NaN or +inf; only -inf has a meaning, which is to ban a pair of tags."
+        for what, values, sizes in ("a", batch.scores, graphs.n_nodes), ("an edge", batch.tables, graphs.n_edges):
+            if (wrong := ~np.isfinite(to_array(values.flatten(1))).all(axis=1)).any():
+                return f"{_owner(wrong, graphs, sizes)} has {what} score that is NaN or infinite."
+        return None
 
     def _bans(self) -> Array:
         """Return what ``forbidden`` and the parameters ban between them, laid out as ``Transitions`` has it."""
@@ -199,6 +205,8 @@ class StructuredLoss(CalibratedLoss):
         return banned
 
     def _scored(self, batch: Batch) -> list[Scored]:
+        if fault := self._fault(batch):
+            raise ValueError(fault)
         banned = self._bans()
         return batch.scored(temperature_of(self.smoothing), Transitions(banned) if banned.any() else None)
 
@@ -223,7 +231,10 @@ class StructuredLoss(CalibratedLoss):
             zero = zero + sum(parameter[:0].sum() for parameter in self.parameters())
             return zero.expand(len(kept)) if reduction == "none" else zero
         batch = pack(kept)
-        losses = batch.losses(self._solve(batch.scored(temperature_of(self.smoothing))), labels)
+        if self._fault(batch):  # an overflow, whose step a GradScaler skips
+            losses = (np.nan * (batch.scores.sum() + batch.tables.sum())).expand(len(batch.game.graphs))
+        else:
+            losses = batch.losses(self._solve(batch.scored(temperature_of(self.smoothing))), labels)
         if reduction != "none":
             return losses.sum() / {"sum": 1, "mean": len(losses), "token_mean": len(labels)}[reduction]
         filled = torch.from_numpy(np.flatnonzero(kept.any(axis=1))).to(losses.device)

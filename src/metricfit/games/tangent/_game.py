@@ -15,14 +15,13 @@ from metricfit.games.tangent._two_classes import TwoClasses
 from metricfit.metrics._class_metric import ClassMetric, prices
 
 # The running counts forget at the pace of this many rows, or of this many rows of an average class if that is more.
-_HORIZON = 2000
-_HORIZON_OF_CLASS = 50
+HORIZON = 2000
+HORIZON_OF_CLASS = 50
 # However large a batch is, the counts keep this much of their past, so that the prices do not swing back and forth.
-_LEAST_KEPT = 0.8
-MEMORY = (float(_HORIZON), float(_HORIZON_OF_CLASS), _LEAST_KEPT)
+LEAST_KEPT = 0.8
 _LOG2_MULTIPLIER_RANGE = (-8.0, 6.0)
 # A class's rows weigh at least this much, against the mean, so that its probability can still be estimated.
-_LEAST_WEIGHT = 0.01
+LEAST_WEIGHT = 0.01
 
 
 class TangentState(NamedTuple):
@@ -100,7 +99,7 @@ class TangentGame:
         """Return the state after a batch with these counts, which came from this many rows."""
         xp, shares = array_namespace(counts), self.shares(state.class_counts)
         rarer = xp.mean(xp.minimum(shares[0] + shares[2], shares[1] + shares[3]))
-        kept = xp.exp(-n_rows / (_HORIZON_OF_CLASS / rarer).clip(min=_HORIZON)).clip(min=_LEAST_KEPT)
+        kept = xp.exp(-n_rows / (HORIZON_OF_CLASS / rarer).clip(min=HORIZON)).clip(min=LEAST_KEPT)
         return self.advance(state, counts, kept, rate=20 * (1 - kept))
 
     def observe(
@@ -123,5 +122,5 @@ class TangentGame:
         """Return the weight of each class's rows, 1 on average: their stakes to the power ``1 - temperature``."""
         xp, shares = array_namespace(counts), self.shares(counts)
         ap, stakes = shares[0] + shares[2], self.typical_stakes(shares)
-        weights = (stakes * xp.sum(ap) / xp.sum(stakes * ap)).clip(min=_LEAST_WEIGHT) ** (1 - self.temperature)
+        weights = (stakes * xp.sum(ap) / xp.sum(stakes * ap)).clip(min=LEAST_WEIGHT) ** (1 - self.temperature)
         return weights * xp.sum(ap) / xp.sum(weights * ap)

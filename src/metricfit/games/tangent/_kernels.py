@@ -1,143 +1,211 @@
-"""A whole step of the tangent game of two classes in one kernel, for a small batch on the CPU.
+"""A whole step of the tangent game in one kernel, for a small batch on the CPU.
 
-There the array operations of ``TangentGame`` and ``LabelRound``, a hundred or more, would take as long as a small
-network. Tests hold the two equal.
+There the array operations of ``TangentGame`` and its rounds, a hundred or more, would take as long as a small network.
+Tests hold the two equal. Each step returns the summed loss, writes its gradient times ``scale``, and adds the batch to
+the running ``counts``, which are (4, n_classes). For a loss near overflow it returns NaN and counts nothing.
+
+The compiled code holds the constants that are imported here, so after changing one, delete the ``__pycache__`` folder.
 """
 
 import math
-from functools import partialmethod
-from typing import Any, NamedTuple
 
 import numpy as np
 
 from metricfit._checks import Array, Floats, Ints
-from metricfit.games._jit import kernel
-from metricfit.metrics._formula import Formula
-from metricfit.metrics._slopes import DualCounts
-
-_NUMBER, _ADD, _SUBTRACT, _MULTIPLY, _DIVIDE, _POWER = range(6)
-# A function's value at x + ih has h times its derivative as its imaginary part, with no digits lost to a difference.
-_STEP = 1e-40
-
-
-class Tape(NamedTuple):
-    """A formula as steps that each fill one place. The first four places hold tp, fp, fn and tn, and the last its
-    value.
-
-    Each row of ``steps`` holds an operation and the places of its operands, and ``numbers`` the constant of each step.
-    """
-
-    steps: Ints
-    numbers: Floats
-
-    @classmethod
-    def of(cls, formula: Formula, sign: int) -> "Tape":
-        """Record a formula that holds no average, with the sign that makes greater better."""
-        steps: list[tuple[int, int, int, float]] = []
-        formula(DualCounts(*(_Place(place, steps) for place in range(4)))) * sign
-        table = np.array(steps)
-        return cls(table[:, :3].astype(np.intp), table[:, 3].copy())
-
-
-class _Place:
-    """Stands for a value while a formula is recorded."""
-
-    __array_ufunc__ = None  # so that numpy's scalars leave the operators to this class
-
-    def __init__(self, place: int, steps: list[tuple[int, int, int, float]]) -> None:
-        self.place = place
-        self.steps = steps
-
-    def _then(self, *step: Any) -> "_Place":
-        self.steps.append(step)
-        return _Place(3 + len(self.steps), self.steps)
-
-    def _apply(self, operation: int, reflected: bool, other: Any) -> "_Place":
-        other = other if isinstance(other, _Place) else self._then(_NUMBER, 0, 0, float(other))
-        left, right = (other, self) if reflected else (self, other)
-        return self._then(operation, left.place, right.place, 0.0)
-
-    def __neg__(self) -> "_Place":
-        return self._apply(_MULTIPLY, False, -1)
-
-    __add__ = __radd__ = partialmethod(_apply, _ADD, False)
-    __mul__ = __rmul__ = partialmethod(_apply, _MULTIPLY, False)
-    __sub__, __rsub__ = partialmethod(_apply, _SUBTRACT, False), partialmethod(_apply, _SUBTRACT, True)
-    __truediv__, __rtruediv__ = partialmethod(_apply, _DIVIDE, False), partialmethod(_apply, _DIVIDE, True)
-    __pow__, __rpow__ = partialmethod(_apply, _POWER, False), partialmethod(_apply, _POWER, True)
+from metricfit.games._jit import exp, kernel, vector_kernel
+from metricfit.games.tangent._game import HORIZON, HORIZON_OF_CLASS, LEAST_KEPT, LEAST_WEIGHT
+from metricfit.games.tangent._tape import ADD, DIVIDE, MULTIPLY, NUMBER, POWER, PRODUCT, SUBTRACT, SUM
+from metricfit.metrics._class_metric import TYPICAL_RECALL
 
 
 @kernel
-def price(steps: Ints, numbers: Floats, shares: Floats, mistake: int) -> float:
-    """Return what a tape's formula gains as a mistake is put right: that of cell 1, fp, or of cell 2, fn."""
-    values = np.empty(4 + len(steps), np.complex128)
-    for cell in range(4):
-        values[cell] = shares[cell]
-    values[mistake] -= _STEP * 1j
-    values[3 if mistake == 1 else 0] += _STEP * 1j
+def prices(steps: Ints, numbers: Floats, cells: Floats) -> tuple[Floats, Floats]:
+    """Return the price of each class's miss and of its false alarm, by running a tape forwards and then backwards."""
+    n_places, n_classes = 4 + len(steps), cells.shape[1]
+    values, slopes = np.empty((n_places, n_classes)), np.zeros((n_places, n_classes))
+    for cell, label in np.ndindex(cells.shape):
+        values[cell, label] = cells[cell, label]
     for step in range(len(steps)):
-        operation, left, right = steps[step, 0], values[steps[step, 1]], values[steps[step, 2]]
-        if operation == _NUMBER:
-            value = complex(numbers[step])
-        elif operation == _ADD:
-            value = left + right
-        elif operation == _SUBTRACT:
-            value = left - right
-        elif operation == _MULTIPLY:
-            value = left * right
-        elif operation == _DIVIDE:
-            value = left * complex(1 / right.real, -right.imag / right.real**2)
-        else:  # by hand, since the complex power of a negative number would lose the step
-            power = left.real**right.real
-            slope = right.real * left.real ** (right.real - 1) * left.imag if left.imag else 0.0
-            value = complex(power, slope + (power * np.log(left.real) * right.imag if right.imag else 0.0))
-        values[4 + step] = value
-    return values[-1].imag / _STEP
+        operation, first, second = steps[step]
+        whole = 1.0 if operation == PRODUCT else numbers[step]
+        for label in range(n_classes if operation >= SUM else 0):
+            whole = whole + values[first, label] if operation == SUM else whole * values[first, label]
+        for label in range(n_classes):
+            is_whole = operation == NUMBER or operation >= SUM
+            values[4 + step, label] = (
+                whole if is_whole else _result(operation, values[first, label], values[second, label])
+            )
+    slopes[-1, 0] = 1.0
+    for step in range(len(steps) - 1, -1, -1):
+        operation, first, second = steps[step]
+        whole = slopes[4 + step].sum() if operation >= SUM else 0.0
+        for label in range(n_classes if operation != NUMBER else 0):
+            incoming = whole if operation >= SUM else slopes[4 + step, label]
+            by_left, by_right = _partials(
+                operation, values[first, label], values[second, label], values[4 + step, label]
+            )
+            slopes[first, label] += incoming * by_left
+            slopes[second, label] += incoming * by_right
+    return slopes[0] - slopes[2], slopes[3] - slopes[1]
 
 
 @kernel
-def two_class_step(
+def _result(operation: int, left: float, right: float) -> float:
+    if operation == ADD:
+        return left + right
+    if operation == SUBTRACT:
+        return left - right
+    if operation == MULTIPLY:
+        return left * right
+    return left / right if operation == DIVIDE else left**right
+
+
+@kernel
+def _partials(operation: int, left: float, right: float, result: float) -> tuple[float, float]:
+    if operation == ADD:
+        return 1.0, 1.0
+    if operation == SUBTRACT:
+        return 1.0, -1.0
+    if operation == MULTIPLY:
+        return right, left
+    if operation == DIVIDE:
+        return 1 / right, -result / right
+    if operation == POWER:
+        return right * left ** (right - 1), result * math.log(left) if left > 0 else 0.0
+    return (1.0 if operation == SUM else result / left), 0.0
+
+
+@kernel
+def _shares(counts: Array) -> Floats:
+    total = 0.0
+    for label in range(counts.shape[1]):
+        total = max(total, float(counts[:, label].sum()))
+    padding, shares = min(max(total / (20 * counts.shape[1]), 1e-30), 0.5), np.empty(counts.shape)
+    for cell, label in np.ndindex(counts.shape):
+        shares[cell, label] = (counts[cell, label] + padding) / (total + 4 * padding)
+    return shares
+
+
+@kernel
+def _learn(counts: Array, shares: Floats, margins: Floats, n_rows: int) -> None:
+    """``margins`` holds the batch's tp, pp and ap of each class."""
+    n_classes, rarer = counts.shape[1], 0.0
+    for label in range(n_classes):
+        rarer += min(shares[0, label] + shares[2, label], shares[1, label] + shares[3, label]) / n_classes
+    kept = max(LEAST_KEPT, math.exp(-n_rows / max(HORIZON, HORIZON_OF_CLASS / rarer)))
+    for label in range(n_classes):
+        tp, pp, ap = margins[0, label], margins[1, label], margins[2, label]
+        for cell, count in enumerate((tp, pp - tp, ap - tp, n_rows - ap - pp + tp)):
+            counts[cell, label] = kept * counts[cell, label] + max(count, 0.0)
+
+
+@kernel
+def label_step(
     steps: Ints,
     numbers: Floats,
     temperature: float,
-    memory: tuple[float, float, float],
     scale: float,
     scores: Array,
     truth: Array,
     gradient: Array,
     counts: Array,
 ) -> float:
-    """Return the loss and write its gradient, both times ``scale``, and add the batch to the running counts.
-
-    The temperature is above 0. For a truth outside 0 to 1 or a loss near overflow, return NaN and count nothing.
-    """
-    shares = counts[:, 0].astype(np.float64)
-    shares += min(max(shares.sum() / 20, 1e-30), 0.5)
-    shares /= shares.sum()
-    miss, alarm = max(price(steps, numbers, shares, 2), 1e-30), max(price(steps, numbers, shares, 1), 1e-30)
-    break_even = min(max(alarm / (miss + alarm), 1e-3), 1 - 1e-3)
-
-    half_band, middle = (1 - temperature) / 2, math.log(break_even / (1 - break_even))
-    loss = tp = pp = ap = 0.0
-    for row in range(len(scores)):
-        score, y = float(scores[row]), float(truth[row])
-        if not 0 <= y <= 1:
-            return math.nan
-        inside = min(max(score, -half_band), half_band)
-        log_odds = middle + (score - inside) / temperature
-        odds = math.exp(-abs(log_odds))
-        loss += break_even * (inside + half_band) - y * (inside - half_band * (1 - 2 * break_even))
-        loss += temperature * (max(log_odds, 0.0) + math.log1p(odds) - y * log_odds)
-        gradient[row] = scale * ((1.0 if log_odds > 0 else odds) / (1 + odds) - y)
-        tp += y * (score > 0)
-        pp += score > 0
-        ap += y
+    """Play ``LabelRound``, at a temperature above 0. A truth outside 0 to 1 also gives NaN."""
+    shares = _shares(counts)
+    misses, alarms = prices(steps, numbers, shares)
+    half_band, loss, margins = (1 - temperature) / 2, 0.0, np.zeros((3, scores.shape[1]))
+    for label in range(scores.shape[1]):
+        miss, alarm = max(misses[label], 1e-30), max(alarms[label], 1e-30)
+        break_even = min(max(alarm / (miss + alarm), 1e-3), 1 - 1e-3)
+        middle = math.log(break_even / (1 - break_even))
+        for row in range(len(scores)):
+            score, y = float(scores[row, label]), float(truth[row, label])
+            if not 0 <= y <= 1:
+                return math.nan
+            inside = min(max(score, -half_band), half_band)
+            log_odds = middle + (score - inside) / temperature
+            odds = math.exp(-abs(log_odds))
+            loss += break_even * (inside + half_band) - y * (inside - half_band * (1 - 2 * break_even))
+            loss += temperature * (max(log_odds, 0.0) + math.log1p(odds) - y * log_odds)
+            gradient[row, label] = scale * ((1.0 if log_odds > 0 else odds) / (1 + odds) - y)
+            margins[0, label] += y * (score > 0)
+            margins[1, label] += score > 0
+            margins[2, label] += y
     if not loss < 1e30:
         return math.nan
+    _learn(counts, shares, margins, len(scores))
+    return loss
 
-    horizon, horizon_of_class, least_kept = memory
-    horizon = max(horizon, horizon_of_class / min(shares[0] + shares[2], shares[1] + shares[3]))
-    kept = max(least_kept, math.exp(-len(scores) / horizon))
-    for cell, count in enumerate((tp, pp - tp, ap - tp, len(scores) - ap - pp + tp)):
-        counts[cell, 0] = kept * counts[cell, 0] + max(count, 0.0)
-    return scale * loss
+
+@kernel
+def class_step(
+    steps: Ints,
+    numbers: Floats,
+    temperature: float,
+    scale: float,
+    scores: Floats,
+    codes: Ints,
+    gradient: Array,
+    counts: Array,
+) -> float:
+    """Play ``ClassRound`` on finite scores, which are overwritten."""
+    (n_rows, n_classes), shares = scores.shape, _shares(counts)
+    weights = _class_weights(steps, numbers, temperature, shares)
+    miss, alarm = prices(steps, numbers, shares)
+    loss, margins, worth = 0.0, np.zeros((3, n_classes)), (miss + alarm) / weights
+    for row, code in enumerate(codes):
+        largest = scores[row, 0]
+        for label in range(n_classes):
+            largest = max(largest, scores[row, label])
+        for label in range(n_classes):
+            scores[row, label] -= largest
+        loss -= weights[code] * scores[row, code]
+    _exponentiate(scores.ravel())
+    gains, unweighting = np.empty(n_classes), 1 / weights
+    for row, code in enumerate(codes):
+        total = unweighted = 0.0
+        for label in range(n_classes):
+            total += scores[row, label]
+            unweighted += scores[row, label] * unweighting[label]
+        loss += weights[code] * math.log(total)
+        factor, best, n_best = scale * weights[code] / total, -np.inf, 0
+        for label in range(n_classes):
+            gradient[row, label] = factor * (scores[row, label] - total * (label == code))
+            gains[label] = scores[row, label] * worth[label] - alarm[label] * unweighted
+            best = max(best, gains[label])
+        for label in range(n_classes):
+            n_best += gains[label] == best
+        share = 1 / n_best
+        for label in range(n_classes):
+            margins[1, label] += share * (gains[label] == best)
+        margins[0, code] += share * (gains[code] == best)
+        margins[2, code] += 1
+    if not loss < 1e30:
+        return math.nan
+    _learn(counts, shares, margins, n_rows)
+    return loss
+
+
+@kernel
+def _class_weights(steps: Ints, numbers: Floats, temperature: float, shares: Floats) -> Floats:
+    typical, ap = np.empty(shares.shape), shares[0] + shares[2]
+    for label in range(len(ap)):
+        an = shares[1, label] + shares[3, label]
+        errors = (1 - TYPICAL_RECALL) * min(ap[label], an)
+        for cell, count in enumerate((ap[label] - errors, errors, errors, an - errors)):
+            typical[cell, label] = count
+    miss, alarm = prices(steps, numbers, typical)
+    weights, total, staked, weighted = np.empty(len(ap)), ap.sum(), 0.0, 0.0
+    for label in range(len(ap)):
+        weights[label] = abs(miss[label] + alarm[label]) + 1e-30
+        staked += weights[label] * ap[label]
+    for label in range(len(ap)):
+        weights[label] = max(weights[label] * total / staked, LEAST_WEIGHT) ** (1 - temperature)
+        weighted += weights[label] * ap[label]
+    return weights * (total / weighted)
+
+
+@vector_kernel
+def _exponentiate(values: Floats) -> None:
+    for place in range(len(values)):
+        values[place] = exp(values[place])
