@@ -74,3 +74,7 @@ if __name__ == "__main__":
             exact = [game.play(4 / n * z.double().numpy(), None, 1e-6).adversary - y.numpy() for z, y in batches[::5]]
             timings = f"{theirs.mean():.0f}", ours.mean(), np.median(ours), ours.max(), theirs.mean() / ours.mean()
             row(n, kind, *timings, errors(their_gradients, exact), errors(n * our_gradients[::5], exact))
+    header("metric, on training batches of 256", "median ms", "slowest")
+    for name in ("f1", "f2", "mcc", "informedness", "kappa", "gpr", "precision given recall >= 0.8"):
+        milliseconds, _ = steps(MetricLoss(name, game="free_count"), trained)
+        row(name, f"{np.median(milliseconds):.0f}", f"{milliseconds.max():.0f}")

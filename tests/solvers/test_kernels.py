@@ -134,7 +134,7 @@ def test_sweeps_with_momentum_never_lower_the_dual_even_in_a_fixed_order(tempera
     orders = np.random.default_rng(0).permuted(np.tile(np.arange(40), (n_orders, 1)), axis=1)
     duals = []
     for n_sweeps in range(1, 60):
-        block = Block(gram, np.full(40, C), truth.copy(), np.zeros((3, 40)))
+        block = Block(gram.astype(np.float32), np.full(40, C), truth.copy(), np.zeros((3, 40)))
         ascend_block(block, temperature, orders, n_sweeps, 0.0)
         q, dual_coef = block.adversary, C * (truth - block.adversary)
         assert q.min() >= 0

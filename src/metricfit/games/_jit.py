@@ -49,6 +49,11 @@ def vector_kernel(function: Function) -> Function:
     return _compile(function, fastmath={"reassoc", "contract", "nsz"})
 
 
+def inline_kernel(function: Function) -> Function:
+    """Compile a short step of another kernel, over a few numbers, for which a call would cost more than the work."""
+    return _compile(function, forceinline=True, fastmath={"contract", "nsz", "arcp"})
+
+
 def run_interruptibly(function: Callable[..., None], *arguments: Any) -> None:
     """Run a long kernel in a thread, so that Ctrl-C is heard. It must end once the flag that it is given is set."""
     stop = np.zeros(1, np.bool_)

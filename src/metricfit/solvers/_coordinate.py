@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from metricfit._checks import Array, Floats, Ints
-from metricfit.games._jit import vector_kernel
+from metricfit.games._jit import inline_kernel, vector_kernel
 from metricfit.games._losses import CostLoss
 from metricfit.solvers._result import LinearFit, Settings, refusing_overflow
 from metricfit.solvers.spaces._design import Design
@@ -31,149 +31,170 @@ class _Rows(NamedTuple):
     squared_norms: Floats
 
 
-@vector_kernel
+@inline_kernel
 def _simplex_threshold(values: Floats, mass: float) -> float:
     """Solve ``sum(max(values - level, 0)) = mass`` for the level, by Michelot's algorithm (1986)."""
     level, size = values[0], len(values) + 1
     for j in range(len(values)):
         level = max(level, values[j])
     level -= mass
-    while True:
+    while size > 1:
         total, count = 0.0, 0
         for j in range(len(values)):
             total += values[j] if values[j] >= level else 0.0
             count += values[j] >= level
         if count >= size:
-            return level
-        level, size = max(level, (total - mass) / count), count
-
-
-@vector_kernel
-def _add_entropy(payoffs: Floats, ratio: float, q: Floats, residuals: Floats) -> None:
-    """Solve ``q + log(q) / ratio = payoffs + constant`` with ``sum(q) = 1``. ``payoffs`` is overwritten.
-
-    In ``x = ratio * q`` each equation is ``x + log(x) = z``, which defines Wright's omega function. Newton's method
-    moves x and the constant together, from that function's asymptotes.
-    """
-    n_classes = len(q)
-    shift = math.log(ratio)
-    for j in range(n_classes):
-        payoffs[j] = z = payoffs[j] * ratio + shift
-        q[j] = z - math.log(z) if z > 1 else 1 / (math.exp(-z) + 0.6) if z > -60 else 0.0
-    total = 0.0
-    for _ in range(50):
-        missing = ratio
-        slope = largest = total = 0.0
-        for j in range(n_classes):
-            x = q[j]
-            residuals[j] = payoffs[j] - x - math.log(x) if x > 0 else 0.0
-            missing -= x + x * residuals[j] / (1 + x)
-            slope += x / (1 + x)
-        shift = missing / slope
-        for j in range(n_classes):
-            change = (residuals[j] + shift) / (1 + q[j])
-            q[j] *= 1 + change if change > -0.01 else math.exp(change)
-            payoffs[j] += shift
-            total += q[j]
-            largest = max(largest, abs(change))
-        if largest < 1e-3:
             break
-    for j in range(n_classes):
-        q[j] /= total
+        level, size = max(level, (total - mass) / count), count
+    return level
 
 
-@vector_kernel
-def _best_step(scores: Floats, q: Floats, curvature: float, temperature: float, new: Floats, work: Floats) -> None:
-    """Set ``new`` to the best adversary for one row alone, whose scores fall by ``curvature`` times its change.
+@inline_kernel
+def _lower_top(payoffs: Floats, mass: float, scale: float) -> None:
+    """Play the predictor, who lowers the top payoffs to one level. Leave the payoffs less that level, over a scale."""
+    ceiling = _simplex_threshold(payoffs, mass)
+    for j in range(len(payoffs)):
+        payoffs[j] = min(payoffs[j] - ceiling, 0.0) / scale
 
-    The predictor lowers the top payoffs to one level. Then ``curvature * new + T log(new)`` is the payoff less a
-    constant, which at T = 0 is a projection on the simplex. ``scores`` is overwritten.
+
+@inline_kernel
+def _best_step(payoffs: Floats, curvature: float) -> None:
+    """Turn a row's ``scores + curvature * q`` into its best adversary. Its scores fall by curvature times the change.
+
+    That is the projection on the simplex of what the predictor leaves.
     """
-    n_classes = len(q)
-    for j in range(n_classes):
-        new[j] = scores[j] + curvature * q[j]
-    ceiling = _simplex_threshold(new, 1 - temperature)
-    for j in range(n_classes):
-        work[j] = min(new[j] - ceiling, 0.0) / curvature
-    floor = _simplex_threshold(work, 1.0)
-    for j in range(n_classes):
-        new[j] = max(work[j] - floor, 0.0)
-    if temperature > 0:
-        for j in range(n_classes):
-            work[j] -= floor
-        _add_entropy(work, curvature / temperature, new, scores)
+    _lower_top(payoffs, 1.0, curvature)
+    floor = _simplex_threshold(payoffs, 1.0)
+    for j in range(len(payoffs)):
+        payoffs[j] = max(payoffs[j] - floor, 0.0)
+
+
+@inline_kernel
+def _best_smoothed_step(payoffs: Floats, curvature: float, temperature: float, q: Floats, logs: Floats) -> None:
+    """As ``_best_step``, but solve ``curvature * q + T log(q) = payoffs + constant`` with ``sum(q) = 1``.
+
+    Newton's method moves log(q) and the constant together. It starts from the given q and its logarithms, which it
+    updates, so once the row has nearly settled one iteration is enough.
+    """
+    _lower_top(payoffs, 1 - temperature, temperature)
+    ratio, total = curvature / temperature, 1.0
+    for _ in range(60):
+        missing, slope = 1.0, 0.0
+        for j in range(len(q)):
+            rate = q[j] / (1 + ratio * q[j])
+            missing -= q[j] + rate * (payoffs[j] - ratio * q[j] - logs[j])
+            slope += rate
+        constant = missing / slope
+        largest = total = 0.0
+        for j in range(len(q)):
+            old = q[j]
+            change = (payoffs[j] + constant - ratio * old - logs[j]) / (1 + ratio * old)
+            if abs(change) < 0.03:
+                logs[j] += change
+                q[j] *= 1 + change * (1 + change / 2 * (1 + change / 3 * (1 + change / 4 * (1 + change / 5))))
+            elif change > 0 and ratio * old > 1:  # here the equation is nearly linear in q itself
+                q[j] *= 1 + change
+                logs[j] = math.log(q[j])
+            else:
+                logs[j] = min(logs[j] + change, 0.0 if change < 0 else min(1 - math.log(ratio), 0.0))
+                q[j] = math.exp(logs[j])
+            total += q[j]
+            largest = max(largest, abs(change) * min(1.0, (1 + ratio) * max(old, q[j])))
+        if largest < 0.03:
+            break
+    log_total = math.log(total)
+    for j in range(len(q)):
+        q[j] /= total
+        logs[j] -= log_total
+        payoffs[j] = q[j]
 
 
 class Block(NamedTuple):
-    """Some rows of a kernel model. ``adversary`` is (n_rows, n_classes), and ``scores`` is (n_classes, n_rows)."""
+    """Some rows of a kernel model. ``adversary`` is (n_rows, n_classes), and ``scores`` is (n_classes, n_rows).
 
-    gram: Floats
+    ``gram`` is in single precision, which is enough to steer the steps: the caller scores their result exactly.
+    """
+
+    gram: Array
     row_C: Floats
     adversary: Floats
     scores: Floats
 
 
+class _Iterate(NamedTuple):
+    """Adversaries, how far they have moved the block's scores, and each row's own term in the dual."""
+
+    adversary: Floats
+    moves: Array
+    guaranteed: Floats
+
+
 @vector_kernel
-def _sweep(block: Block, temperature: float, order: Ints, visited: Array) -> float:
-    """Take an exact step on each row that is marked as visited, and return the sum of their squared lengths."""
-    gram, row_C, adversary, scores = block
+def _sweep(block: Block, now: _Iterate, starts: Floats, temperature: float, order: Ints, visited: Array) -> float:
+    """Take the best step on each row that is marked as visited, and return the sum of their squared lengths.
+
+    ``starts`` holds the result of each row's last smoothed step, and its logarithm.
+    """
+    gram, row_C, _, scores = block
+    adversary, moves, guaranteed = now
     n_classes, n_rows = scores.shape
-    row_scores, new, work = np.empty(n_classes), np.empty(n_classes), np.empty(n_classes)
+    new, q, logs = np.empty(n_classes), np.empty(n_classes), np.empty(n_classes)
     total = 0.0
     for i in order:
         if not visited[i]:
             continue
-        q = adversary[i]
+        curvature = max(row_C[i] * gram[i, i], 1e-12)
         for j in range(n_classes):
-            row_scores[j] = scores[j, i]
-        _best_step(row_scores, q, max(row_C[i] * gram[i, i], 1e-12), temperature, new, work)
+            new[j] = scores[j, i] + moves[j, i] + curvature * adversary[i, j]
+        top = entropy = 0.0
+        if temperature > 0:
+            for j in range(n_classes):
+                q[j], logs[j] = starts[0, i, j], starts[1, i, j]
+            _best_smoothed_step(new, curvature, temperature, q, logs)
+            for j in range(n_classes):
+                starts[0, i, j], starts[1, i, j] = q[j], logs[j]
+                entropy -= q[j] * logs[j]
+        else:
+            _best_step(new, curvature)
         for j in range(n_classes):
-            change = row_C[i] * (q[j] - new[j])
-            q[j] = new[j]
+            change = row_C[i] * (adversary[i, j] - new[j])
+            adversary[i, j], top = new[j], max(top, new[j])
             total += change * change
             if abs(change) * gram[i, i] > 1e-7:
-                row, moved = gram[i], scores[j]
+                single = np.float32(change)
                 for other in range(n_rows):
-                    moved[other] += change * row[other]
+                    moves[j, other] += single * gram[i, other]
+        guaranteed[i] = (1 - temperature) * (1 - top) + temperature * entropy
     return total
 
 
 @vector_kernel
-def _guaranteed_cost(q: Floats, temperature: float) -> float:
-    """Return ``(1 - T) * (1 - max(q)) + T * entropy(q)``: a row's own term in the dual."""
-    top = entropy = 0.0
-    for j in range(len(q)):
-        top = max(top, q[j])
-        if temperature > 0 and q[j] > 0:
-            entropy -= q[j] * math.log(q[j])
-    return (1 - temperature) * (1 - top) + temperature * entropy
-
-
-@vector_kernel
-def _dual_gain(block: Block, previous: Block, temperature: float, moved: Array) -> float:
-    """Return by how much the dual has risen since the previous iterate, and mark the rows that have moved."""
-    _, row_C, adversary, scores = block
-    _, _, old_adversary, old_scores = previous
+def _dual_gain(block: Block, now: _Iterate, previous: _Iterate, visited: Array) -> float:
+    """Return by how much the dual has risen since the previous iterate. Rows that have not moved lose their mark."""
     gain = 0.0
-    for i in range(len(row_C)):
-        distance = along = 0.0
-        for j in range(len(scores)):
-            change = adversary[i, j] - old_adversary[i, j]
-            distance += abs(change)
-            along += change * (scores[j, i] + old_scores[j, i]) / 2  # exact, since the penalty is quadratic
-        moved[i] = distance > 0
-        if moved[i]:
-            own = _guaranteed_cost(adversary[i], temperature) - _guaranteed_cost(old_adversary[i], temperature)
-            gain += row_C[i] * (own + along)
+    for i in range(len(visited)):
+        if visited[i]:
+            distance = along = 0.0
+            for j in range(len(block.scores)):
+                change = now.adversary[i, j] - previous.adversary[i, j]
+                distance += abs(change)
+                # The mean of the two scores is exact, since the penalty is quadratic.
+                along += change * (block.scores[j, i] + (now.moves[j, i] + previous.moves[j, i]) / 2)
+            visited[i] = distance > 0
+            gain += block.row_C[i] * (now.guaranteed[i] - previous.guaranteed[i] + along)
     return gain
 
 
 @vector_kernel
-def _extrapolate(current: Floats, previous: Floats, momentum: float) -> None:
-    """Set ``current, previous = current + momentum * (current - previous), current``."""
-    now, before = current.reshape(-1), previous.reshape(-1)
-    for i in range(len(now)):
-        before[i], now[i] = now[i], now[i] + momentum * (now[i] - before[i])
+def _extrapolate(now: _Iterate, previous: _Iterate, momentum: float) -> None:
+    """Set ``now, previous = now + momentum * (now - previous), now``."""
+    q, old_q = now.adversary.reshape(-1), previous.adversary.reshape(-1)
+    moves, old_moves = now.moves.reshape(-1), previous.moves.reshape(-1)
+    for i in range(len(q)):
+        old_q[i], q[i] = q[i], q[i] + momentum * (q[i] - old_q[i])
+        old_moves[i], moves[i] = moves[i], moves[i] + momentum * (moves[i] - old_moves[i])
+    for i in range(len(now.guaranteed)):
+        previous.guaranteed[i] = now.guaranteed[i]
 
 
 @vector_kernel
@@ -183,7 +204,12 @@ def ascend_block(block: Block, temperature: float, orders: Ints, n_sweeps: int, 
     At a large C plain sweeps crawl, so each starts from Nesterov's extrapolation of the last two. A sweep that then
     lowers the dual is undone, and the momentum starts again (O'Donoghue and Candes, "Adaptive Restart", 2015).
     """
-    previous = Block(block.gram, block.row_C, block.adversary.copy(), block.scores.copy())
+    now = _Iterate(block.adversary, np.zeros(block.scores.shape, np.float32), np.zeros(len(block.row_C)))
+    previous = _Iterate(now.adversary.copy(), now.moves.copy(), now.guaranteed.copy())
+    starts = np.empty((2, *block.adversary.shape))
+    for i, j in np.ndindex(block.adversary.shape if temperature > 0 else (0, 0)):
+        starts[0, i, j] = max(block.adversary[i, j], 1e-300)
+        starts[1, i, j] = math.log(starts[0, i, j])
     visited = np.ones(len(block.row_C), np.bool_)
     largest = 0.0
     run = 0  # sweeps since the last restart
@@ -191,19 +217,16 @@ def ascend_block(block: Block, temperature: float, orders: Ints, n_sweeps: int, 
         # An extrapolated row may be infeasible until its step. The others are visited only in every fourth sweep.
         if sweep % 4 == 0:
             visited[:] = True
-        size = _sweep(block, temperature, orders[sweep % len(orders)], visited)
+        size = _sweep(block, now, starts, temperature, orders[sweep % len(orders)], visited)
         largest = max(largest, size)
-        if _dual_gain(block, previous, temperature, visited) < 0 and run > 0:
-            # With the roles swapped, no momentum copies the previous iterate back.
-            _extrapolate(previous.adversary, block.adversary, 0.0)
-            _extrapolate(previous.scores, block.scores, 0.0)
+        if _dual_gain(block, now, previous, visited) < 0 and run > 0:
+            _extrapolate(previous, now, 0.0)  # with the roles swapped, this copies the previous iterate back
             run = 0
         elif size <= tol * largest or sweep == n_sweeps - 1:
             return
         else:
             run += 1
-            _extrapolate(block.adversary, previous.adversary, run / (run + 3))
-            _extrapolate(block.scores, previous.scores, run / (run + 3))
+            _extrapolate(now, previous, run / (run + 3))
 
 
 @vector_kernel
@@ -230,7 +253,7 @@ def _ascend(
     dense = len(starts) == 0
     n_classes = coef.shape[0]
     d = coef.shape[1] - 1
-    scores, new, work = np.empty(n_classes), np.empty(n_classes), np.empty(n_classes)
+    scores, new = np.empty(n_classes), np.empty(n_classes)
     n_active = len(adversary)
     active = np.arange(n_active)
     state = np.uint64(seed)
@@ -269,7 +292,10 @@ def _ascend(
             gap += row_C[i] * row_gap
             place += 1
 
-            _best_step(scores, q, max(row_C[i] * squared_norms[i], 1e-12), 0.0, new, work)
+            curvature = max(row_C[i] * squared_norms[i], 1e-12)
+            for j in range(n_classes):
+                new[j] = scores[j] + curvature * q[j]
+            _best_step(new, curvature)
             for j in range(n_classes):
                 if abs(q[j] - new[j]) > 1e-15:
                     change = row_C[i] * (q[j] - new[j])

@@ -14,10 +14,10 @@ from metricfit.solvers._coordinate import Block, ascend_block
 from metricfit.solvers._result import LinearFit, Settings, refusing_overflow
 from metricfit.solvers.spaces._kernel import KernelSpace
 
-_NEW_ROWS = 192
+_NEW_ROWS = 256
 # Momentum needs sweeps in random order; in a fixed one it overshoots. This many orders are drawn for a working set.
 _N_ORDERS = 7
-_BLOCK_TOL = 1e-3
+_BLOCK_TOL = 1e-2
 
 
 def _best_rescaling(gaps: Floats, row_C: Floats, price: float) -> float:
@@ -56,10 +56,16 @@ class _Dual:
             dual_coef = settings.guess[0].T if self.copies == 1 else settings.guess[0].T * [-0.5, 0.5]
             self.q = np.maximum(self.truth - dual_coef / np.maximum(self.row_C[:, None], 1e-300), 0.0)
             self.q /= self.q.sum(axis=1, keepdims=True)
-        self.entropy = entr(self.q).sum(axis=1)
+        self.guaranteed = self._guaranteed(self.q)
         self.model = space.weights(np.ascontiguousarray((self.truth - self.q).T * self.row_C))
-        self.curvature = self.row_C**2 * (space.gram.diagonal + space.constant**2)
+        diagonal = space.gram.diagonal + space.constant**2
+        self.curvature = self.row_C**2 * diagonal
+        self.unit = float(np.abs(diagonal).max()) or 1.0  # keeps any kernel within the range of single precision
         self.random = np.random.default_rng(settings.seed)
+
+    def _guaranteed(self, q: Floats) -> Floats:
+        """Return each row's own term in the dual."""
+        return (1 - self.temperature) * (1 - q.max(axis=1)) + self.temperature * entr(q).sum(axis=1)
 
     def _objective(self, scores: Floats, values: Floats, factor: float) -> float:
         losses = values - scores[np.arange(len(scores)), self.labels]
@@ -69,7 +75,7 @@ class _Dual:
         """Return the objective, each row's part of the duality gap, and each row's best adversary."""
         scores, t = self.space.scores(self.model), self.temperature
         values, replies, _, _ = self.game.play(scores, 1 - t, t)
-        guaranteed = (1 - t) * (1 - self.q.max(axis=1)) + t * self.entropy + np.einsum("ij,ij->i", scores, self.q)
+        guaranteed = self.guaranteed + np.einsum("ij,ij->i", scores, self.q)
         return self._objective(scores, values, 1.0), self.row_C * np.maximum(values - guaranteed, 0.0), replies
 
     def rescaled_objective(self, factor: float) -> float:
@@ -89,14 +95,14 @@ class _Dual:
     def ascend(self, rows: Ints, n_sweeps: int) -> Floats:
         """Improve the adversaries of some rows, and return how far each one's dual coefficients moved."""
         q, row_C = self.q[rows], self.row_C[rows]
-        gram = self.space.gram.block(rows, rows)
-        gram += self.space.constant**2
+        gram = self.space.gram.block(rows, rows, np.float32, self.unit)
+        gram += self.space.constant**2 / self.unit
         orders = self.random.permuted(np.tile(np.arange(len(rows)), (_N_ORDERS, 1)), axis=1)
-        block = Block(gram, row_C, q, self.model[1].take(rows, axis=1))
+        block = Block(gram, self.unit * row_C, q, self.model[1].take(rows, axis=1))
         ascend_block(block, self.temperature, orders, n_sweeps, _BLOCK_TOL)
         changes = (self.q[rows] - q).T * row_C
         self.q[rows] = q
-        self.entropy[rows] = entr(q).sum(axis=1)
+        self.guaranteed[rows] = self._guaranteed(q)
         self.model[0][:, rows] = (self.truth[rows] - q).T * row_C
         self.model[1] += self.space.times(changes, rows)
         return np.abs(changes).sum(axis=0)

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.extmath import row_norms, safe_sparse_dot
 
-from metricfit._checks import Floats, Ints, check_finite
+from metricfit._checks import Array, Floats, Ints, check_finite
 from metricfit.games._jit import exp, vector_kernel
 from metricfit.solvers.spaces._design import Matrix
 
@@ -45,11 +45,13 @@ def _accumulate(store: Floats, slots: Ints, dual_coef: Floats, out: Floats) -> N
 
 
 @vector_kernel
-def _gather(store: Floats, slots: Ints, columns: Ints, out: Floats) -> None:
+def _gather(store: Floats, slots: Ints, columns: Ints, factor: float, out: Array) -> None:
+    """Copy some columns of the rows that are held. A slot of -1 skips its row."""
     for i in range(len(slots)):
-        row = store[slots[i]]
-        for j in range(len(columns)):
-            out[i, j] = row[columns[j]]
+        if slots[i] >= 0:
+            row = store[slots[i]]
+            for j in range(len(columns)):
+                out[i, j] = factor * row[columns[j]]
 
 
 @dataclass(frozen=True)
@@ -154,19 +156,14 @@ class Gram:
             self._last_used[slots] = self._clock + 0.5
             yield places, slots
 
-    def block(self, rows: Ints, columns: Ints) -> Floats:
+    def block(self, rows: Ints, columns: Ints, dtype: type = np.float64, unit: float = 1.0) -> Array:
+        """Return ``K[rows][:, columns] / unit``."""
         distinct, inverse = np.unique(rows, return_inverse=True)
-        block = np.empty((len(rows), len(columns)))
+        block: Array = np.empty((len(rows), len(columns)), dtype)
         for places, slots in self._visit(distinct):
             where = np.full(len(distinct), -1)
             where[places] = slots
-            wanted = np.flatnonzero(where[inverse] >= 0)
-            if len(wanted) == len(rows):
-                _gather(self._store, where[inverse], columns, block)
-            else:
-                part = np.empty((len(wanted), len(columns)))
-                _gather(self._store, where[inverse[wanted]], columns, part)
-                block[wanted] = part
+            _gather(self._store, where[inverse], columns, 1 / unit, block)
         return block
 
     def times(self, dual_coef: Floats, rows: Ints | None = None) -> Floats:
