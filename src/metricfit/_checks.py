@@ -3,7 +3,8 @@
 import difflib
 import importlib
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from numbers import Integral, Real
 from typing import Any
 
@@ -18,6 +19,15 @@ Array = NDArray[Any]
 def plain(value: Any) -> Any:
     """Turn a numpy scalar into the Python value that messages and files show."""
     return value.item() if isinstance(value, np.generic) else value
+
+
+@contextmanager
+def naming(place: str) -> Iterator[None]:
+    """Put the name of a file, or of another place, in front of any refusal of its contents."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{place}: {error}") from error
 
 
 def listing(values: Iterable[Any], limit: int = 8) -> str:

@@ -6,9 +6,10 @@ from hypothesis import strategies as st
 from metricfit.metrics import CostMatrix, get
 from metricfit.report._cases import Cases
 from metricfit.report._charts import calibration, trade_off
+from metricfit.report._folds import OURS
 from metricfit.report._goal import Answers, Goal
 from metricfit.report._judge import Judge
-from metricfit.report._validation import OURS, Validation
+from metricfit.report._validation import Validation
 
 CLASSES = np.arange(2)
 

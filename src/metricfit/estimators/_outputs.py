@@ -1,14 +1,12 @@
 """Targets of several columns. Each output gets a model of its own; ``_joint`` ties labels together where need be."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, clone
 
-from metricfit._checks import Array, Floats, check_weights, listing
+from metricfit._checks import Array, Floats, check_weights, listing, naming
 from metricfit._warnings import warn
 from metricfit.decisions._constraints import unmet
 from metricfit.decisions._joint import JointDecision
@@ -32,7 +30,7 @@ def fit_outputs(
         refuse_dask(X, f"The metric {str(metric)!r}")
     columns, fitted = _columns(metric, y, arguments), []
     for twin, (column, weights) in zip(twins or copies_for_outputs(model, metric), columns, strict=True):
-        with _naming(column):
+        with naming(f"Output {column.name!r}"):
             constant = metric.whole and _constant(column, weights)
             fitted.append(constant or twin.fit(X, column, **arguments | {"sample_weight": weights}))
     if names := [column.name for one, (column, _) in zip(fitted, columns, strict=True) if type(one) is ConstantLabel]:
@@ -82,7 +80,7 @@ def partial_fit_outputs(model: Model, metric: PerOutput, X: Any, y: Any, classes
         if type(twin) is ConstantLabel:
             twin, known = copies_for_outputs(model, metric)[place], twin.classes_
         if weights is None or weights.any() or not twin.__sklearn_is_fitted__():
-            with _naming(column):
+            with naming(f"Output {column.name!r}"):
                 twin.partial_fit(X, column, known, **arguments | {"sample_weight": weights})
         fitted.append(twin)
     if metric.is_joint and joint is None:
@@ -138,14 +136,6 @@ def _constant(column: pd.Series, weights: Floats | None) -> ConstantLabel | None
         return None
     total = len(values) if weights is None else weights.sum()
     return ConstantLabel(np.array([0, 1], values.dtype), int(values.any()), float(total))
-
-
-@contextmanager
-def _naming(column: pd.Series) -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        raise ValueError(f"Output {column.name!r}: {error}") from None
 
 
 def forget(model: BaseEstimator) -> None:

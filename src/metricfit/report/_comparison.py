@@ -28,6 +28,7 @@ from metricfit.metrics import Metric
 from metricfit.metrics._base import ConstraintReport
 from metricfit.metrics._lookup import MetricLike
 from metricfit.report._cases import Cases
+from metricfit.report._folds import OURS, of_rows
 from metricfit.report._goal import Answers, Goal
 from metricfit.report._judge import Judge
 from metricfit.report._models import KINDS, fit_model, is_small, new_model
@@ -35,7 +36,7 @@ from metricfit.report._results import Table, constraint_cells
 from metricfit.storage._atomic import PathLike, replacing
 from metricfit.tables._encoder import TableEncoder
 
-USUAL, RIVAL, OURS = "log loss, usual decision", "log loss, best decision", "metricfit"
+USUAL, RIVAL = "log loss, usual decision", "log loss, best decision"
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -282,7 +283,7 @@ def _models(metric: Metric, settings: Settings, search: bool) -> dict[str, Any]:
 def _trials(
     models: dict[str, Any], encoder: TableEncoder | None, values: Sequence[Any], cases: Cases, goal: Goal, fold: Fold
 ) -> dict[str, _Trial]:
-    training, held_out = ([column[rows] for column in values] for rows in fold)
+    training, held_out = (of_rows(values, rows) for rows in fold)
     if encoder is None:
         X, X_test = training[0], held_out[0]
     else:

@@ -7,11 +7,11 @@ from matplotlib.figure import Figure
 
 from metricfit.report import _html as html
 from metricfit.report._charts import COLOURS, label_axes
+from metricfit.report._folds import OURS
 from metricfit.report._forecasts import SINGLE, ForecastValidation, amount
 from metricfit.report._judge import interval
 from metricfit.report._model_page import Subject, data_sentence, features_section, method_sentence
 from metricfit.report._results import Table
-from metricfit.report._validation import OURS
 
 _MAX_DOTS = 600
 

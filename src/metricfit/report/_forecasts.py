@@ -1,6 +1,5 @@
 """Cross-validation of a regressor, beside the best single action and plain forecasts."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,14 +16,13 @@ from metricfit.auto.regressor._regressor import MetricRegressor
 from metricfit.auto.regressor._rules import ResidualRule
 from metricfit.boosting._backends import import_lightgbm
 from metricfit.estimators._folds import Fold
-from metricfit.estimators._progress import count_progress
 from metricfit.games.outcome._rows import Rows, context_of
 from metricfit.games.outcome._survey import survey
 from metricfit.metrics._decision_cost import Context, DecisionCost
 from metricfit.report._cases import Cases
+from metricfit.report._folds import MIN_TESTED, OURS, Plan, held_out_title, of_rows
 from metricfit.report._judge import Result, bootstrap_draws, resampled_means, standing
 from metricfit.report._results import Table
-from metricfit.report._validation import MAX_SHUFFLED_COLUMNS, MIN_TESTED, OURS, Plan, shuffled_column
 from metricfit.tables._encoder import TableEncoder
 
 SINGLE = "best single action"
@@ -116,9 +114,7 @@ class ForecastValidation:
         return f"metricfit is {_with_error(lead, resampled)} a row {standing(lead, resampled, best)}."
 
     def table(self, with_verdict: bool = True) -> Table:
-        cases = self.ledger.cases
-        title = f"{len(cases)} {'held-out' if cases.times is None else 'later'} rows"
-        title += f", {self.n_folds} folds" if self.n_folds > 1 else ""
+        title = held_out_title(self.ledger.cases, self.n_folds)
         return self.ledger.table(title, self.results, self.verdict() if with_verdict else "")
 
 
@@ -134,26 +130,22 @@ def validate_regressor(
 ) -> ForecastValidation | None:
     """Fit everything afresh in each fold. Return None if there are too few rows."""
     cases, as_numbers = ledger.cases, ledger.cost.open_actions.as_numbers
-    folds = cases.folds(plan.n_folds, plan.seed)
-    tested = np.concatenate([np.empty(0, np.intp), *(test for _, test in folds)])
+    folds, tested = plan.folds(cases)
     if len(tested) < MIN_TESTED:
         return None
-    n_shuffled = len(values) if plan.explains and len(values) <= MAX_SHUFFLED_COLUMNS else 0
-    rng = np.random.default_rng(plan.seed)
-    contenders, shuffled = [], []
-    # The fit on all rows has given any warning that concerns the saved model.
-    with warnings.catch_warnings(action="ignore"), count_progress(plan.verbose, len(folds)) as tick:
-        for train, test in folds:
-            training, held_out = ([column[rows] for column in values] for rows in (train, test))
-            twin = fit_regressor(clone(model), encoder.frame(training), cases[train], plan.seed)
-            # A shuffled column still prices each row as it did, since context is passed apart.
-            context = context_of(ledger.context, test) or None
-            frames = (encoder.frame(shuffled_column(held_out, at, rng)) for at in range(-1, n_shuffled))
-            ours, *others = (as_numbers(twin.predict(frame, context), "actions") for frame in frames)
-            X = encoder.fitted_to(training).matrix(values)
-            contenders.append(tick({OURS: ours} | _rival_actions(X, ledger, (train, test))))
-            shuffled.append(others)
 
+    def answer(train: Ints, test: Ints) -> tuple[dict[str, Floats], list[Floats]]:
+        """Return every contender's actions for a fold, and the model's with each column shuffled."""
+        training = of_rows(values, train)
+        twin = fit_regressor(clone(model), encoder.frame(training), cases[train], plan.seed)
+        # A shuffled column still prices each row as it did, since context is passed apart.
+        context = context_of(ledger.context, test) or None
+        frames = map(encoder.frame, plan.variants(values, test))
+        ours, *others = (as_numbers(twin.predict(frame, context), "actions") for frame in frames)
+        X = encoder.fitted_to(training).matrix(values)
+        return {OURS: ours} | _rival_actions(X, ledger, (train, test)), others
+
+    contenders, shuffled = zip(*plan.run(answer, folds), strict=True)
     held = ledger[tested]
     names = [name for name in contenders[0] if all(name in fold for fold in contenders)]
     actions = {name: np.concatenate([fold[name] for fold in contenders]) for name in names}

@@ -10,9 +10,10 @@ from metricfit._checks import Array
 from metricfit.report import _html as html
 from metricfit.report._cases import Cases
 from metricfit.report._charts import calibration_chart, trade_off, trade_off_chart
+from metricfit.report._folds import MAX_SHUFFLED_COLUMNS, OURS
 from metricfit.report._judge import interval
 from metricfit.report._results import MAX_SHOWN_CLASSES, Confusion, Table, by_group
-from metricfit.report._validation import MAX_SHUFFLED_COLUMNS, OURS, Validation
+from metricfit.report._validation import Validation
 
 MAX_GROUPS = 12
 _MAX_FEATURES = 12

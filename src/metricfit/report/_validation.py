@@ -1,6 +1,5 @@
 """Cross-validation of a model, beside doing nothing and the plain rivals."""
 
-import itertools
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,26 +8,18 @@ from typing import Any
 import numpy as np
 from scipy.stats import rankdata
 from sklearn.base import clone
-from sklearn.utils.parallel import Parallel, delayed
 
 from metricfit._caller import note
 from metricfit._checks import Array, Floats, Ints
 from metricfit.estimators._folds import Fold
-from metricfit.estimators._progress import count_progress
 from metricfit.report._cases import Cases
+from metricfit.report._folds import MIN_TESTED, OURS, Plan, held_out_title, of_rows
 from metricfit.report._goal import Answers, Goal
 from metricfit.report._judge import Judge, Result, standing
 from metricfit.report._results import Table, doing_nothing, results_table
 from metricfit.report._rivals import LINEAR, MAX_CLASSES, best_decision, decision_name, rival_models
 from metricfit.tables._encoder import TableEncoder
 
-OURS = "metricfit"
-MAX_SHUFFLED_COLUMNS = 200
-MIN_TESTED = 10
-_FOLDS = 5
-# With more rows, one split gives a narrow enough interval, for a fifth of the work.
-_ROWS_FOR_FOLDS = 20_000
-_ROWS_FOR_FOLDS_OF_SLOW_MODELS = 5_000
 # A fitted model answers for features and the numbers of their rows. A learner returns one, given the same.
 Model = Callable[[Any, Ints], Answers]
 Learner = Callable[[Any, Ints], Model]
@@ -36,22 +27,6 @@ Learner = Callable[[Any, Ints], Model]
 
 class _UnfittedFold(Exception):
     """A fold's rows were too few for a model that could be fitted on all rows."""
-
-
-def affordable_folds(n_rows: int, is_linear: bool) -> int:
-    return _FOLDS if n_rows <= (_ROWS_FOR_FOLDS if is_linear else _ROWS_FOR_FOLDS_OF_SLOW_MODELS) else 1
-
-
-@dataclass(frozen=True)
-class Plan:
-    """How to validate. ``C`` is for the linear rival; ``explains`` asks what each column is worth."""
-
-    n_folds: int
-    seed: int = 0
-    confidence: float | None = None
-    C: float = 1.0
-    explains: bool = False
-    verbose: int = 0
 
 
 @dataclass(frozen=True)
@@ -98,8 +73,7 @@ class Validation:
         return f"metricfit is {abs(lead):.4f} ± {error:.4f} {standing(lead, resampled, best)}."
 
     def table(self) -> Table:
-        kind = "held-out" if self.judge.cases.times is None else "later"
-        title = f"{len(self.rows)} {kind} rows" + (f", {self.n_folds} folds" if self.n_folds > 1 else "")
+        title = held_out_title(self.judge.cases, self.n_folds)
         return results_table(title, self.judge, self.results, self.idle, self.verdict())
 
 
@@ -107,42 +81,34 @@ def validate(
     learner: Learner, encoder: TableEncoder, values: Sequence[Array], cases: Cases, goal: Goal, plan: Plan
 ) -> Validation | None:
     """Fit everything afresh in each fold, the encoder too. Return None if there are too few rows."""
-    folds = cases.folds(plan.n_folds, plan.seed)
-    tested = np.concatenate([np.empty(0, np.intp), *(test for _, test in folds)])
+    folds, tested = plan.folds(cases)
     if len(tested) < MIN_TESTED or len(np.unique(cases.y[tested])) < 2:
         return None
     judge = Judge(goal, cases[tested], plan.seed)
     rivals = _Rivals(cases, goal, plan)
-    shuffles = plan.explains and len(values) <= MAX_SHUFFLED_COLUMNS
 
     def answer(train: Ints, test: Ints) -> list[Answers]:
         """Return the model's answers for a fold, and then those with each column shuffled."""
-        training, held_out = ([column[rows] for column in values] for rows in (train, test))
+        training = of_rows(values, train)
         own = encoder.fitted_to(training)
         try:
             model = learner(own.encode(training), train)
         except ValueError as error:
             raise _UnfittedFold(error) from error
-        rivals.score(own.matrix(training), train, own.matrix(held_out), test)
-        rng = np.random.default_rng([plan.seed, test[0]])
-        shuffled = (shuffled_column(held_out, at, rng) for at in range(len(values) if shuffles else 0))
-        return [model(own.encode(columns), test) for columns in itertools.chain([held_out], shuffled)]
+        rivals.score(own, values, train, test)
+        return [model(own.encode(columns), test) for columns in plan.variants(values, test)]
 
-    # The fit on all rows has given any warning that concerns the saved model.
-    with warnings.catch_warnings(action="ignore"), count_progress(plan.verbose, len(folds)) as tick:
-        in_threads = Parallel(require="sharedmem", return_as="generator")
-        try:
-            answers, *shuffled = zip(*map(tick, in_threads(delayed(answer)(*fold) for fold in folds)), strict=True)
-        except _UnfittedFold as error:
-            note(f"A fold could not be fitted: {error}")
-            return None
+    try:
+        answers, *shuffled = zip(*plan.run(answer, folds), strict=True)
+    except _UnfittedFold as error:
+        note(f"A fold could not be fitted: {error}")
+        return None
+    with warnings.catch_warnings(action="ignore"):
         # With one split, or in time, the first fold's training rows are tested by no other. The rivals' decisions
         # need some that are.
         first = folds[0][0]
         for train, test in [] if np.isin(first, tested).any() else cases[first].folds(1, plan.seed):
-            training, held_out = ([column[first[rows]] for column in values] for rows in (train, test))
-            own = encoder.fitted_to(training)
-            rivals.score(own.matrix(training), first[train], own.matrix(held_out), first[test])
+            rivals.score(encoder.fitted_to(of_rows(values, first[train])), values, first[train], first[test])
         contenders = rivals.answers(folds)
 
     ours = _pooled(goal, answers)
@@ -154,10 +120,6 @@ def validate(
         for column, pieces in zip(encoder.columns_, shuffled, strict=False)
     }
     return Validation(judge, tested, len(folds), ours, results, list(contenders), idle_action, importances)
-
-
-def shuffled_column(values: Sequence[Array], place: int, rng: np.random.Generator) -> list[Array]:
-    return [rng.permutation(column) if at == place else column for at, column in enumerate(values)]
 
 
 def _pooled(goal: Goal, pieces: Sequence[Answers]) -> Answers:
@@ -192,7 +154,8 @@ class _Rivals:
         self.probabilities = {name: np.zeros((len(cases), len(goal.classes))) for name in self.models}
         self.is_scored = np.zeros(len(cases), bool)
 
-    def score(self, X: Any, train: Ints, held_out: Any, test: Ints) -> None:
+    def score(self, encoder: TableEncoder, values: Sequence[Array], train: Ints, test: Ints) -> None:
+        X, held_out = (encoder.matrix(of_rows(values, rows)) for rows in (train, test))
         self.is_scored[test] = True
         for name, model in self.models.items():
             fitted = clone(model).fit(X, self.codes[train], sample_weight=self.cases[train].weights)

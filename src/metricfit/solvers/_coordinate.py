@@ -207,9 +207,10 @@ def ascend_block(block: Block, temperature: float, orders: Ints, n_sweeps: int, 
     now = _Iterate(block.adversary, np.zeros(block.scores.shape, np.float32), np.zeros(len(block.row_C)))
     previous = _Iterate(now.adversary.copy(), now.moves.copy(), now.guaranteed.copy())
     starts = np.empty((2, *block.adversary.shape))
-    for i, j in np.ndindex(block.adversary.shape if temperature > 0 else (0, 0)):
-        starts[0, i, j] = max(block.adversary[i, j], 1e-300)
-        starts[1, i, j] = math.log(starts[0, i, j])
+    if temperature > 0:
+        for i, j in np.ndindex(block.adversary.shape):
+            starts[0, i, j] = start = max(float(block.adversary[i, j]), 1e-300)
+            starts[1, i, j] = math.log(start)
     visited = np.ones(len(block.row_C), np.bool_)
     largest = 0.0
     run = 0  # sweeps since the last restart

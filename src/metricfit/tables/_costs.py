@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from metricfit._checks import Floats, listing
+from metricfit._checks import Floats, listing, naming
 from metricfit.metrics import CostMatrix
 from metricfit.metrics._labels import locate
 from metricfit.tables._cells import match_name, written
@@ -48,7 +48,7 @@ def read_costs(
     if min(cells.shape) < 2:
         raise ValueError(f"{path} is no table of costs; it needs a row for each class, and a column for each action.")
     is_labelled = not is_number(cells.iloc[0, 0])
-    try:
+    with naming(path):
         terms = _terms(cells.iloc[1:, 1:] if is_labelled else cells, [] if table is None else list(table.columns))
         grids = np.array(list(terms.values())) * (-1 if gains else 1) + 0.0
         truths, actions = _labels(cells, classes) if is_labelled else _bare_labels(grids[0], classes)
@@ -58,8 +58,6 @@ def read_costs(
             actions = [*truths, *actions]
         labelled = CostMatrix(pd.DataFrame(grids[0], pd.Index(truths, object), pd.Index(actions, object)))
         labelled.cost_table(classes)
-    except ValueError as error:
-        raise ValueError(f"{path}: {error}") from error
     grids = grids[:, :, locate(labelled.actions(), actions, "the header")]
     if table is None or len(grids) == 1:
         mean = rule_out_classes(grids[0]) if own_actions else grids[0]

@@ -9,22 +9,23 @@ import pandas as pd
 from sklearn.base import BaseEstimator, clone
 
 from metricfit._caller import note
-from metricfit._checks import Ints
+from metricfit._checks import Ints, naming
 from metricfit.estimators._held_out import HeldOut
 from metricfit.estimators._pipelines import table_pipeline
 from metricfit.estimators.classifier._classifier import MetricClassifier
 from metricfit.estimators.decision._retuned import RetunedClassifier, ScoreScale, settled
 from metricfit.metrics import Metric, get
 from metricfit.report._comparison import Comparison, Settings, compare_cases
+from metricfit.report._folds import Plan, affordable_folds
 from metricfit.report._goal import Answers
 from metricfit.report._judge import Judge
 from metricfit.report._models import fit_model, is_small, new_model
 from metricfit.report._results import MAX_SHOWN_CLASSES, Confusion, by_group, doing_nothing, results_table
-from metricfit.report._validation import Learner, Model, Plan, affordable_folds, validate
+from metricfit.report._validation import Learner, Model, validate
 from metricfit.tasks._cores import sharing_cores
 from metricfit.tasks._labelled import Labelled, read_for_fit
 from metricfit.tasks._page import fit_page
-from metricfit.tasks._reading import naming_file, read_labelled, read_new_rows, with_ids
+from metricfit.tasks._reading import read_labelled, read_new_rows, with_ids
 from metricfit.tasks._roles import read_cases, role_columns
 from metricfit.tasks._saved import SavedClassifier
 from metricfit.tasks._target import check_seen, group_codes, grouped_rows, labelled_rows
@@ -192,7 +193,7 @@ def predict(saved: Any, options: Options) -> Iterator[pd.DataFrame]:
     if model.goal.metric.takes_scores and not options.scores:
         note(f"This model was trained to rank rows ({model.goal.name}); --scores writes the score to sort them by.")
     for table, ids in read_new_rows(model.encoder, options, model.text_columns):
-        with naming_file(options.data):
+        with naming(options.data):
             columns = model.columns(model.inputs(table, list(ids)), options.scores)
         yield with_ids(ids, columns)
     model.unseen.tell()
@@ -203,7 +204,7 @@ def evaluate(saved: Any, options: Options) -> Evaluation:
     goal = model.goal
     table, target = read_labelled(model.encoder, options, [*model.text_columns, options.split_by])
     roles = role_columns(table, target, options)
-    with naming_file(options.data):
+    with naming(options.data):
         if model.sensitive:
             table = grouped_rows(table, model.sensitive)
         table, y = labelled_rows(table, target, model.encoder.conventions_.exact_labels, goal.classes.tolist())

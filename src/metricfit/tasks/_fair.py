@@ -12,7 +12,7 @@ from scipy.special import logit
 from sklearn.base import clone
 
 from metricfit._caller import note
-from metricfit._checks import Array, Ints, plain
+from metricfit._checks import Array, Ints, naming, plain
 from metricfit.estimators.fair._classifier import FairClassifier
 from metricfit.estimators.fair._report import FairnessReport, Outcome
 from metricfit.estimators.fair._table import FairTable
@@ -20,9 +20,10 @@ from metricfit.metrics import get
 from metricfit.metrics._groups import find_groups
 from metricfit.report._cases import Cases, held_out_rows
 from metricfit.report._fairness_plot import plot_fairness
+from metricfit.report._folds import Plan
 from metricfit.report._goal import Answers, Goal
 from metricfit.report._results import Table
-from metricfit.report._validation import Model, Plan, validate
+from metricfit.report._validation import Model, validate
 from metricfit.tables._encoder import TableEncoder
 from metricfit.tables._labels import group_labels
 from metricfit.tasks._labelled import Labelled
@@ -30,7 +31,6 @@ from metricfit.tasks._page import fit_page
 from metricfit.tasks._reading import (
     find_column,
     fit_encoder,
-    naming_file,
     note_unseen,
     read_labelled,
     read_new_rows,
@@ -75,7 +75,7 @@ def fit(options: Options) -> Fitted:
     classes, counts = two_classes(y, target, "a fair classifier needs two classes")
     classifier.pos_label = positive_class(classes, counts, options.positive)
     encoder = fit_encoder(table, target, options)
-    with naming_file(data):
+    with naming(data):
         fitted = FairTable(encoder, classifier, sensitive).fit(table, y)
     classifier.verbose = 0
     held_out = _held_out(fitted, table, y, options.seed or 0)
@@ -172,7 +172,7 @@ def predict(saved: FairTable | FairClassifier, options: Options) -> Iterator[pd.
     saved = _as_table(saved, options.model_file)
     classifier = saved.classifier
     [(table, ids)] = read_new_rows(saved.encoder, options, saved.sensitive, whole=True)
-    with naming_file(options.data):
+    with naming(options.data):
         X, groups = _inputs(saved, table)
         probabilities = classifier.predict_proba(X, sensitive_features=groups)[:, classifier._positive]
     if options.seed is None:
@@ -191,7 +191,7 @@ def evaluate(saved: FairTable | FairClassifier, options: Options) -> Evaluation:
     classifier = saved.classifier
     table, target = read_labelled(saved.encoder, options, saved.sensitive)
     exact = saved.encoder.conventions_.exact_labels
-    with naming_file(options.data):
+    with naming(options.data):
         table, y = labelled_rows(grouped_rows(table, saved.sensitive), target, exact, classifier.classes_.tolist())
         check_seen(table, target, y, classifier.classes_.tolist())
         X, groups = _inputs(saved, table)

@@ -9,12 +9,12 @@ import pandas as pd
 from sklearn.pipeline import Pipeline
 
 from metricfit._caller import note
-from metricfit._checks import Array, Floats, listing
+from metricfit._checks import Array, Floats, listing, naming
 from metricfit.auto.regressor._regressor import MetricRegressor
 from metricfit.estimators._pipelines import table_pipeline
 from metricfit.metrics._decision_cost import Context, DecisionCost, as_outcomes
+from metricfit.report._folds import Plan, affordable_folds
 from metricfit.report._forecasts import SINGLE, ForecastValidation, Ledger, fit_regressor, validate_regressor
-from metricfit.report._validation import Plan, affordable_folds
 from metricfit.tables._cells import GAPS, as_text, column_of
 from metricfit.tables._columns import NumberColumn, needed_numbers
 from metricfit.tables._encoder import TableEncoder
@@ -27,7 +27,6 @@ from metricfit.tasks._reading import (
     fit_encoder,
     known_rows,
     named_columns,
-    naming_file,
     read_labelled,
     read_new_rows,
     read_training,
@@ -108,7 +107,7 @@ def _read_job(options: Options) -> _Job:
         raise ValueError(f"The cost names the target {target!r}, which is not known in time; write `outcome` for it.")
     table = table.rename(columns={theirs: ours for ours, theirs in found.items()})
     roles = role_columns(table, target, options)
-    with naming_file(options.data):
+    with naming(options.data):
         table, y = _outcomes(table, target)
         _context(table, cost)
     cases = read_cases(table, y, None, roles, options.data)
@@ -130,16 +129,13 @@ def _fit_encoder(
     codes = named_columns(table, options.category, options.data, "--category")
     if coded := [name for name in outside if name in codes]:
         raise ValueError(f"The cost needs numbers in {listing(coded)}, not codes; leave out --category.")
-    for flag, name in roles.items():
-        if name not in (*dropped, *kept, *codes, *outside):
-            note(f"The column of {flag}, {name!r}, is not a feature; --keep makes it one.")
     if needed := [name for name in dropped if name in outside]:
         note(f"The best action depends on the cost's column(s) {listing(needed)}, so --drop leaves them in.")
     # Like the automatic classifier, a regressor makes its own features.
     choices = replace(
         options, model="auto", drop=[name for name in dropped if name not in needed], keep=[*kept, *outside]
     )
-    return fit_encoder(table, target, choices, roles.values())
+    return fit_encoder(table, target, choices, roles)
 
 
 def _outcomes(table: pd.DataFrame, target: str) -> tuple[pd.DataFrame, Floats]:
@@ -188,7 +184,7 @@ class _Saved:
 def predict(saved: Any, options: Options) -> Iterator[pd.DataFrame]:
     model = _Saved(saved)
     for table, ids in read_new_rows(model.encoder, options):
-        with naming_file(options.data):
+        with naming(options.data):
             actions, _ = model.actions(table, list(ids))
         yield with_ids(ids, {"prediction": actions})
     model.unseen.tell()
@@ -199,7 +195,7 @@ def evaluate(saved: Any, options: Options) -> Evaluation:
     cost = model.cost
     table, target = read_labelled(model.encoder, options, [options.split_by])
     roles = role_columns(table, target, options)
-    with naming_file(options.data):
+    with naming(options.data):
         table, y = _outcomes(table, target)
         actions, context = model.actions(table, [target, *roles.values()])
     model.unseen.tell()

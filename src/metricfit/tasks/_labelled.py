@@ -7,8 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from metricfit._caller import note
-from metricfit._checks import Array, listing, plain
+from metricfit._checks import Array, listing, naming, plain
 from metricfit.metrics import Metric, get
 from metricfit.report._cases import Cases
 from metricfit.report._goal import Goal
@@ -18,7 +17,7 @@ from metricfit.tables._encoder import TableEncoder
 from metricfit.tables._labels import as_target, group_labels
 from metricfit.tables._numbers import as_quantities, mostly_numbers
 from metricfit.tables._spelling import Spelling
-from metricfit.tasks._reading import find_column, fit_encoder, naming_file, read_training
+from metricfit.tasks._reading import find_column, fit_encoder, read_training
 from metricfit.tasks._roles import read_cases, role_columns
 from metricfit.tasks._target import (
     as_levels,
@@ -63,7 +62,7 @@ def read_for_fit(options: Options) -> Labelled:
     table, y = labelled_rows(grouped_rows(table, names) if names else table, target, options.exact_labels)
     written: tuple[tuple[object, str], ...] = ()
     if metric.is_ordered and not re.search(r"(^|,)\s*0\d", options.levels or ""):  # --levels 02,01 orders codes
-        with naming_file(options.data):
+        with naming(options.data):
             y, written = as_levels(table[target], y)
     elif y.dtype.kind == "f" and (y % 1).any() and not cost_file:
         y = y.astype(str)  # 1.1 and 1.2 are codes, unless the metric measures the distance between them
@@ -88,7 +87,7 @@ def read_for_fit(options: Options) -> Labelled:
     sensitive = group_labels(table, names) if names else None
     if sensitive is not None:
         cases = replace(cases, sensitive=group_codes(sensitive))
-    encoder = fit_encoder(table, target, options, roles.values())
+    encoder = fit_encoder(table, target, options, roles)
     used = {target, *(column.name for column in encoder.columns_)}
     unused = [name for name in table if name not in used]
     encoder.conventions_ = replace(
@@ -99,9 +98,6 @@ def read_for_fit(options: Options) -> Labelled:
         gains=goal.gains,
         other_means=tuple(_means(table[unused])),
     )
-    for flag, name in roles.items():
-        if name in unused and name not in options.drop:
-            note(f"The column of {flag}, {name!r}, is not a feature; --keep makes it one.")
     return Labelled(encoder, encoder.read(table), cases, goal, priced, unused, sensitive)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from metricfit._caller import note
-from metricfit._checks import Array
+from metricfit._checks import Array, naming
 from metricfit.decisions._links import link_metric
 from metricfit.estimators.matcher._matcher import Matcher
 from metricfit.estimators.matcher._table import PairColumns, PairTable
@@ -18,7 +18,6 @@ from metricfit.tables._cells import fold
 from metricfit.tasks._reading import (
     find_column,
     fit_encoder,
-    naming_file,
     note_unseen,
     read_labelled,
     read_new_rows,
@@ -56,7 +55,7 @@ def fit(options: Options) -> Fitted:
     columns = PairColumns(named.get("group"), named["left"], named["right"])
     table, y = labelled_rows(table, target, options.exact_labels)
     encoder = fit_encoder(table, target, replace(options, drop=(*options.drop, *columns.names)))
-    with naming_file(data):
+    with naming(data):
         fitted = PairTable(encoder, matcher, columns, _labels(y, target, options.positive)).fit(table, y)
     if math.isinf(matcher.unmatched_score_):
         note("One side is always matched in full, so predictions will have as many pairs as possible.")
@@ -107,7 +106,7 @@ def _as_table(saved: PairTable | Matcher, model: str) -> PairTable:
 def predict(saved: PairTable | Matcher, options: Options) -> Iterator[pd.DataFrame]:
     saved = _as_table(saved, options.model_file)
     [(table, ids)] = read_new_rows(saved.encoder, options, saved.columns.names, whole=True)
-    with naming_file(options.data):
+    with naming(options.data):
         note_unseen(saved.encoder, table)
         lines = saved.lines(table)
         labels, marginals = saved.decide(lines)
@@ -121,7 +120,7 @@ def evaluate(saved: PairTable | Matcher, options: Options) -> Evaluation:
     saved = _as_table(saved, options.model_file)
     table, target = read_labelled(saved.encoder, options, saved.columns.names)
     table, y = labelled_rows(table, target, saved.encoder.conventions_.exact_labels, saved.labels)
-    with naming_file(options.data):
+    with naming(options.data):
         check_seen(table, target, y, saved.labels)
         note_unseen(saved.encoder, table)
         lines = saved.lines(table)

@@ -1,14 +1,13 @@
 """Reading a table for a job, choosing its columns, and telling the user what was made of them."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
 from metricfit._caller import note
-from metricfit._checks import Array, listing, place_of, suggestion
+from metricfit._checks import Array, listing, naming, place_of, suggestion
 from metricfit.auto._table import is_free_text
 from metricfit.tables._cells import blanked, match_name, written
 from metricfit.tables._columns import NumberColumn, TextColumn
@@ -18,15 +17,6 @@ from metricfit.tables._inference import EMPTY
 from metricfit.tables._read import read_pieces, read_table
 from metricfit.tables._spelling import Spelling
 from metricfit.tasks._task import Options
-
-
-@contextmanager
-def naming_file(path: str) -> Iterator[None]:
-    """Put a file's name in front of any refusal of its contents."""
-    try:
-        yield
-    except ValueError as error:
-        raise ValueError(f"{path}: {error}") from error
 
 
 def _each_name(given: Iterable[str | None]) -> list[str]:
@@ -118,8 +108,10 @@ def refuse_missing(cells: pd.DataFrame) -> None:
         raise ValueError(f"{place} has no value for {cells.columns[column]!r}, and this model fills none in.")
 
 
-def fit_encoder(table: pd.DataFrame, target: str, options: Options, set_aside: Iterable[str] = ()) -> TableEncoder:
-    """Fit an encoder as the options say. The columns that are ``set_aside`` are features only with ``--keep``."""
+def fit_encoder(
+    table: pd.DataFrame, target: str, options: Options, roles: Mapping[str, str] | None = None
+) -> TableEncoder:
+    """Fit an encoder as the options say. A column that has a role, by its flag, is a feature only with ``--keep``."""
     dropped, keep, category = (
         named_columns(table, names, options.data, flag)
         for flag, names in (("--drop", options.drop), ("--keep", options.keep), ("--category", options.category))
@@ -130,13 +122,17 @@ def fit_encoder(table: pd.DataFrame, target: str, options: Options, set_aside: I
         )
     if target in category:
         raise ValueError(f"--category names the target {target!r}; to keep its spellings apart, use --exact-labels.")
-    unused = {*dropped, *(set(set_aside) - {*keep, *category})}
+    unused = set(dropped)
+    for flag, name in (roles or {}).items():
+        if name not in (*dropped, *keep, *category):
+            note(f"The column of {flag}, {name!r}, is not a feature; --keep makes it one.")
+            unused.add(name)
     is_auto = options.model == "auto"
     if is_auto:  # it can use prose, which seldom repeats
         keep += [name for name, cells in table.items() if name not in {*unused, *keep} and is_free_text(cells)]
     encoder = TableEncoder(target, tuple(options.reading.missing), tuple(keep), tuple(category))
     encoder.conventions_ = Conventions(Spelling.of(table).header_size, options.exact_labels, as_frame=is_auto)
-    with naming_file(options.data):
+    with naming(options.data):
         encoder.fit(table.drop(columns=list(unused)))
     _describe(encoder, len(table))
     return encoder

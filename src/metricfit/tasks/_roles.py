@@ -3,14 +3,14 @@
 import numpy as np
 import pandas as pd
 
-from metricfit._checks import Array, Floats, Ints, place_of
+from metricfit._checks import Array, Floats, Ints, naming, place_of
 from metricfit.report._cases import Cases
 from metricfit.tables._cells import as_text
 from metricfit.tables._columns import DateColumn, needed_numbers
 from metricfit.tables._dates import looks_like_dates
 from metricfit.tables._numbers import mostly_numbers
 from metricfit.tables._spelling import Spelling
-from metricfit.tasks._reading import find_column, naming_file
+from metricfit.tasks._reading import find_column
 from metricfit.tasks._task import Options
 
 # Months, quarters and weeks that start with the year sort as text does.
@@ -28,7 +28,7 @@ def role_columns(table: pd.DataFrame, target: str, options: Options) -> dict[str
 
 
 def read_cases(table: pd.DataFrame, y: Array, costs: Floats | None, roles: dict[str, str], path: str) -> Cases:
-    with naming_file(path):
+    with naming(path):
         return Cases(
             y,
             weights=_weights(table[roles["--weight"]]) if "--weight" in roles else None,

@@ -111,7 +111,9 @@ def _tags(corpus: Corpus, column: int, metric: Metric) -> Tags:
     y: Tags = corpus.cells(column)
     if all(tag == "_" for tags in y for tag in tags):
         raise ValueError(f"{corpus.path} has only '_' in {corpus.name(column)}; name the column of tags with --target.")
-    for tags, places in zip(y, corpus.places, strict=True) if metric.is_ordered else ():
+    if not metric.is_ordered:
+        return y
+    for tags, places in zip(y, corpus.places, strict=True):
         for number, tag in enumerate(tags):
             try:
                 level = float(tag)

@@ -10,7 +10,7 @@ from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from metricfit._checks import Floats, Ints, check_weights
+from metricfit._checks import Floats, Ints, check_weights, naming
 from metricfit.decisions._constraints import check_confidence_for
 from metricfit.decisions._links import (
     count_links,
@@ -329,8 +329,6 @@ def _row_weights(candidates: Candidates, sample_weight: ArrayLike | None) -> Flo
 def _read_dev(X_dev: Any, y_dev: Any, n_features: int) -> tuple[Candidates, Ints]:
     if X_dev is None or y_dev is None:
         raise ValueError("X_dev and y_dev go together; pass both or neither.")
-    try:
+    with naming("In X_dev and y_dev"):
         candidates = read_examples(X_dev, n_features)
         return candidates, read_matchings(y_dev, candidates, obey=False)
-    except ValueError as error:
-        raise ValueError(f"In X_dev and y_dev: {error}") from None

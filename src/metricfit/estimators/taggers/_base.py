@@ -10,7 +10,7 @@ from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from metricfit._checks import Array, Floats, Ints, check_choice, check_count, check_flag, check_number
+from metricfit._checks import Array, Floats, Ints, check_choice, check_count, check_flag, check_number, naming
 from metricfit._warnings import warn, warn_unconverged
 from metricfit.decisions._constraints import check_confidence_for
 from metricfit.decisions._tags import Scored, TagRule, rule_for, tagger_metric
@@ -423,11 +423,9 @@ def _read_dev(X_dev: Any, y_dev: Any, chains: bool, spaces: FeatureSpaces) -> tu
         return None
     if X_dev is None or y_dev is None:
         raise ValueError("X_dev and y_dev go together; pass both or neither.")
-    try:
+    with naming("In X_dev and y_dev"):
         examples = Examples.read(X_dev, chains, spaces)
         labels = read_labels(y_dev, examples.n_nodes)
-    except ValueError as error:
-        raise ValueError(f"In X_dev and y_dev: {error}") from None
     if not len(labels):
         raise ValueError("Every sequence of X_dev is empty; pass some that are not.")
     return examples, labels
