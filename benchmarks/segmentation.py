@@ -20,7 +20,7 @@ from metricfit.metrics import get
 from metricfit.torch import MetricLoss
 
 METRICS = {"crackforest": "dice", "magnetic_tile": "dice", "camvid": "miou"}
-N_SEEDS, N_STEPS, BATCH, CROP, IGNORED = 5, 300, 8, 48, -100
+N_SEEDS, N_STEPS, BATCH, CROP, IGNORED = 5, 1500, 8, 48, -100
 
 
 def block(n_in, n_out):
