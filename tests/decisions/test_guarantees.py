@@ -155,6 +155,20 @@ def test_cut_points_of_a_wide_model_are_set_on_held_out_scores():
     assert -model.score(X[200:], y[200:]) < 1.02 * y.var()  # on its own cut points, it is far worse than a constant
 
 
+@pytest.mark.parametrize(("n_features", "kept"), [(10, 0.4), (100, 0.0)])
+def test_a_narrow_model_keeps_part_of_its_own_slope_where_held_out_rows_show_none(n_features, kept, monkeypatch):
+    monkeypatch.setattr("metricfit.estimators.classifier._classifier.needs_held_out", lambda *_: False)
+    ratios = []
+    for seed in range(5):
+        rng = np.random.default_rng(seed)
+        X, y = rng.normal(size=(100, n_features)), rng.integers(5, size=100)
+        own, mixed = (
+            MetricClassifier("squared", ordinal_form="cut_points", cv=cv).fit(X, y).coef_ for cv in ("auto", 5)
+        )
+        ratios.append(np.vdot(mixed, own) / np.vdot(own, own))
+    assert np.mean(ratios) == pytest.approx(kept, abs=0.2)
+
+
 def test_confidence_without_a_constraint_does_not_pass_in_silence():
     with pytest.warns(UserWarning, match="confidence=0.9 has no effect"):
         MetricClassifier("f1", confidence=0.9).fit(*draw(100, 0, 2))

@@ -83,6 +83,21 @@ def decide_from(
     return replace(decided, threshold=threshold if problem.n_outputs > 1 else float(np.squeeze(threshold)))
 
 
+def _trust(spaces: Spaces) -> float:
+    """Return the weight of the training rows' own cut points: at most a half, and none if any labels can be fitted."""
+    n_rows, n_features = spaces.X.shape
+    return 0.0 if spaces.kernel else max(0.0, 1 - n_features / n_rows) ** 2 / 2
+
+
+def _with_cut_points(fit: Fit, positions: Floats, scores: Floats, rows: Training, trust: float) -> Fit:
+    """Fit a slope and cut points to held-out scores. On few rows those are noisy, so mix in the fit's own."""
+    norm = positions @ positions
+    line = fit.settled.fit_cut_points((scores - fit.intercept) @ positions[:, None] / norm, rows.batch)
+    slope = trust + (1 - trust) * (positions @ line.coef[:, 0]) / norm
+    intercept = trust * fit.intercept + (1 - trust) * line.intercept
+    return replace(fit, coef=slope * fit.coef, intercept=intercept, decided=line.decided)
+
+
 def cross_fitted(fit: Fit, spaces: Spaces, data: Training, folds: list[Fold], settings: Settings) -> Fit:
     """Return a fit on all rows, with its decision set on held-out scores."""
     problem, y = fit.settled, data.batch
@@ -97,11 +112,7 @@ def cross_fitted(fit: Fit, spaces: Spaces, data: Training, folds: list[Fold], se
     scores = np.vstack(parts)[places]
 
     if (positions := problem.level_positions()) is not None and _has_cut_points(problem):
-        line = problem.fit_cut_points(
-            (scores - fit.intercept) @ positions[:, None] / (positions @ positions), rows.batch
-        )
-        slope = positions @ line.coef[:, 0] / (positions @ positions)
-        return replace(fit, coef=slope * fit.coef, intercept=line.intercept, decided=line.decided)
+        return _with_cut_points(fit, positions, scores, rows, _trust(spaces))
     decided = decide_from(problem, scores, fit.decided.threshold, rows)
     if data.metric.constraints:
         trained = problem.sign * problem.space(spaces).scores(fit.solution.weights) - decided.threshold
