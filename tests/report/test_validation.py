@@ -8,7 +8,7 @@ from metricfit.report._cases import Cases
 from metricfit.report._charts import calibration, trade_off
 from metricfit.report._folds import OURS
 from metricfit.report._goal import Answers, Goal
-from metricfit.report._judge import Judge
+from metricfit.report._judge import Judge, bootstrap_draws
 from metricfit.report._validation import Validation
 
 CLASSES = np.arange(2)
@@ -76,3 +76,15 @@ def test_the_verdict_passes_over_a_rival_that_ignores_the_constraints():
     results = rivals | {OURS: calling(90, 10)}
     validation = Validation(judge, np.arange(200), 5, Answers(y), results, list(rivals), 0, {})
     assert "ahead of the best rival (trees, best threshold)" in validation.verdict()
+
+
+@pytest.mark.parametrize("name", ["f2", "macro_f1", "precision given recall >= 0.8", "fpr"])
+@pytest.mark.parametrize("pos_label", ["no", "yes"])
+def test_resamples_of_counts_equal_the_metric_of_the_resampled_rows(name, pos_label):
+    rng = np.random.default_rng(0)
+    classes, weights = np.array(["no", "yes"]), rng.uniform(0.5, 2, 12)
+    y, actions = classes[rng.integers(2, size=(2, 12))]
+    metric = get(name).for_classes(2).with_pos_label(pos_label)
+    resampled = Judge(Goal(metric, classes), Cases(y, weights)).result(Answers(actions)).resampled
+    bundles, counts = bootstrap_draws(12, None, 0)
+    assert resampled == pytest.approx([metric(y, actions, weights * row[bundles]) for row in counts])

@@ -140,7 +140,7 @@ def main() -> None:
 @click.option("--group", metavar="COLUMN", help="Matching: the column that names each example.")
 @click.option("--left", metavar="COLUMN", help="Matching: the column that names a pair's left item.")
 @click.option("--right", metavar="COLUMN", help="Matching: the column that names a pair's right item.")
-@click.option("--jobs", type=int, metavar="N", help="The folds to fit at once; -1 for every core.  [default: 1]")
+@click.option("--jobs", type=int, metavar="N", help="The folds to fit at once; -1 for every core.  [default: by size]")
 @_reading_options
 @_traceback_option
 def fit(**options: Any) -> None:

@@ -10,6 +10,7 @@ from scipy.stats import rankdata
 
 from metricfit._checks import Array, Floats, Ints
 from metricfit.metrics._base import ConstraintReport
+from metricfit.metrics._counts import Counts
 from metricfit.metrics._labels import factorize
 from metricfit.report._cases import Cases
 from metricfit.report._goal import Answers, Goal
@@ -124,7 +125,12 @@ class Judge:
             pairs = pairs * (self.cases.sensitive.max() + 1) + self.cases.sensitive
         _, firsts, cells = np.unique(pairs, return_index=True, return_inverse=True)
         in_bundles = sparse.csr_array((weights, (bundles, cells)))
-        distinct_cases = self.cases[firsts]
+        distinct_cases, metric = self.cases[firsts], self.goal.metric
+        if metric.is_binary and not (metric.takes_scores or metric.needs_groups):  # all the resamples at once
+            positive = self.goal.classes[self.goal.positive]
+            actual, called = distinct_cases.y == positive, judged[firsts] == positive
+            cells_of = np.array([actual & called, ~actual & called, actual & ~called, ~actual & ~called])
+            return metric.as_confusion().value(Counts(*(cells_of @ (counts @ in_bundles).T)))
 
         def measure(cell_weights: Floats) -> float:
             return self._measure(distinct_cases, judged[firsts], cell_weights)
