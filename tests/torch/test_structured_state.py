@@ -47,3 +47,12 @@ def test_a_distributed_checkpoint_carries_the_calibration_into_a_fresh_loss(make
     checkpoint.load(state, checkpoint_id=tmp_path)
     fresh.load_state_dict(state)
     assert torch.equal(fresh.state_dict()["calibration"], loss.state_dict()["calibration"])
+
+
+@every_case
+def test_a_second_derivative_is_refused(make):
+    (loss, rest), weights = make(), scores().requires_grad_()
+    (gradient,) = torch.autograd.grad(loss(weights**3, *rest), weights, create_graph=True)
+    assert torch.equal(gradient, torch.autograd.grad(loss(weights**3, *rest), weights)[0])
+    with pytest.raises(NotImplementedError, match="first derivatives only"):
+        gradient.sum().backward()

@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_array, validate_data
 from metricfit._checks import Floats
 from metricfit._warnings import warn
 from metricfit.solvers.spaces._design import Matrix
-from metricfit.tables._dates import looks_like_dates
+from metricfit.tables._dates import days_since_1970, looks_like_dates
 
 _NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal", "boolean", "timedelta", "timedelta64", "empty")
 _DATES = ("date", "datetime", "datetime64", "period")
@@ -91,14 +91,13 @@ def _times(column: pd.Series) -> pd.Series:
 
 
 def _days(column: pd.Series) -> Floats:
-    """Return the days since 1970."""
     times = _times(column)
     if (wrong := times.isna() & column.notna()).any():
         raise ValueError(
             f"Column {column.name!r} held dates in training, but now holds {column[wrong].iloc[0]!r}; "
             "convert it with pandas.to_datetime."
         )
-    return (times.dt.tz_convert(None).to_numpy() - np.datetime64(0, "s")) / np.timedelta64(1, "D")
+    return days_since_1970(times)
 
 
 def _numbers(column: pd.Series) -> Floats:

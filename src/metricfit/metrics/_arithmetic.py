@@ -58,6 +58,10 @@ class ArithmeticParser(ABC):
         found = "the end" if self.token.kind == "end" else repr(self.token.text)
         self.fail(f"expected {wanted}, found {found}.")
 
+    def close(self) -> None:
+        if not self.accept(")"):
+            self.expected("an operator or ')'")
+
     def accept(self, *texts: str) -> str | None:
         if self.token.text not in texts:
             return None

@@ -80,10 +80,6 @@ class _Parser(ArithmeticParser):
             self.fail(f"{name.text} takes {'two or more arguments' if name.text in _FOLDS else 'one argument'}.", name)
         self.program.append(Call(name.text, n_arguments))
 
-    def close(self) -> None:
-        if not self.accept(")"):
-            self.expected("an operator or ')'")
-
 
 @functools.lru_cache(256)
 def parse_cost(text: str) -> Program:

@@ -178,8 +178,7 @@ class _Parser(ArithmeticParser):
             if not self.accept("("):
                 self.expected("'(' after sqrt")
             self.sum()
-            if not self.accept(")"):
-                self.expected("an operator or ')'")
+            self.close()
             if root:
                 self.program.append("sqrt")
         elif token.text in ("gap", "worst"):
@@ -209,8 +208,7 @@ class _Parser(ArithmeticParser):
         if not self.accept("("):
             self.expected(f"'(' after {function.text}, as in '{function.text}(recall)'")
         inner = self.formula()
-        if not self.accept(")"):
-            self.expected("an operator or ')'")
+        self.close()
         return inner
 
     def tversky(self, first: Token) -> Formula:

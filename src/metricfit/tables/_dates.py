@@ -87,7 +87,7 @@ def _may_start_with_years(dates: Sequence[re.Match[str]]) -> bool:
 def as_days(cells: pd.Series, order: str | None) -> tuple[Floats, Array]:
     """Return the days since 1970, NaN where there is no date, and which cells hold something else."""
     if cells.dtype.kind == "M":
-        return _days(cells), np.zeros(len(cells), bool)
+        return days_since_1970(cells), np.zeros(len(cells), bool)
     short_years = []
 
     def in_full(year: str) -> str:
@@ -104,13 +104,15 @@ def as_days(cells: pd.Series, order: str | None) -> tuple[Floats, Array]:
         return text if date else None
 
     codes, texts = _texts(cells)
-    days = _days(pd.to_datetime(np.array(list(map(respelt, texts)), object), format="mixed", errors="coerce", utc=True))
+    days = days_since_1970(
+        pd.to_datetime(np.array(list(map(respelt, texts)), object), format="mixed", errors="coerce", utc=True)
+    )
     if short_years:
         note(f"Read the two-digit years of {cells.name!r} as 1969 to 2068; write four digits for any others.")
     return days[codes], (np.isnan(days) & (np.array(texts, object) != ""))[codes]
 
 
-def _days(times: pd.Series | pd.Index) -> Floats:
+def days_since_1970(times: pd.Series | pd.Index) -> Floats:
     index = pd.DatetimeIndex(times)
     in_utc = index if index.tz is None else index.tz_convert(None)
     return (in_utc.to_numpy() - np.datetime64(0, "s")) / np.timedelta64(1, "D")

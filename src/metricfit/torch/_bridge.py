@@ -109,7 +109,7 @@ def _chain(incoming: Tensor, gradient: Tensor) -> Tensor:
     return incoming * gradient
 
 
-class _Final(torch.autograd.Function):
+class Final(torch.autograd.Function):
     """A gradient that depends on the scores in a way that is not known, so that differentiating it is an error."""
 
     generate_vmap_rule = True
@@ -125,7 +125,8 @@ class _Final(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *incoming: Any) -> Any:
         raise NotImplementedError(
-            "This game has first derivatives only. The tangent game, accuracy and log loss have second ones."
+            "This game has first derivatives only. In MetricLoss, the tangent game, accuracy and log loss have second "
+            "ones."
         )
 
     jvp = backward
@@ -162,7 +163,7 @@ class _Play(torch.autograd.Function):
         scores, version, game, inputs, state, training = ctx.again
         engine = game.device_engine(scores, inputs)
         if engine is None or scores._version != version:
-            return _chain(incoming, _Final.apply(ctx.gradient, scores)), None
+            return _chain(incoming, Final.apply(ctx.gradient, scores)), None
         state = [torch.as_tensor(part, device=scores.device) for part in state]
         loss = engine(_call(scores, inputs, training, readable=False), state).loss
         return torch.autograd.grad(loss, scores, incoming, create_graph=True)[0], None
@@ -227,7 +228,7 @@ def _remember(ctx: Any, inputs: Any, output: list[Tensor]) -> None:
 
 
 def _backward(ctx: Any, incoming: list[Tensor]) -> tuple[Any, ...]:
-    gradient = _Final.apply(*ctx.saved_tensors) if torch.is_grad_enabled() else ctx.saved_tensors[0]
+    gradient = Final.apply(*ctx.saved_tensors) if torch.is_grad_enabled() else ctx.saved_tensors[0]
     return _chain(incoming[0], gradient), None, None, None, [None] * ctx.n_parts, None, None
 
 
@@ -269,11 +270,11 @@ class Attach(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, incoming: Tensor) -> tuple[Tensor, None, None]:
-        return _chain(incoming, _Final.apply(*ctx.saved_tensors)), None, None
+        return _chain(incoming, Final.apply(*ctx.saved_tensors)), None, None
 
     @staticmethod
     def jvp(ctx: Any, tangent: Tensor, *_: Any) -> Tensor:
-        rises = tangent * _Final.apply(*ctx.saved_tensors)
+        rises = tangent * Final.apply(*ctx.saved_tensors)
         if ctx.n_axes in (0, rises.ndim):
             return rises if ctx.n_axes else rises.sum()
         return rises.flatten(1).sum(dim=1) if ctx.n_axes == 1 else rises.sum(dim=1)

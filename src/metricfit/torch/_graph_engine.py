@@ -13,6 +13,7 @@ from metricfit.games._runs import owners_of, rows_of
 from metricfit.games.graph._decoding import Transitions
 from metricfit.games.graph._game import GraphGame
 from metricfit.games.graph._kernels import Play
+from metricfit.torch._bridge import Final
 from metricfit.torch._tensors import to_floats
 
 
@@ -75,12 +76,15 @@ class _Attach(torch.autograd.Function):
             return torch.from_numpy(values).to(scores.dtype).to(scores.device)
 
         ctx.parts = [(like_scores(rows), torch.from_numpy(owners).to(scores.device)) for rows, owners in gradients]
-        ctx.shape = tables.shape
+        ctx.inputs = scores, tables
         return like_scores(np.minimum(losses, torch.finfo(scores.dtype).max))
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
     def backward(ctx: Any, incoming: Tensor) -> tuple[Tensor, Tensor, None, None]:
         (nodes, node_owners), (pairs, pair_owners) = ctx.parts
-        tables = (incoming[pair_owners, None, None] * pairs).sum_to_size(ctx.shape)
-        return incoming[node_owners, None] * nodes, tables, None, None
+        scores, tables = ctx.inputs
+        if torch.is_grad_enabled():
+            both = scores.sum() + tables.sum()
+            nodes, pairs = Final.apply(nodes, both), Final.apply(pairs, both)
+        by_tables = (incoming[pair_owners, None, None] * pairs).sum_to_size(tables.shape)
+        return incoming[node_owners, None] * nodes, by_tables, None, None
