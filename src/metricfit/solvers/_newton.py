@@ -102,7 +102,8 @@ class _Newton:
     def first_point(self, coef: Floats, bound: float | None) -> tuple[_Point, float]:
         """Return where continuation starts, and at what temperature. ``bound`` is an earlier fit's lower bound."""
         target = self.loss.temperature
-        temperature = target if 2 * target >= _MAX_TEMPERATURE else _MAX_TEMPERATURE
+        reach = 4 if coef.any() else 2  # a warm start needs no continuation for somewhat colder games
+        temperature = target if reach * target >= _MAX_TEMPERATURE else _MAX_TEMPERATURE
         point = self.point(coef, self.space.scores(coef), temperature)
         if temperature > target and coef.any():
             # A warm start begins where the extra smoothing is no larger than what is left to gain.
