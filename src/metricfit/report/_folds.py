@@ -47,7 +47,8 @@ class Plan:
     def run(self, answer: Callable[[Ints, Ints], Answer], folds: Sequence[Fold]) -> list[Answer]:
         """Return the answer of each fold. The fit on all rows has given any warning that concerns the saved model."""
         with warnings.catch_warnings(action="ignore"), count_progress(self.verbose, len(folds)) as tick:
-            in_threads = Parallel(require="sharedmem", return_as="generator")
+            # A lone fold leaves the threads to the folds within its own fit.
+            in_threads = Parallel(1 if len(folds) == 1 else None, require="sharedmem", return_as="generator")
             return [tick(one) for one in in_threads(delayed(answer)(*fold) for fold in folds)]
 
     def variants(self, values: Sequence[Array], rows: Ints) -> Iterator[list[Array]]:
