@@ -87,7 +87,7 @@ def test_no_fit_sees_a_later_row(monkeypatch):
 
     monkeypatch.setattr(_forecasts.MetricRegressor, "fit", spy)
     result = run("compare shop.csv --target sold --metric pinball@0.9 --time date --keep date --folds 2")
-    assert seen == [120, 180]
+    assert sorted(seen) == [120, 180]  # the folds run in threads
     assert re.search(r"metricfit is .* the best rival", result.stdout)
 
 

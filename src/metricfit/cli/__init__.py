@@ -196,7 +196,12 @@ def evaluate(**options: Any) -> None:
 @_task_options
 @click.option("--model", type=click.Choice(_TABLE_MODELS), help="The kind of model.  [default: linear]")
 @click.option("--folds", type=click.IntRange(2), metavar="N", help="The folds of cross-validation.  [default: 10]")
-@click.option("--jobs", type=int, metavar="N", help="The folds to fit at once; -1 for every core.  [default: 1]")
+@click.option(
+    "--jobs",
+    type=int,
+    metavar="N",
+    help="The folds to fit at once; -1 for every core.  [default: 1; by size for a number]",
+)
 @_report_option
 @_reading_options
 @_traceback_option
