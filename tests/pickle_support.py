@@ -5,6 +5,7 @@ The pickles name this module and the user's code at its top, so neither may be r
 
 import io
 import pickle
+from contextlib import chdir
 from functools import partial
 
 import joblib
@@ -13,20 +14,31 @@ import numpy as np
 import pandas as pd
 import torch
 import xgboost
+from click.testing import CliRunner
 from scipy import sparse
 from sklearn.base import BaseEstimator, clone
+from sklearn.metrics import get_scorer
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import Pipeline
 
 import metricfit
+from metricfit.cli import main
 from metricfit.compat.ap_perf import MetricLayer, PerformanceMetric, common_metrics
 from metricfit.compat.ap_perf.metric import sqrt
-from metricfit.metrics import Abstain, ConfusionMetric, CostMatrix, Metric, Ordinal, PerOutput, Taxonomy
+from metricfit.metrics import Abstain, ConfusionMetric, CostMatrix, DecisionCost, Metric, Ordinal, PerOutput, Taxonomy
 from metricfit.torch import ChainLoss, GraphLoss, MatchingLoss, MetricLoss
 
 
 def own_f1(c):
     return 2 * c.tp / (c.ap + c.pp)
+
+
+def own_score(y_true, y_pred):
+    return float(np.mean(np.asarray(y_true) == np.asarray(y_pred)))
+
+
+def own_cost(outcome, action, price):
+    return 5 * np.maximum(outcome - action, 0) + price * np.maximum(action - outcome, 0)
 
 
 def own_kernel(A, B):
@@ -54,6 +66,10 @@ def layer(metric, *options):
 EXTRA_ACTION = CostMatrix([[0, 1, 2, 0.4], [1, 0, 1, 0.4], [4, 2, 0, 0.4]])
 GROUPS = Taxonomy({0: "a", 1: "a", 2: "b"})
 BIO = ["B-x", "I-x", "O"]
+OWN_SCORER = get_scorer("neg_brier_score")
+FINE = DecisionCost("5*(outcome > action) + max(action - outcome, 0)")
+PRICED = DecisionCost("5*max(outcome - action, 0) + price*max(action - outcome, 0)")
+TRADE = DecisionCost("action * (outcome - 10)", actions={"sell": -1.0, "hold": 0.0, "buy": 1.0}, greater_is_better=True)
 # The inputs of each loss, and how to build a new one for its state_dict. Add to it, but leave what is here.
 LOSSES = {
     "f1": ("binary", partial(MetricLoss, "f1")),
@@ -97,7 +113,26 @@ LOSSES = {
     "layer": ("binary", lambda: layer(common_metrics.F1Score())),
     "layer-constraint": ("binary", lambda: layer(common_metrics.PrecisionGvRecall(0.6), {"max_iter": 50})),
     "layer-own": ("binary", lambda: layer(OwnPerformance())),
+    "fixed": ("binary", partial(MetricLoss, "f1", game="fixed_count")),
+    "fixed-constraint": ("binary", partial(MetricLoss, "precision given recall >= 0.9", game="fixed_count")),
+    "average-precision": ("binary", partial(MetricLoss, "average_precision")),
+    "partial-auc": ("binary", partial(MetricLoss, "partial_auc@0.3")),
+    "class-weights": ("classes", partial(MetricLoss, "mcc", weight=torch.tensor([1.0, 2, 3]), label_smoothing=0.1)),
+    "micro": ("labels", partial(MetricLoss, "micro_f1")),
+    "per-sample": ("labels", partial(MetricLoss, "dice", per_sample=True)),
+    "ndcg": ("labels", partial(MetricLoss, "ndcg")),
+    "quantile": ("amounts", partial(MetricLoss, "pinball@0.9")),
+    "fine": ("amounts", partial(MetricLoss, FINE)),
+    "context": ("prices", partial(MetricLoss, PRICED)),
+    "chain-spans": ("chains", partial(ChainLoss, 3, "span_f1", batch_first=True, labels=BIO)),
+    "graph-macro-calibrated": ("graphs", partial(GraphLoss, 3, "macro_f1")),
+    "matching-f1": ("unmatched", partial(MatchingLoss, "f1", ignore_index=-7)),
 }
+CALIBRATED = [
+    *("f1", "fixed", "constraint", "auc", "abstain", "qwk", "macro", "micro", "outputs", "quantile", "fine"),
+    *("context", "chain-spans", "matching-f1"),
+]
+LOSSES |= {f"{name}-calibrated": LOSSES[name] for name in CALIBRATED}
 
 
 def encode(value):
@@ -208,9 +243,38 @@ def fit_again(model, inputs):
     return plain(call(call(model, "fit", inputs), "predict", inputs))
 
 
+def load(path, functions):
+    return metricfit.load(path, **{argument: globals()[name] for argument, name in functions.items()})
+
+
 def through_a_file(model, path, functions):
     metricfit.save(model, path)
-    return metricfit.load(path, **{argument: globals()[name] for argument, name in functions.items()})
+    return load(path, functions)
+
+
+def retuned(model, options, inputs):
+    """Return the held-out score of a model that is retuned, and its answers."""
+    twin = model.retune(**options)
+    return {"score": getattr(twin, "held_out_score_", None), **answers(twin, ["predict", "predict_proba"], inputs)}
+
+
+def write_files(folder, files):
+    for name, content in files.items():
+        (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+
+
+def run(folder, command):
+    """Run a command in a folder, and return what it printed."""
+    with chdir(folder):
+        result = CliRunner().invoke(main, command, catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.stdout
+
+
+def predicted_columns(folder, model, arguments):
+    """Return each column that the predict command writes for a model file in the folder."""
+    written = run(folder, f"predict {model} {arguments}")
+    return plain(pd.read_csv(io.StringIO(written), keep_default_na=False).to_dict("list"))
 
 
 def goes_on_learning(model, inputs):
@@ -223,15 +287,22 @@ def goes_on_learning(model, inputs):
 def boost(objective, backend, inputs):
     X, y = (inputs["values"][key] for key in ("X", "y"))
     n_classes = inputs["values"].get("num_class", 1)
+    data = lightgbm.Dataset(X, y) if backend == "lightgbm" else xgboost.DMatrix(X, y)
+    if "context" in inputs["values"]:
+        objective.set_context(data, inputs["values"]["context"])
     if backend == "lightgbm":
         options = {"objective": objective, "num_class": n_classes, "verbose": -1, "min_data_in_leaf": 5}
-        return lightgbm.train(options, lightgbm.Dataset(X, y), 2).predict(X, raw_score=True)
-    options, data = {"max_depth": 2, "base_score": 0.0, "num_class": n_classes * (n_classes > 1)}, xgboost.DMatrix(X, y)
+        return lightgbm.train(options, data, 2).predict(X, raw_score=True)
+    options = {"max_depth": 2, "base_score": 0.0, "num_class": n_classes * (n_classes > 1)}
     return xgboost.train(options, data, 2, obj=objective).predict(data, output_margin=True)
 
 
+def as_tensor(value):
+    return {key: as_tensor(part) for key, part in value.items()} if isinstance(value, dict) else torch.tensor(value)
+
+
 def tensors(inputs):
-    values = {key: torch.tensor(value) for key, value in inputs["values"].items()}
+    values = as_tensor(inputs["values"])
     values["scores"].requires_grad_()
     return inputs | {"values": values}
 
@@ -245,5 +316,5 @@ def value_and_gradients(loss, inputs):
 
 
 def decisions(loss, inputs):
-    methods = [method for method in ("predict", "decode", "marginals") if method in inputs["calls"]]
+    methods = [method for method in ("predict", "predict_proba", "decode", "marginals") if method in inputs["calls"]]
     return answers(loss, [method for method in methods if hasattr(loss, method)], tensors(inputs))

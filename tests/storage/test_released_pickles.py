@@ -1,4 +1,4 @@
-"""What was pickled with any release opens whole. saved/freeze.py made the pickles and recorded what they did."""
+"""What was pickled or saved with any release opens whole. saved/freeze.py made the files and recorded what they did."""
 
 import io
 import json
@@ -21,12 +21,17 @@ from pickle_support import (
     decode,
     fit_again,
     goes_on_learning,
+    load,
     pickled,
     plain,
+    predicted_columns,
     read,
+    retuned,
+    run,
     through_a_file,
     unpickle,
     value_and_gradients,
+    write_files,
 )
 from sklearn.base import clone
 from support import private_files
@@ -56,6 +61,7 @@ class Case(dict):
     def __init__(self, folder, name):
         super().__init__(recorded(folder, "cases.json")[name])
         self.folder, self.name, self.suffix = folder, name, Path(self["file"]).suffix
+        self.release = folder.parent.name
 
     @property
     def inputs(self):
@@ -71,6 +77,11 @@ class Case(dict):
 
     def open(self):
         return unpickle(self.data(self["file"]), self.suffix)
+
+    def load(self, folder):
+        """Return the model in the file that the release wrote, which is left in the folder as a.model."""
+        (folder / "a.model").write_bytes(self.data(f"{self.name}.model"))
+        return load(folder / "a.model", self["functions"])
 
     def twice(self):
         """Return the object as it opens, and as it opens once this version has pickled it again."""
@@ -94,7 +105,7 @@ def cases(*kinds, where=None):
     found = [Case(folder, name) for folder in RELEASES for name in recorded(folder, "cases.json")]
     found = [case for case in found if case.name.split("/")[0] in kinds and (where is None or case.get(where))]
     assert found
-    return pytest.mark.parametrize("case", found, ids=lambda case: f"{case.folder.parent.name}/{case.name}")
+    return pytest.mark.parametrize("case", found, ids=lambda case: f"{case.release}/{case.name}")
 
 
 @cases("models")
@@ -103,6 +114,39 @@ def test_a_model_answers_as_it_did(case):
         check_still_has(model, case["attributes"])
         case.check_answers(model)
     assert repr(model)
+
+
+@cases("models", where="loaded")
+def test_a_model_file_answers_as_it_did(case, tmp_path):
+    check_still_has(model := case.load(tmp_path), case["loaded"])
+    case.check_answers(model)
+
+
+def assert_nearly_the_same_decisions(found, recorded, has_confidence):
+    """A later version may keep a summary of the held-out rows, and may prove its bounds in another way."""
+    assert np.mean(np.array(found, object) == np.array(recorded, object)) >= (0.9 if has_confidence else 0.95)
+
+
+@cases("models", where="retunings")
+def test_a_model_is_retuned_as_it_was(case, tmp_path):
+    for model in (case.open(), case.load(tmp_path)):
+        for then in case["retunings"]:
+            now, has_confidence = retuned(model, then["options"], case.inputs), "confidence" in then["options"]
+            assert_nearly_the_same_decisions(now["predict"], then["predict"], has_confidence)
+            assert_same(now["predict_proba"], then["predict_proba"], 0.02)
+            assert_same(now["score"], then["score"], 0.04 if has_confidence else 0.01)
+
+
+@cases("models", where="command")
+def test_the_command_line_predicts_and_retunes_as_it_did(case, tmp_path):
+    command = case["command"]
+    write_files(tmp_path, command["files"] | {"a.model": case.data(f"{case.name}.model")})
+    assert_same(predicted_columns(tmp_path, "a.model", command["data"]), command["columns"], max(case.tol, 1e-4))
+    for number, then in enumerate(command.get("retunings", ())):
+        run(tmp_path, f"retune a.model {then['flags']} -o {number}.model")
+        now = predicted_columns(tmp_path, f"{number}.model", command["data"])
+        has_confidence = "--confidence" in then["flags"]
+        assert_nearly_the_same_decisions(now["prediction"], then["columns"]["prediction"], has_confidence)
 
 
 @cases("models", where="fits")
@@ -161,7 +205,9 @@ def test_a_comparison_writes_its_page(case, tmp_path):
 @cases("scorers")
 def test_a_scorer_scores_as_it_did(case):
     for scorer, model in case.twice():
-        assert scorer(model, case.inputs["values"]["X"], case.inputs["values"]["y"]) == pytest.approx(case["score"])
+        values = case.inputs["values"]
+        given = {name: values[name] for name in case.get("given", ())}
+        assert scorer(model, values["X"], values["y"], **given) == pytest.approx(case["score"])
         assert repr(scorer)
 
 
@@ -171,7 +217,8 @@ def test_an_objective_decides_as_it_did_and_boosts_again(case):
         case.check_answers(objective)
     scores = boost(objective, case["backend"], case.inputs)
     assert np.ptp(scores) > 0
-    assert len(objective.predict(scores)) == len(scores)
+    context = {key: value for key, value in case.inputs["values"].items() if key == "context"}
+    assert len(objective.predict(scores, **context)) == len(scores)
 
 
 @cases("names")
@@ -181,8 +228,8 @@ def test_a_pickled_function_or_class_is_the_public_one(case):
 
 
 def assert_same_loss(found, case, key):
-    """Macro averages of single labels now train on a softmax, so their loss has another value."""
-    if case.name != "losses/macro":
+    """Since the first release, macro averages of single labels train on a softmax, so their loss has another value."""
+    if (case.release, case.name) != ("v1", "losses/macro"):
         assert_same(found, case[key], max(case.tol, 1e-4))
 
 
@@ -211,7 +258,7 @@ def test_a_state_dict_loads_into_a_new_loss(case):
     build = LOSSES[case.name.removeprefix("losses/")][1]
     saved = torch.load(io.BytesIO(case.data(f"{case.name}.state.pt")), weights_only=True)
     loss = as_released = build()
-    if isinstance(loss, MetricLoss):  # the value of the loss is that of the game which was then the default
+    if isinstance(loss, MetricLoss) and case.release == "v1":  # its default game was another
         as_released = build(**{"game": "fixed_count"} | build.keywords)
     for one in (loss, as_released):
         one.load_state_dict(saved, strict=True)

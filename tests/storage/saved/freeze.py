@@ -1,20 +1,22 @@
-"""Pickle every kind of object that the installed release hands to a user, and record what each one does.
+"""Pickle and save every kind of object that the installed release hands to a user, and record what each one does.
 
     python tests/storage/saved/freeze.py tests/storage/saved/v2/pickles
 
 Run it once for each release, into a new folder. What the release cannot do with its own objects is printed, and is
-not asked of later ones.
+not asked of later ones. So is each name in metricfit.pickled that no pickle holds.
 """
 
 import argparse
 import copy
+import io
 import json
 import pickle
-import subprocess
+import pickletools
 import sys
 import tempfile
 import warnings
 import zipfile
+from functools import partial
 from importlib import import_module
 from importlib.metadata import packages_distributions, version
 from pathlib import Path
@@ -23,25 +25,52 @@ import numpy as np
 import pandas as pd
 import torch
 from scipy import sparse
-from sklearn.model_selection import GridSearchCV
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV, KFold, TimeSeriesSplit
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.svm import LinearSVC
 
 import metricfit
-from metricfit import FairClassifier, GraphTagger, Matcher, MetricClassifier, MetricClassifierCV, SequenceTagger
+from metricfit import (
+    AutoMetricClassifier,
+    FairClassifier,
+    GraphTagger,
+    Matcher,
+    MetricClassifier,
+    MetricClassifierCV,
+    MetricDecision,
+    MetricRegressor,
+    SequenceTagger,
+)
 from metricfit.boosting import BoostedMetricClassifier, Objective
 from metricfit.compat.ap_perf import Confusion_Matrix, PerformanceMetric, common_metrics
-from metricfit.metrics import Abstain, ConfusionMetric, CostMatrix, Ordinal, PerOutput, Taxonomy, get
+from metricfit.metrics import Abstain, ConfusionMetric, CostMatrix, DecisionCost, Ordinal, PerOutput, Taxonomy, get
 from metricfit.report import compare
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 import pickle_support as support
-from pickle_support import BIO, EXTRA_ACTION, GROUPS, call, own_f1, own_kernel, plain
+from pickle_support import (
+    BIO,
+    EXTRA_ACTION,
+    FINE,
+    GROUPS,
+    PRICED,
+    TRADE,
+    call,
+    own_cost,
+    own_f1,
+    own_kernel,
+    own_score,
+    plain,
+)
 
 RNG = np.random.default_rng(0)
 LEVELS = ["low", "mid", "high"]
-PREDICTING = ("predict", "predict_proba", "decision_function", "predict_top", "predict_marginals")
+PREDICTING = ("predict", "predict_proba", "decision_function", "predict_top", "predict_marginals", "predict_spans")
 INPUTS, CASES, PICKLES = {}, {}, {}
+REFITTED = set()
 
 
 def noise(*shape):
@@ -55,7 +84,7 @@ def add_inputs(name, calls, **values):
     return name
 
 
-def add_rows(name, X, y, n_test=20, **others):
+def add_rows(name, X, y, n_test=20, both_take_groups=True, **others):
     """A classifier's inputs: all rows to fit, the first ones to predict, and a few as one more piece of a stream."""
     values = {}
     for key, value in {"X": X, "y": y, **others}.items():
@@ -65,9 +94,10 @@ def add_rows(name, X, y, n_test=20, **others):
         return " ".join(f"{key}={prefix}{key}" for key in keys)
 
     calls = dict.fromkeys(PREDICTING, f"test_X {given('test_', others.keys() & {'sensitive_features'})}")
+    calls |= {} if both_take_groups else {"predict_proba": "test_X"}
     calls |= {"fit": f"X y {given('')}", "score": f"test_X test_y {given('test_')}"}
     calls["predict"] = f"test_X {given('test_', others.keys() - {'sample_weight'})}"
-    if np.ndim(y) == 1:
+    if np.ndim(y) == 1 and len(np.unique(y)) < 10:
         calls["partial_fit"], values["classes"] = f"few_X few_y classes {given('few_')}", np.unique(y)
     return add_inputs(name, calls, **values)
 
@@ -102,9 +132,14 @@ def keep_model(name, model, inputs, suffix=".pkl", **functions):
     if not (opened := keep(name, model, inputs, suffix, **record)):
         return
     case = CASES[name]
-    case["fits"] = bool(attempt(name, "fit", lambda: support.fit_again(opened(), data)))
+    if type(model) not in REFITTED and "fit" in data["calls"]:  # one of each class keeps the tests quick
+        REFITTED.add(type(model))
+        case["fits"] = bool(attempt(name, "fit", lambda: support.fit_again(opened(), data)))
     with tempfile.TemporaryDirectory() as folder:
-        again = attempt(name, "be saved", lambda: [support.through_a_file(opened(), Path(folder, "m"), functions)])
+        path = Path(folder, "m")
+        again = attempt(name, "be saved", lambda: [support.through_a_file(opened(), path, functions)])
+        if again:
+            PICKLES[f"{name}.model"], case["loaded"] = path.read_bytes(), plain(again[0])
     case["saves"] = bool(again)
     if isinstance(model, MetricClassifier) and hasattr(model, "coef_") and "partial_fit" in data["calls"]:
 
@@ -117,7 +152,9 @@ def keep_model(name, model, inputs, suffix=".pkl", **functions):
 
 
 def fit(name, model, inputs, suffix=".pkl", **functions):
-    keep_model(name, call(model, "fit", INPUTS[inputs]), inputs, suffix, **functions)
+    with warnings.catch_warnings(action="ignore"):
+        call(model, "fit", INPUTS[inputs])
+    keep_model(name, model, inputs, suffix, **functions)
     return model
 
 
@@ -147,9 +184,12 @@ def make_rows():
     add_rows("outputs", X, pd.DataFrame({"ill": binary, "level": classes}))
     mixed = frame.assign(a=frame["a"].mask(frame["a"] > 1.5), ward=pd.Categorical(wards), sex=["f", "m"] * 45)
     add_rows("categories", mixed, binary)
-    add_rows("groups", X, binary, sensitive_features=np.where(X[:, 0] + noise(90) > 0, "f", "m"))
+    sex = np.where(X[:, 0] + noise(90) > 0, "f", "m")
+    add_rows("groups", X, binary, sensitive_features=sex)
+    add_rows("compared", X, binary, both_take_groups=False, sensitive_features=sex)
+    add_rows("rare-label", X, np.column_stack([labels, np.zeros(90, int)]))
     add_rows("two-groupings", frame, binary, sensitive_features=mixed[["sex"]].assign(old=X[:, 2] > 0))
-    return frame.assign(ward=wards), binary, names
+    return frame.assign(ward=wards), binary
 
 
 FAMILIES = {
@@ -175,14 +215,28 @@ FAMILIES = {
     "binary-macro": ("macro_f1", "binary"),
     "multilabel": ("macro_f1", "labels"),
     "outputs": (PerOutput({"ill": "f2", "level": "absolute"}, weights=[2, 1]), "outputs"),
+    "average-precision": ("average_precision", "binary"),
+    "partial-auc": ("partial_auc@0.3", "binary"),
+    "class-auc": ("roc_auc", "classes"),
+    "class-mcc": ("mcc", "classes"),
+    "class-constraint": ("accuracy given macro_recall >= 0.5", "classes"),
+    "average": ("macro(tp / (ap + 2*fp))", "levels"),
+    "log-loss": ("log_loss", "classes"),
+    "micro": ("micro_f1", "rare-label"),
+    "samples": ("samples_f1", "labels"),
+    "any-function": (own_score, "classes"),
+    "named-scorer": ("adjusted_rand_score", "binary"),
+    "scorer": (support.OWN_SCORER, "binary"),
 }
+OWN = {own_f1: "own_f1", own_score: "own_score", support.OWN_SCORER: "OWN_SCORER"}
 
 
 def fit_family(prefix, family, kind, **options):
     metric, inputs = FAMILIES[family]
-    functions = {"metric": "own_f1"} if metric is own_f1 else {}
+    functions = {"metric": OWN[metric]} if metric in OWN else {}
     functions |= {"kernel": "own_kernel"} if options.get("kernel") is own_kernel else {}
-    return fit(f"{prefix}-{family}", kind(metric, **options), inputs, **functions)
+    name = f"{prefix}-{family}"
+    return attempt(name, "be fitted", lambda: fit(name, kind(metric=metric, **options), inputs, **functions))
 
 
 def freeze_classifiers():
@@ -202,12 +256,14 @@ def freeze_classifiers():
     for prefix, (options, families) in variants.items():
         for family in families:
             fit_family(prefix, family, MetricClassifier, **options)
+    fit_family("fixed", "f1", MetricClassifier, game="fixed_count")
     fit("precomputed", MetricClassifier("f1", kernel="precomputed"), "gram")
     fit("pos-label", MetricClassifier("recall@30%", pos_label="ill"), "words")
     fit("joblib", MetricClassifier(Abstain(0.3)), "levels", ".joblib")
 
     streams = {family: (family, {}) for family in ("f1", "formula", "constrained", "abstain", "row-costs")}
     streams |= {"free": ("f1", {"game": "free_count", "batch_size": 10}), "after-fit": ("f1", {})}
+    streams |= {"macro": ("macro", {}), "fixed": ("f1", {"game": "fixed_count"})}
     streams["cut-points"] = "ordinal", {"ordinal_form": "cut_points"}
     for name, (family, options) in streams.items():
         model, inputs = MetricClassifier(FAMILIES[family][0], **options), FAMILIES[family][1]
@@ -226,7 +282,7 @@ def freeze_classifiers():
     trees = {"lightgbm": {"num_leaves": 3, "min_data_in_leaf": 5}, "xgboost": {"max_depth": 2}}
     for backend, params in trees.items():
         options = {"backend": backend, "params": params, "n_estimators": 3, "learning_rate": 0.5, "cv": 2, "n_jobs": 1}
-        for family in FAMILIES:
+        for family in FAMILIES if backend == "lightgbm" else ("f1", "abstain", "ordinal", "macro", "outputs"):
             fit_family(backend, family, BoostedMetricClassifier, smoothing=1.0, **options)
         fit(f"{backend}-categories", BoostedMetricClassifier("f1", **options), "categories")
 
@@ -267,6 +323,14 @@ def freeze_structures():
     fit("graph-trees", GraphTagger(Taxonomy({"B-x": "x", "I-x": "x", "O": None}), forbidden=[("O", "I-x")]), "trees")
     fit("graph-exact", GraphTagger(EXTRA_ACTION, inference="exact"), "rings")
     fit("graph-relaxed", GraphTagger(inference="relaxed"), "rings")
+    add_examples("many-sentences", words * 6, names * 6)
+    add_examples("many-rings", [(x + noise(*x.shape), e) for x, e in zip(nodes * 6, rings * 6, strict=True)], tags * 6)
+    fit("sequence-spans", SequenceTagger("span_f1", C=1), "many-sentences")
+    fit("sequence-bounded", SequenceTagger("span_recall given span_precision >= 0.6", confidence=0.7), "many-sentences")
+    fit("sequence-macro", SequenceTagger("macro_f1", C=1), "many-sentences")
+    fit("graph-macro", GraphTagger("macro_f1", C=1), "many-rings")
+    add_examples("flags", nodes * 6, [(y == 1).astype(int) for y in tags * 6])
+    fit("sequence-f1", SequenceTagger("f1", C=1), "flags")
 
     partners = [RNG.permutation(3) for _ in range(8)]
     pairs = [(np.eye(3)[y][:, :, None] + 0.5 * noise(3, 3, 2)).round(2) for y in partners]
@@ -275,6 +339,222 @@ def freeze_structures():
     fit("matcher", Matcher(), "pairs")
     fit("matcher-unsmoothed", Matcher(smoothing=0), "pairs")
     fit("matcher-unmatched", Matcher(C=2, smoothing=np.inf), "some-pairs")
+    some = INPUTS["some-pairs"]["values"]
+    add_examples("many-pairs", [(x + noise(3, 3, 2), mask) for x, mask in some["X"] * 6], some["y"] * 6)
+    fit("matcher-f1", Matcher(metric="f1", C=1), "many-pairs")
+    fit("matcher-bounded", Matcher(metric="recall given precision >= 0.6", confidence=0.7), "many-pairs")
+
+
+def mixed_table(n_rows):
+    """Return a table with every kind of column, and a signal that each of them adds to."""
+    size, heat, store = np.exp(0.5 * noise(n_rows)).round(2), noise(n_rows), RNG.integers(4, size=n_rows)
+    notes = RNG.choice(["late", "parcel", "broken", "kind", "driver", "box", "wet", "quick"], (n_rows, 4))
+    days = pd.date_range("2023-11-20 08:00", periods=n_rows, freq="31h")[RNG.permutation(n_rows)]
+    table = pd.DataFrame(
+        {
+            "size": size,
+            "mass": (size * np.exp(0.2 * noise(n_rows))).round(2),
+            "heat": np.where(heat > 1.5, np.nan, heat),
+            "store": store,
+            "ward": RNG.choice(["east", "north", "west"], n_rows),
+            "day": days.strftime("%Y-%m-%d %H:%M"),
+            "note": [" ".join(words) for words in notes],
+            "open": RNG.random(n_rows) < 0.5,
+            "price": RNG.integers(1, 4, n_rows),
+        }
+    )
+    signal = 2 * np.log(size) + heat + (store == 1) + (table["ward"] == "west") + (notes == "broken").any(axis=1)
+    return table, (signal - 1 + 0.5 * noise(n_rows)).to_numpy()
+
+
+def keep_retunings(name, model, *options):
+    case = CASES[f"models/{name}"]
+    with warnings.catch_warnings(action="ignore"):
+        found = [{"options": one, **support.retuned(model, one, INPUTS[case["inputs"]])} for one in options]
+    case["retunings"] = found
+
+
+def freeze_decisions():
+    precomputed = {"estimator": "precomputed"}
+    for family in FAMILIES:
+        if family != "sparse":
+            fit_family("decision", family, MetricDecision, estimator=LogisticRegression(), cv=2)
+    values = INPUTS["binary"]["values"]
+    fit("decision-margins", MetricDecision(LinearSVC(), "f1", cv=TimeSeriesSplit(2)), "binary")
+    fit("decision-frozen", MetricDecision(FrozenEstimator(LinearSVC().fit(values["X"], values["y"])), "mcc"), "binary")
+    fit("decision-of-ours", MetricDecision(MetricClassifier("f1"), "f2", cv=KFold(2)), "binary")
+    fit("decision-compared", MetricDecision(LogisticRegression(), "f1 given gap(pp/all) <= 0.1", cv=2), "compared")
+    add_rows("label-scores", values["X"], INPUTS["labels"]["values"]["y"])
+    fit("scores-labels", MetricDecision(metric="micro_f1", **precomputed), "label-scores")
+    model = fit("scores-outputs", MetricDecision(metric=["f1", "mcc", "f2"], **precomputed), "label-scores")
+    keep_retunings("scores-outputs", model, {"metric": "macro_f1"})
+
+    n_rows = 600
+    scores, logits = noise(n_rows, 1), noise(n_rows, 3)
+    y, classes = (scores[:, 0] + 0.8 * noise(n_rows) > 0.6).astype(int), (logits + noise(n_rows, 3)).argmax(axis=1)
+    groups = pd.DataFrame({"sex": np.where(scores[:, 0] + 2 * noise(n_rows) > 0, "f", "m"), "old": noise(n_rows) > 0})
+    costs = (np.array([[0, 1, 0.4], [3, 0, 0.4]]) * RNG.integers(1, 5, (n_rows, 2, 1))).round(2)
+    floor, fair = "precision given recall >= 0.8", "f1 given gap(pp/all) <= 0.05"
+    common = [{"metric": "f2"}, {"metric": "mcc"}, {"prevalence": 0.1}, {"metric": floor, "confidence": 0.9}]
+    many = [{"metric": "macro_f1"}, {"metric": "absolute"}, {"prevalence": [0.6, 0.3, 0.1]}]
+    kinds = {
+        "plain": ("f1", scores, y, {}, common),
+        "probabilities": ("f1", (1 / (1 + np.exp(-scores))).round(3), y, {}, common),
+        "floor": (floor, scores, y, {}, [{"confidence": 0.8}, {"metric": "f1"}]),
+        "positive": (ConfusionMetric("f1", pos_label="no"), -scores, np.array(["no", "yes"])[y], {}, common[:3]),
+        "weights": ("f1", scores, y, {"sample_weight": RNG.integers(1, 5, n_rows)}, common),
+        "costs": ("accuracy", scores, y, {"costs": costs}, [{"prevalence": 0.1}]),
+        "groups": ("f1", scores, y, {"sensitive_features": groups["sex"].to_numpy()}, [*common, {"metric": fair}]),
+        "gap": (fair, scores, y, {"sensitive_features": groups}, [{"metric": "worst(f1)"}, {"prevalence": 0.2}]),
+        "classes": ("accuracy", logits, classes, {}, many),
+    }
+    for name, (metric, X, target, others, options) in kinds.items():
+        inputs = add_rows(f"scores-{name}", X, target, n_test=200, both_take_groups=False, **others)
+        model = fit(inputs, MetricDecision(metric=metric, **precomputed), inputs)
+        keep_retunings(inputs, model, *options)
+        if name == "plain":
+            keep_model("scores-retuned", rare := model.retune(prevalence=0.1), inputs)
+            keep_retunings("scores-retuned", rare, {"metric": "f2"})
+
+
+def freeze_automatic():
+    weights = pd.Series([0])
+    while not (weights > 0).all():  # draw a table on which the blend keeps every member
+        table, signal = mixed_table(90)
+        typed = table.assign(ward=pd.Categorical(table["ward"]))
+        add_rows("mixed", typed, (signal > 0.5).astype(int))
+        weights = call(AutoMetricClassifier("f1", cv=2), "fit", INPUTS["mixed"]).leaderboard_["weight"]
+    add_rows("mixed-levels", table[["size", "heat", "ward"]][:45], np.array(LEVELS)[np.digitize(signal[:45], [-1, 1])])
+    model = fit("auto", AutoMetricClassifier("f1", cv=2), "mixed")
+    keep_retunings("auto", model, {"metric": "mcc"}, {"prevalence": 0.2})
+    fit("auto-levels", AutoMetricClassifier(Abstain(0.3), cv=TimeSeriesSplit(2)), "mixed-levels")
+    for name, metric in {"sparse": "mcc", "compared": "f1 given gap(pp/all) <= 0.1", "outputs": ["f2", "qwk"]}.items():
+        few = {key: value[:40] for key, value in INPUTS[name]["values"].items() if key in ("X", "y")}
+        others = {"sensitive_features": INPUTS[name]["values"]["sensitive_features"][:40]} if name == "compared" else {}
+        add_rows(f"few-{name}", **few, both_take_groups=False, **others)
+        limit = None if name == "sparse" else 1e-6  # time for one member only, which keeps the file small
+        fit(f"auto-{name}", AutoMetricClassifier(metric, cv=2, time_limit=limit), f"few-{name}")
+
+    demand = (10 + 2 * signal + table["size"].to_numpy() * noise(90)).round(1)
+    add_rows("demand", typed, demand)
+    add_rows("amounts", table[["size", "mass"]].to_numpy(), demand)
+    add_rows("sparse-amounts", INPUTS["sparse"]["values"]["X"], demand)
+    whole = DecisionCost("abs(outcome - action) + 3*(action > outcome + 1)", bounds=(0.0, 15.0), actions="integer")
+    priced_fine = DecisionCost("5*(outcome > action) + price*max(action - outcome, 0)")
+    forecasts = {
+        "quantile": ("pinball@0.9", "linear", "demand"),
+        "squared": ("squared", "boosted", "amounts"),
+        "sparse": ("absolute", "linear", "sparse-amounts"),
+        "priced": (PRICED, "linear", "demand"),
+        "fine": (FINE, "auto", "demand"),
+        "priced-fine": (priced_fine, "linear", "demand"),
+        "whole": (whole, "linear", "amounts"),
+        "trade": (TRADE, "boosted", "demand"),
+    }
+    for name, (cost, kind, inputs) in forecasts.items():
+        fit(f"forecast-{name}", MetricRegressor(cost, model=kind, cv=2), inputs)
+    for member in ("game on outcomes", "game on residuals", "forecast and spread"):
+        name, weights = f"forecast-{member.split()[-1]}", pd.Series([0])
+        while not weights.filter(like=member).any():
+            X = noise(90, 2)
+            add_rows(name, X, (10 + X[:, 0] + np.exp(X[:, 1]) * noise(90)).round(1))
+            weights = call(MetricRegressor(FINE, model="linear", cv=2), "fit", INPUTS[name]).leaderboard_["weight"]
+        fit(name, MetricRegressor(FINE, model="linear", cv=2), name)
+    fit("forecast-function", MetricRegressor(DecisionCost(own_cost), model="linear", cv=2), "demand", metric="own_cost")
+
+
+def freeze_commands():
+    table, signal = mixed_table(200)
+    table = table.drop(columns="note").assign(
+        id=range(len(table)),
+        weight=[f"{70 + 5 * value:.1f} kg" for value in noise(len(table))],
+        sex=np.where(signal + 2 * noise(len(table)) > 0, "f", "m"),
+    )
+    state, level = np.where(signal > 0.8, "lost", "repaid"), np.array(LEVELS)[np.digitize(signal, [-1, 1])]
+    demand, (worded, its_signal) = (10 + 2 * signal).round(1), mixed_table(60)
+    pairs = pd.DataFrame([(g, a, b) for g in range(30) for a in "abc" for b in "xyz"], columns=["day", "from", "to"])
+    linked = ((pairs["from"] + pairs["to"]).isin(["ax", "by"])).to_numpy().astype(int)
+    pairs = pairs.assign(near=linked + 0.6 * noise(len(pairs)), way=RNG.choice(["up", "down"], len(pairs)))
+    quick, floor = "--no-search", "--metric 'precision given recall >= 0.8'"
+    fine = "5*(outcome > action) + price*max(action - outcome, 0)"
+    matching = "--model matching --group day --left from --right to"
+    fits = {
+        "plain": (table, state, f"--metric f1 {quick}"),
+        "weighted": (table, state, f"{floor} --confidence 0.8 --weight price --category store {quick}"),
+        "timed": (table, state, f"--metric mcc --time day --positive repaid {quick}"),
+        "search": (table, level, f"--metric qwk --levels {','.join(LEVELS)} --search -C 1 --smoothing 1"),
+        "rbf": (table[:60], level[:60], f"--model rbf {quick}"),
+        "actions": (table, state, f"--costs costs.csv {quick}"),
+        "priced": (table, state, f"--gains gains.csv {quick}"),
+        "grouped": (table, state, f"--metric 'f1 given gap(pp/all) <= 0.05' --sensitive sex {quick}"),
+        "boosted": (table[["size", "ward"]][:60], state[:60], "--metric f2 --model boosted"),
+        "auto": (worded, its_signal + noise(60) > 0, "--metric f1 --model auto --time day"),
+        "forecast": (table, demand, "--cost pinball@0.9 --model linear"),
+        "forecast-priced": (table[:70], demand[:70], f"--cost '{fine}' --actions integer --model linear"),
+        "fair": (table, state, "--fairness equal_opportunity --sensitive sex"),
+        "matching": (pairs, linked, matching),
+        "matching-f1": (pairs, linked, f"{matching} --metric f1"),
+    }
+    retunings = {
+        "plain": ["--metric f2", "--prevalence 0.1", f"{floor} --confidence 0.9", "--costs costs.csv"],
+        "weighted": ["--gains gains.csv", "--metric f1"],
+        "search": ["--metric macro_f1"],
+        "priced": ["--prevalence 0.1", "--metric f1"],
+        "grouped": ["--metric 'mcc given gap(tp/ap) <= 0.1'"],
+        "boosted": ["--metric mcc"],
+        "auto": ["--metric f2"],
+    }
+    costs = {
+        "costs.csv": ",refuse,lend,refer\nrepaid,1,0,0.4\nlost,0,3,0.4\n",
+        "gains.csv": ",refuse,lend,refer\nrepaid,0,size,size - 0.4\nlost,0,-1 - 2*size,-0.4\n",
+    }
+    for name, (X, y, options) in fits.items():
+        n_test = min(100, len(X)) if name in retunings else 27
+        inputs = add_rows(f"table-{name}", X, y, n_test)
+        files = {"all.csv": X.assign(y=y).to_csv(index=False), "new.csv": X[:n_test].to_csv(index=False), **costs}
+        keep_command(name, f"all.csv --target y {options}", files, inputs, retunings.get(name, ()))
+
+    people, places = ["Ada", "Bo Lin", "Cy", "Di Oke"], ["Rome", "Oslo", "New York"]
+    sentences = [f"{RNG.choice(people)} {RNG.choice(['saw', 'left'])} {RNG.choice(places)}".split() for _ in range(60)]
+    kinds = {"saw": "O", "left": "O", "Lin": "I-PER", "Oke": "I-PER", "York": "I-LOC"}
+    kinds |= dict.fromkeys(["Rome", "Oslo", "New"], "B-LOC")
+    tags = [[kinds.get(word, "B-PER") for word in words] for words in sentences]
+    heads = [list(range(len(words))) for words in sentences]
+
+    def written(line):
+        rows = zip(sentences, tags, strict=True)
+        return "".join("".join(map(line, range(len(words)), words, own)) + "\n" for words, own in rows)
+
+    conll = written(lambda _, word, tag: f"{word} {tag}\n")
+    conllu = written(lambda at, word, tag: f"{at + 1}\t{word}\t_\t{tag[-3:]}\t_\t_\t{at}\tdep\t_\t_\n")
+    add_inputs("text", dict.fromkeys(PREDICTING, "X"), X=sentences[:5])
+    add_inputs("parsed", dict.fromkeys(PREDICTING, "X heads"), X=sentences[:5], heads=heads[:5])
+    for name, options in {"sequence": "", "sequence-spans": "--metric span_f1"}.items():
+        keep_command(name, f"new.conll {options}", {"new.conll": conll}, "text")
+    keep_command("tagger-tree", "new.conllu --model tree", {"new.conllu": conllu}, "parsed")
+
+
+def keep_command(name, options, files, inputs, retunings=()):
+    """Keep the file that the command line fits, what it predicts and how it is retuned, and a pickle of its model."""
+    new = next(file for file in files if file.startswith("new."))
+    data = f"{new} --scores" if new == "new.csv" and not name.startswith(("forecast", "matching")) else new
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(temporary)
+        support.write_files(folder, files)
+
+        def keep_file(name, command):
+            support.run(folder, f"{command} -o {name}")
+            keep_model(f"command-{name}", metricfit.load(folder / name), inputs)
+            PICKLES[f"models/command-{name}.model"] = (folder / name).read_bytes()
+            return {"data": data, "columns": support.predicted_columns(folder, name, data)}
+
+        kept = {file: text for file, text in files.items() if file != "all.csv"}
+        record = keep_file(name, f"fit {options}") | {"files": kept, "retunings": []}
+        for number, flags in enumerate(retunings):
+            own = keep_file(f"{name}-retuned-{number}", f"retune {name} {flags}")
+            record["retunings"].append({"flags": flags, **own})
+            CASES[f"models/command-{name}-retuned-{number}"]["command"] = own | {"files": {new: files[new]}}
+    CASES[f"models/command-{name}"]["command"] = record
 
 
 def freeze_unfitted():
@@ -283,6 +563,9 @@ def freeze_unfitted():
         "search": (MetricClassifierCV("f1", Cs=[1], cv=2), "binary"),
         "boosted": (BoostedMetricClassifier(n_estimators=2, cv=2, params={"min_data_in_leaf": 5}), "classes"),
         "fair": (FairClassifier(), "groups"),
+        "decision": (MetricDecision(LogisticRegression(), "f2", cv=2), "binary"),
+        "forecast": (MetricRegressor(PRICED, model="linear", cv=2), "demand"),
+        "auto": (AutoMetricClassifier("mcc", cv=2), "few-sparse"),
         "sequence": (SequenceTagger(forbidden="bio"), "sentences"),
         "graph": (GraphTagger(), "trees"),
         "matcher": (Matcher(), "pairs"),
@@ -292,7 +575,7 @@ def freeze_unfitted():
         keep(f"unfitted/{name}", model, inputs, attributes=plain(model))
 
 
-def freeze_loaded(saved, table, binary, names):
+def freeze_loaded(saved):
     """What load returns: from the model files of the first release, and from files that this release writes."""
 
     def recorded(folder):
@@ -322,25 +605,8 @@ def freeze_loaded(saved, table, binary, names):
         add_rows("fair.model", rows[["income", "debt"]], y, sensitive_features=rows[["sex", "area"]]),
     )
 
-    table = table.assign(
-        a=table["a"].mask(table["a"] > 1.5),
-        weight=[f"{70 + 5 * value:.1f} kg" for value in table["c"]],
-        day=[f"2020-{1 + row % 12:02}-{1 + row % 28:02}" for row in range(len(table))],
-        id=range(len(table)),
-    )
-    commands = {
-        "plain": (binary, "--metric f1 --no-search"),
-        "search": (names, f"--metric qwk --levels {','.join(LEVELS)} --search -C 1 --smoothing 1"),
-        "rbf": (names, "--model rbf --no-search"),
-    }
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "a.model")
-        for name, (y, options) in commands.items():
-            table.assign(y=y).to_csv(Path(folder, "a.csv"), index=False)
-            command = f"-m metricfit fit a.csv --target y -o a.model {options}".split()
-            subprocess.run([sys.executable, *command], cwd=folder, check=True, capture_output=True)
-            keep_model(f"command-{name}", metricfit.load(path), add_rows(f"table-{name}", table, y))
-            path.unlink()
 
         def reopened(model, **functions):
             metricfit.save(call(model, "fit", INPUTS["binary"]), path)
@@ -354,17 +620,41 @@ def freeze_loaded(saved, table, binary, names):
 def freeze_metrics():
     for family, (spec, inputs) in FAMILIES.items():
         metric, values = get(spec), INPUTS[inputs]["values"]
-        if family in ("row-costs", "sparse") or family.startswith("binary-"):
+        if family in ("row-costs", "sparse", "scorer") or family.startswith("binary-"):
             continue
         y, X = values["y"], values["X"]
-        guess = X[:, 0] if family in ("auc", "at-k") else np.asarray(y)[np.r_[:45, 46:90, 45]]
+        guess = np.asarray(y)[np.r_[:45, 46:90, 45]]
+        if family in ("auc", "at-k", "average-precision", "partial-auc"):
+            guess = 1 / (1 + np.exp(-X[:, 0]))
+        elif family in ("class-auc", "log-loss"):
+            guess = np.exp(X) / np.exp(X).sum(axis=1, keepdims=True)
         name = add_inputs(f"labels-{family}", {"__call__": "y guess", "__str__": ""}, y=y, guess=guess)
         public = "greater_is_better pos_label costs labels levels power parents cost label weights names"
         public = " ".join(key for key in public.split() if hasattr(metric, key))
         keep_value(f"metrics/{family}", metric, name, ["__call__", "__str__"], public)
-        if family not in ("multilabel", "outputs"):
-            model = call(MetricClassifier(spec), "fit", INPUTS[inputs])
+        if np.ndim(y) == 1:
+            model = call(MetricDecision(LogisticRegression(), spec, cv=2), "fit", INPUTS[inputs])
             keep(f"scorers/{family}", (metric.scorer, model), inputs, score=metric.scorer(model, X, y))
+    demand, compared = INPUTS["demand"]["values"], INPUTS["compared"]["values"]
+    numbers, calls = {"y": demand["y"], "guess": demand["y"][::-1]}, {"__call__": "y guess", "__str__": ""}
+    add_inputs("numbers", calls, **numbers)
+    add_inputs("prices", calls | {"__call__": "y guess context=X"}, **numbers, X=demand["X"][["price"]])
+    add_inputs("spans", calls, y=[["B-x", "I-x", "O", "B-x"]], guess=[["B-x", "I-x", "O", "O"]])
+    add_inputs("grades", calls, y=RNG.integers(3, size=(4, 5)), guess=noise(4, 5))
+    grouped = {"y": compared["y"], "guess": compared["y"][::-1], "groups": compared["sensitive_features"]}
+    add_inputs("gaps", calls | {"__call__": "y guess sensitive_features=groups"}, **grouped)
+    others = {"pinball": ("pinball@0.9", "numbers"), "fine": (FINE, "numbers"), "priced": (PRICED, "prices")}
+    others |= {"own-cost": (DecisionCost(own_cost, bounds=(0.0, None)), "prices"), "ndcg": ("ndcg@3", "grades")}
+    others |= {"spans": ("span_f1 given span_recall >= 0.4", "spans"), "worst": ("worst(f1)", "gaps")}
+    for name, (spec, inputs) in others.items():
+        keep_value(f"metrics/{name}", get(spec), inputs, calls, "greater_is_better")
+    for name, cost in {"fine": FINE, "priced": PRICED}.items():
+        model = call(MetricRegressor(PRICED, model="linear", cv=2), "fit", INPUTS["demand"])
+        keep(f"scorers/{name}", (cost.scorer, model), "demand", score=cost.scorer(model, demand["X"], demand["y"]))
+    scorer, given = get("f1 given gap(pp/all) <= 0.5").scorer, ["sensitive_features"]
+    model = call(MetricClassifier("f1"), "fit", INPUTS["binary"])
+    score = scorer(model, compared["X"], compared["y"], sensitive_features=compared["sensitive_features"])
+    keep("scorers/gap", (scorer, model), "compared", score=score, given=given)
     labelled = CostMatrix([[0, 1, 0.5], [5, 0, 0.5]], labels=["well", "ill", "refer"])
     keep_value("metrics/labelled", labelled, "labels-formula", ["__call__", "__str__"], "costs labels")
     bounded = ConfusionMetric(own_f1, subject_to=["recall >= 0.8", "fp / an <= 0.4"])
@@ -379,20 +669,31 @@ def freeze_metrics():
     keep_value("values/ap-perf-counts", Confusion_Matrix(), attributes="tp.type.name all.type.name")
 
 
+def keep_objective(family, metric, inputs, backend):
+    objective = Objective(metric)
+    INPUTS[inputs]["values"].setdefault("scores", support.boost(objective, backend, INPUTS[inputs])[:20].round(3))
+    found = support.answers(objective, ["predict"], INPUTS[inputs])
+    keep(f"objectives/{backend}-{family}", objective, inputs, backend=backend, answers=found)
+
+
 def freeze_objectives():
     for family, (metric, inputs) in FAMILIES.items():
-        if inputs not in ("binary", "classes", "levels"):
+        if inputs not in ("binary", "classes", "levels") or family in ("any-function", "named-scorer", "scorer"):
             continue
         metric = "squared" if family == "ordinal" else metric
         values = INPUTS["binary" if inputs == "binary" else "classes"]["values"]
         width = 1 if inputs == "binary" or family in ("absolute", "ordinal", "qwk") else 3
         metric = Abstain(0.3, label=3) if family == "abstain" else metric
         name = add_inputs(f"boost-{family}", {"predict": "scores"}, X=values["X"], y=values["y"], num_class=width)
-        for backend in ("lightgbm", "xgboost"):
-            objective = Objective(metric)
-            INPUTS[name]["values"].setdefault("scores", support.boost(objective, backend, INPUTS[name])[:20].round(3))
-            found = support.answers(objective, ["predict"], INPUTS[name])
-            keep(f"objectives/{backend}-{family}", objective, name, backend=backend, answers=found)
+        for backend in ("lightgbm", "xgboost") if family in ("f1", "abstain") else ("lightgbm",):
+            attempt(name, "boost", lambda given=(family, metric, name, backend): keep_objective(*given))
+    X, y = (INPUTS["amounts"]["values"][key] for key in ("X", "y"))
+    for family, (cost, width) in {"quantile": ("pinball@0.9", 1), "fine": (FINE, 2), "trade": (TRADE, 1)}.items():
+        name = add_inputs(f"boost-{family}", {"predict": "scores"}, X=X, y=y, num_class=width)
+        keep_objective(family, cost, name, "xgboost" if family == "quantile" else "lightgbm")
+    prices = INPUTS["demand"]["values"]["X"][["price"]]
+    name = add_inputs("boost-priced", {"predict": "scores few"}, X=X, y=y, context=prices, few=prices[:20])
+    keep_objective("priced", PRICED, name, "lightgbm")
     keep("objectives/unused", Objective("f1", smoothing=0.5), "boost-f1", backend="lightgbm", answers={})
 
 
@@ -428,6 +729,12 @@ def freeze_results(table, binary):
 def loss_inputs(kind):
     """Return a new batch, as add_inputs takes it."""
     calls = {"__call__": "scores y", "predict": "scores"}
+    if kind in ("amounts", "prices"):
+        values = {"scores": (scores := noise(12)), "y": scores + noise(12)}
+        if kind == "prices":
+            calls = {method: f"{text} context=context" for method, text in calls.items()}
+            values["context"] = {"price": 1.0 + np.arange(12) % 3}
+        return calls, values
     if kind in ("binary", "weighted"):
         y = RNG.permutation(np.arange(12) < 3).astype(int)
         if kind == "binary":
@@ -456,18 +763,36 @@ def loss_inputs(kind):
     return {"__call__": f"{given} y", "decode": given, "marginals": given}, values
 
 
+def calibrate(loss, kind):
+    calls, values = loss_inputs(kind)
+    batch = INPUTS[add_inputs("calibration", {"calibrate": calls["__call__"]}, **values)]
+    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+        call(loss, "calibrate", support.tensors(batch))
+
+
 def freeze_losses():
     torch.manual_seed(0)
     for name, (kind, build) in support.LOSSES.items():
         loss = build()
         optimiser = torch.optim.SGD(loss.parameters(), lr=0.1) if list(loss.parameters()) else None
+        if name.startswith("fine"):  # its first batch sets its grid of outcomes
+            loss(torch.zeros(300, requires_grad=True), torch.tensor(noise(300)))
         for _ in range(40 if "constraint" in name or name == "outputs" else 6):
             calls, values = loss_inputs(kind)
             support.value_and_gradients(loss, INPUTS[add_inputs(f"batch-{name}", calls, **values)])
             if optimiser:
                 optimiser.step()
         calls, values = loss_inputs(kind)
+        if name == "ndcg":  # it ranks, and decides nothing
+            del calls["predict"]
+        if name.endswith("-calibrated"):
+            calibrate(loss, kind)
         data = INPUTS[add_inputs(f"batch-{name}", calls, **values)]
+        with_proba = data | {"calls": data["calls"] | {"predict_proba": [["", "scores"]]}}
+        if kind in ("binary", "classes", "labels") and attempt(
+            name, "give probabilities", partial(support.decisions, loss, with_proba)
+        ):
+            data = INPUTS[f"batch-{name}"] = with_proba
         if not keep(f"losses/{name}", loss, f"batch-{name}", ".pt"):
             continue
         PICKLES[f"losses/{name}.state.pt"] = support.pickled(loss.state_dict(), ".pt")
@@ -479,6 +804,18 @@ def freeze_losses():
             "evaluated": support.value_and_gradients(loss, data),
             "trained": support.value_and_gradients(loss.train(), data)["value"],
         }
+
+
+def unheld_names():
+    """Return the names in metricfit.pickled that are among the strings of no stored pickle."""
+    held = set()
+    for name, data in PICKLES.items():
+        if name.endswith((".pkl", ".pt")):
+            if name.endswith(".pt"):
+                archive = zipfile.ZipFile(io.BytesIO(data))
+                data = archive.read(next(member for member in archive.namelist() if member.endswith("data.pkl")))
+            held |= {text.split(" ")[-1] for _, text, _ in pickletools.genops(data) if isinstance(text, str)}
+    return sorted({name for names in metricfit.pickled._HOMES.values() for name in names} - held)
 
 
 def write(path, members):
@@ -496,15 +833,19 @@ def main():
         parser.error(f"{options.folder} holds a release already; name a new folder.")
 
     warnings.simplefilter("error")
-    table, binary, names = make_rows()
+    table, binary = make_rows()
     freeze_classifiers()
     freeze_structures()
+    freeze_decisions()
+    freeze_automatic()
+    freeze_commands()
     freeze_unfitted()
-    freeze_loaded(options.models, table, binary, names)
+    freeze_loaded(options.models)
     freeze_metrics()
     freeze_objectives()
     freeze_results(table, binary)
     freeze_losses()
+    sys.stdout.write(f"No pickle holds {unheld_names()}\n")
 
     libraries, homes = (
         ("numpy", "scipy", "pandas", "sklearn", "joblib", "torch", "lightgbm", "xgboost"),
