@@ -8,7 +8,7 @@ import numpy as np
 from _structured import cpu_timed, path
 
 from metricfit.estimators.taggers._text import sentence_features
-from metricfit.tables._conll import read_corpus
+from metricfit.files._conll import read_corpus
 
 # CRFsuite's (c1, c2): its default, two weaker penalties, and the setting of the sklearn-crfsuite tutorial.
 PENALTIES = (0, 1), (0, 0.1), (0, 0.01), (0.1, 0.1)

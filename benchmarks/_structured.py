@@ -5,8 +5,8 @@ import time
 import numpy as np
 from _common import DATA, load
 
+from metricfit.files._conll import read_corpus
 from metricfit.metrics import Taxonomy
-from metricfit.tables._conll import read_corpus
 
 GROUPS = {
     "open": "ADJ ADV INTJ NOUN PROPN VERB",

@@ -18,7 +18,7 @@ from joblib import Memory
 from torch.nn.utils.rnn import pad_sequence
 from torchcrf import CRF
 
-from metricfit.tables._conll import read_corpus
+from metricfit.files._conll import read_corpus
 from metricfit.torch import ChainLoss
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"

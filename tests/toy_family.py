@@ -8,11 +8,11 @@ import re
 import numpy as np
 
 from metricfit import problems
-from metricfit.decisions._rules import LargestRule
 from metricfit.games._losses import CostLoss
 from metricfit.games.cost._game import ZeroOneGame
 from metricfit.metrics import Metric
 from metricfit.metrics._lookup import register
+from metricfit.model._rules import LargestRule
 from metricfit.problems import Decided, Fit, Problem, Step
 from metricfit.solvers._fits import fit_loss
 

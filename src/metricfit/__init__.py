@@ -9,13 +9,13 @@ from metricfit.pickled import answer_old_modules as _answer_old_modules
 if TYPE_CHECKING:
     from metricfit import metrics
     from metricfit._model_files import load, save
-    from metricfit.auto._classifier import AutoMetricClassifier
-    from metricfit.auto.regressor._regressor import MetricRegressor
+    from metricfit.estimators.auto._classifier import AutoMetricClassifier
     from metricfit.estimators.classifier._classifier import MetricClassifier
     from metricfit.estimators.classifier._search import MetricClassifierCV
     from metricfit.estimators.decision._decision import MetricDecision
     from metricfit.estimators.fair._classifier import FairClassifier
     from metricfit.estimators.matcher._matcher import Matcher
+    from metricfit.estimators.regressor._regressor import MetricRegressor
     from metricfit.estimators.taggers._taggers import GraphTagger, SequenceTagger
     from metricfit.games._equilibrium import Equilibrium
     from metricfit.games.graph._solve import solve_graph
@@ -43,7 +43,7 @@ __all__ = [
 
 # Names load on first use: scikit-learn alone takes longer to import than `metricfit --help` may.
 _HOMES = {
-    "AutoMetricClassifier": "auto._classifier",
+    "AutoMetricClassifier": "estimators.auto._classifier",
     "Equilibrium": "games._equilibrium",
     "FairClassifier": "estimators.fair._classifier",
     "GraphTagger": "estimators.taggers._taggers",
@@ -51,7 +51,7 @@ _HOMES = {
     "MetricClassifier": "estimators.classifier._classifier",
     "MetricClassifierCV": "estimators.classifier._search",
     "MetricDecision": "estimators.decision._decision",
-    "MetricRegressor": "auto.regressor._regressor",
+    "MetricRegressor": "estimators.regressor._regressor",
     "SequenceTagger": "estimators.taggers._taggers",
     "load": "_model_files",
     "save": "_model_files",

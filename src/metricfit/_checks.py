@@ -14,6 +14,8 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 Ints = NDArray[np.intp]
 Array = NDArray[Any]
+# Dense features, or a CSR matrix.
+Matrix = Any
 
 
 def plain(value: Any) -> Any:

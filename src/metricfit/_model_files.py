@@ -13,27 +13,28 @@ from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from metricfit.auto import _records as _auto_records
-from metricfit.auto.regressor import _records as _regressor_records
-from metricfit.boosting import _records as _boosted_records
 from metricfit.decisions._joint import JointDecision
 from metricfit.estimators._outputs import keep_outputs
 from metricfit.estimators._pipelines import table_pipeline
+from metricfit.estimators._stored import Stored, restore
+from metricfit.estimators.auto import _records as _auto_records
+from metricfit.estimators.boosted import _records as _boosted_records
 from metricfit.estimators.classifier import _records as _classifier_records
 from metricfit.estimators.classifier._priced import PricedPipeline
 from metricfit.estimators.decision import _records as _decision_records
 from metricfit.estimators.decision._retuned import RetunedClassifier
 from metricfit.estimators.fair import _records as _fair_records
 from metricfit.estimators.matcher import _records as _matcher_records
+from metricfit.estimators.regressor import _records as _regressor_records
 from metricfit.estimators.taggers import _records as _tagger_records
 from metricfit.metrics import Metric, get
 from metricfit.metrics._lookup import MetricLike, dump_metric, restore_metric
 from metricfit.metrics._unsaved import UnsavedFunction
+from metricfit.model.schema._encoder import TableEncoder
+from metricfit.model.schema._records import dump_cost_columns, dump_encoder, restore_cost_columns, restore_encoder
 from metricfit.storage._archive import NewerFileError, read_archive, starts_archive, write_archive
 from metricfit.storage._atomic import PathLike
 from metricfit.storage._records import Record
-from metricfit.tables._encoder import TableEncoder
-from metricfit.tables._records import dump_cost_columns, dump_encoder, restore_cost_columns, restore_encoder
 
 _KINDS = {
     **_auto_records.KINDS,
@@ -46,7 +47,7 @@ _KINDS = {
     **_tagger_records.KINDS,
 }
 # What a wrong record raises, and what else the zip, JSON and npy readers raise on bytes that they cannot use.
-_WRONG_RECORD = (ArithmeticError, LookupError, TypeError, ValueError)
+_WRONG_RECORD = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 _WRONG_BYTES = (*_WRONG_RECORD, EOFError, RuntimeError, SyntaxError, tokenize.TokenError, zipfile.BadZipFile)
 
 
@@ -169,6 +170,8 @@ def _dump(model: Any) -> Record:
         return {"kind": "table", **dump_encoder(model[0]), "costs": costs, "classifier": _dump(model[1])}
     if isinstance(model, RetunedClassifier):
         return {"kind": "retuned", **model.to_record(), "classifier": _dump(model.classifier_)}
+    if isinstance(model, Stored):
+        return model.to_record()
     for name, kind in _KINDS.items():
         if type(model) is kind.cls:
             check_is_fitted(model)
@@ -194,7 +197,7 @@ def _restore(record: Record) -> Any:
     if record["kind"] == "retuned":
         return RetunedClassifier.from_record(record, _restore(record["classifier"]))
     if record["kind"] not in _KINDS:
-        raise NewerFileError(f"holds a model of the unknown kind {record['kind']!r}")
+        return restore(record)
     kind = _KINDS[record["kind"]]
     if kind.shell and "outputs" in record:
         metric = get(restore_metric(record["metric"])).per_output()

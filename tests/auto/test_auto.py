@@ -13,7 +13,7 @@ from sklearn.model_selection import TimeSeriesSplit
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from metricfit import AutoMetricClassifier, MetricClassifier, load, save
-from metricfit.auto import _members, _stages, _training
+from metricfit.learning.blends import _members, _stages, _training
 from metricfit.metrics import Abstain
 
 
@@ -218,7 +218,7 @@ def test_ctrl_c_ends_the_fit(n_jobs, monkeypatch):
     def interrupt(*arguments):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("metricfit.auto._network._epoch", interrupt)
+    monkeypatch.setattr("metricfit.learning.blends._network._epoch", interrupt)
     with pytest.raises(KeyboardInterrupt):
         AutoMetricClassifier(cv=2, n_jobs=n_jobs).fit(*rings(2, 0, 100))
 

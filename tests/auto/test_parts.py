@@ -12,16 +12,16 @@ from sklearn.base import BaseEstimator
 from sklearn.ensemble import ExtraTreesClassifier
 from support import multiclass_data
 
-from metricfit.auto import _network
-from metricfit.auto._blend import fit_blend
-from metricfit.auto._forest import Forest, random_trees
-from metricfit.auto._pairs import Pairs
-from metricfit.auto._table import Features, TableReader, _calendar
-from metricfit.auto._training import enough_folds, suited_members
-from metricfit.auto._views import Views
-from metricfit.estimators._folds import stratified_folds
-from metricfit.estimators._training import check_target
+from metricfit.learning._folds import stratified_folds
+from metricfit.learning._training import check_target
+from metricfit.learning.blends import _network
+from metricfit.learning.blends._blend import fit_blend
+from metricfit.learning.blends._training import enough_folds, suited_members
 from metricfit.metrics import get
+from metricfit.model._features import Features, TableReader, _calendar
+from metricfit.model._forest import Forest, random_trees
+from metricfit.model._pairs import Pairs
+from metricfit.model._views import Views
 
 
 def grown(X, y, n_classes, n_trees, weights=None):

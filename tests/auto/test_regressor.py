@@ -15,8 +15,8 @@ from sklearn.model_selection import GroupKFold, ShuffleSplit, TimeSeriesSplit, c
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from metricfit import MetricRegressor, load, save
-from metricfit.auto import _stages
-from metricfit.auto.regressor import _training
+from metricfit.learning.blends import _stages
+from metricfit.learning.forecasts import _training
 from metricfit.metrics import DecisionCost, get
 from metricfit.solvers._convex import fit_convex
 from metricfit.solvers._result import Settings

@@ -14,8 +14,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score, fbeta_score
 
 from metricfit import MetricClassifier, load
+from metricfit.model.schema._encoder import TableEncoder
 from metricfit.report._cases import Cases
-from metricfit.tables._encoder import TableEncoder
 
 FIT = "fit data.csv --target y --no-search -o m"
 GAINS = ",skip,offer\nleft,0,0.3*worth - 10\nstayed,0,-10\n"

@@ -9,7 +9,7 @@ import pytest
 from command_support import output_table, run
 
 from metricfit import load
-from metricfit.tables import _text
+from metricfit.files import _text
 
 
 @pytest.fixture(autouse=True)

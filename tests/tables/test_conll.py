@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from labellings import as_columns, as_conllu, sentences
 from support import shared
 
-from metricfit.tables._conll import looks_like_sentences, read_corpus
+from metricfit.files._conll import looks_like_sentences, read_corpus
 
 TREE = """# text = Don't go
 1-2\tDon't\t_\t_\t_\t_\t_\t_\t_\t_

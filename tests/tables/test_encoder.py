@@ -3,9 +3,9 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from metricfit.tables import _encoder
-from metricfit.tables._encoder import TableEncoder
-from metricfit.tables._labels import as_target
+from metricfit.model.schema import _encoder
+from metricfit.model.schema._encoder import TableEncoder
+from metricfit.model.schema._labels import as_target
 
 TABLE = pd.DataFrame(
     {

@@ -12,11 +12,11 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_equal
 
-from metricfit.tables import _text
-from metricfit.tables._encoder import TableEncoder
-from metricfit.tables._header import Expected
-from metricfit.tables._numbers import quantity
-from metricfit.tables._read import ReadOptions, read_pieces, read_table
+from metricfit.files import _text
+from metricfit.files._header import Expected
+from metricfit.files._read import ReadOptions, read_pieces, read_table
+from metricfit.model.schema._encoder import TableEncoder
+from metricfit.model.schema._numbers import quantity
 
 MEASURED = [f"{n}.5" for n in range(12)]
 

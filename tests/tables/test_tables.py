@@ -5,15 +5,15 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_equal
 
+from metricfit.files import _text
+from metricfit.files._costs import read_costs
+from metricfit.files._header import Expected
+from metricfit.files._read import ReadOptions, read_table
 from metricfit.metrics import CostMatrix
-from metricfit.tables import _text
-from metricfit.tables._columns import NumberColumn
-from metricfit.tables._costs import read_costs
-from metricfit.tables._encoder import TableEncoder
-from metricfit.tables._header import Expected
-from metricfit.tables._numbers import as_quantities
-from metricfit.tables._read import ReadOptions, read_table
-from metricfit.tables._spelling import Spelling
+from metricfit.model.schema._columns import NumberColumn
+from metricfit.model.schema._encoder import TableEncoder
+from metricfit.model.schema._numbers import as_quantities
+from metricfit.model.schema._spelling import Spelling
 
 CLEAN = "size,town,y\n1200.5,Malmö,a\n-3.25,New York,b\n?,Malmö,a\n"
 CELLS = {"town": ["Malmö", "New York", "Malmö"], "y": ["a", "b", "a"]}

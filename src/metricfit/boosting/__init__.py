@@ -1,6 +1,6 @@
 """Boosted trees on any metric, with LightGBM or XGBoost."""
 
-from metricfit.boosting._classifier import BoostedMetricClassifier
-from metricfit.boosting._objective import Objective
+from metricfit.estimators.boosted._classifier import BoostedMetricClassifier
+from metricfit.estimators.boosted._objective import Objective
 
 __all__ = ["BoostedMetricClassifier", "Objective"]

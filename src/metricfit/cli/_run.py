@@ -11,8 +11,8 @@ from metricfit._caller import note
 from metricfit._model_files import is_model_file, load, save
 from metricfit.cli._output import check_output, write_output, write_table
 from metricfit.cli._terminal import print_json, print_tables, print_text
+from metricfit.files._read import ReadOptions
 from metricfit.report._comparison import summary
-from metricfit.tables._read import ReadOptions
 from metricfit.tasks import _classify, _forecast, _retune
 from metricfit.tasks._choice import is_about_outcomes, task_of, task_to_fit
 from metricfit.tasks._task import READING, Options, Task

@@ -11,11 +11,11 @@ from scipy.optimize import minimize
 from scipy.special import softmax
 
 from metricfit._checks import Array, Floats, Ints
-from metricfit.decisions._rules import Decision
 from metricfit.games.tangent._game import TangentGame, TangentState
 from metricfit.games.tangent._losses import cheapest_class
 from metricfit.metrics._class_metric import ClassMetric, prices
 from metricfit.metrics._counts import Counts
+from metricfit.model._rules import Decision
 from metricfit.storage._records import Record, check_arrays
 
 _N_STEPS = 30

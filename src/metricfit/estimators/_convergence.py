@@ -10,7 +10,7 @@ from sklearn.utils import check_random_state
 from metricfit._caller import in_terms
 from metricfit._checks import check_count, check_number
 from metricfit._warnings import warn_unconverged
-from metricfit.estimators._progress import gap_progress
+from metricfit.learning._progress import gap_progress
 from metricfit.solvers._result import LinearFit, Settings
 
 

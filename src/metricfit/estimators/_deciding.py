@@ -17,13 +17,13 @@ from metricfit._warnings import warn
 from metricfit.decisions._calibration import Calibration
 from metricfit.decisions._constraints import idle_confidence
 from metricfit.decisions._joint import LabelScores
-from metricfit.estimators._group_report import check_groups, group_report
-from metricfit.estimators._held_out import HeldOut
 from metricfit.estimators._outputs import copies_for_outputs, keep_outputs, side_by_side
 from metricfit.estimators._predictor import Predictor
 from metricfit.estimators._predictor_records import dump_predictor, restore_predictor
-from metricfit.estimators._training import Training
 from metricfit.games._losses import class_scores
+from metricfit.learning._group_report import check_groups, group_report
+from metricfit.learning._held_out import HeldOut
+from metricfit.learning._training import Training
 from metricfit.metrics import Metric, get
 from metricfit.metrics._lookup import MetricLike
 from metricfit.problems import Options

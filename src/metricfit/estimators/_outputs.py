@@ -12,8 +12,8 @@ from metricfit.decisions._constraints import unmet
 from metricfit.decisions._joint import JointDecision
 from metricfit.estimators._constant import ConstantLabel
 from metricfit.estimators._joint import cross_validated
-from metricfit.estimators._training import refuse_dask
 from metricfit.games._losses import temperature_of
+from metricfit.learning._training import refuse_dask
 from metricfit.metrics import PerOutput
 from metricfit.metrics._labels import indicators
 from metricfit.problems._options import refuse_confidence

@@ -11,11 +11,11 @@ from sklearn.utils.metaestimators import available_if
 from metricfit._checks import Array, Floats, check_count
 from metricfit._warnings import warn
 from metricfit.decisions._joint import JointDecision, LabelScores
-from metricfit.decisions._rules import Decision, LargestRule
 from metricfit.estimators._outputs import side_by_side
-from metricfit.estimators._scoring import Judge
+from metricfit.learning._scoring import Judge
 from metricfit.metrics import Metric, get
 from metricfit.metrics._labels import positive_sign
+from metricfit.model._rules import Decision, LargestRule
 from metricfit.problems import family
 
 

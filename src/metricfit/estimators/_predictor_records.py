@@ -1,11 +1,11 @@
 """What every classifier stores in a model file: its classes, columns, metric and decision rule."""
 
 from metricfit._checks import Array
-from metricfit.decisions._rules import restore_decision
 from metricfit.estimators._predictor import Predictor
 from metricfit.estimators._records import restore_feature_names
 from metricfit.metrics import get
 from metricfit.metrics._lookup import restore_metric
+from metricfit.model._rules import restore_decision
 from metricfit.storage._records import Record, check_arrays, field
 
 

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 from metricfit.metrics._base import Metric
 from metricfit.metrics._confusion import ConfusionMetric
+from metricfit.storage._codec import READERS
 
 MetricLike = str | Metric | Callable[..., Any] | list[Any] | tuple[Any, ...] | Mapping[str, Any]
 MetricClass = TypeVar("MetricClass", bound=type[Metric])
@@ -67,3 +68,6 @@ def restore_metric(record: Any) -> str | Metric:
         if (metric := cls.from_record(record)) is not None:
             return metric
     raise ValueError("its metric is of an unknown kind")
+
+
+READERS[Metric] = lambda record: get(restore_metric(record))

@@ -14,7 +14,6 @@ import numpy as np
 from scipy.special import softmax
 
 from metricfit._checks import Array, Floats, Ints, check_weights
-from metricfit.decisions._rules import Decision, GameRule, LargestRule, indifference_point
 from metricfit.decisions._tangent import tangent_costs
 from metricfit.games._equilibrium import Equilibrium
 from metricfit.games._losses import class_scores, temperature_of
@@ -22,6 +21,7 @@ from metricfit.games.cost._game import CostGame
 from metricfit.metrics import Metric
 from metricfit.metrics._base import ConstraintReport, CostTable
 from metricfit.metrics._labels import label_array, locate, positive_sign
+from metricfit.model._rules import Decision, GameRule, LargestRule, indifference_point
 from metricfit.problems._options import Options
 from metricfit.solvers._result import LinearFit, Settings
 from metricfit.solvers.spaces._design import Design

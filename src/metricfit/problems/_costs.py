@@ -7,12 +7,12 @@ import numpy as np
 
 from metricfit._checks import Floats
 from metricfit._warnings import warn_unsolved
-from metricfit.decisions._rules import LargestRule
 from metricfit.games._batch_losses import cost_losses
 from metricfit.games._equilibrium import Equilibrium
 from metricfit.games._losses import CostLoss, class_scores
 from metricfit.games.cost._game import CostGame, RowCostGame, cost_game
 from metricfit.metrics._base import CostTable
+from metricfit.model._rules import LargestRule
 from metricfit.problems._base import Batch, Decided, Fit, Problem, State, Step, check_game_input, warm_started
 from metricfit.problems._counts import CountsProblem
 from metricfit.solvers._fits import fit_loss

@@ -16,7 +16,6 @@ from metricfit._checks import Array, Floats
 from metricfit.decisions._calibration import fit_link
 from metricfit.decisions._constraints import unmet_message
 from metricfit.decisions._group_thresholds import group_thresholds
-from metricfit.decisions._rules import CutRule
 from metricfit.decisions._threshold import Threshold, best_threshold, held_out_threshold
 from metricfit.games._batch_losses import BatchLoss, FixedCountBatches
 from metricfit.games._equilibrium import Equilibrium
@@ -27,6 +26,7 @@ from metricfit.games.free_count._solve import solve_free_count
 from metricfit.metrics import ConfusionMetric
 from metricfit.metrics._base import ConstraintReport
 from metricfit.metrics._counts import Counts, evaluate
+from metricfit.model._rules import CutRule
 from metricfit.problems._base import Batch, Decided, Fit, Step, check_game_input, warm_started
 from metricfit.problems._binary import BinaryProblem, BinaryState, Rows
 from metricfit.problems._options import Options, refuse_groups

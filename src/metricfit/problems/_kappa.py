@@ -13,10 +13,10 @@ from typing import NamedTuple
 import numpy as np
 
 from metricfit._checks import Floats
-from metricfit.decisions._rules import GameRule
 from metricfit.games._losses import CostLoss
 from metricfit.metrics._base import CostTable
 from metricfit.metrics._multiclass import disagreement, moments
+from metricfit.model._rules import GameRule
 from metricfit.problems._base import Batch, Decided, Fit, Step, warm_started
 from metricfit.problems._costs import TableProblem
 from metricfit.solvers._fits import fit_loss

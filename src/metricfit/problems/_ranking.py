@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 
 from metricfit._checks import Array, Floats, check_number
-from metricfit.decisions._rules import LargestRule
 from metricfit.decisions._threshold import best_threshold, top_threshold
 from metricfit.games._batch_losses import BatchLoss
 from metricfit.games._equilibrium import Equilibrium
 from metricfit.games.ranking._game import RankedLoss, play_ranked
 from metricfit.metrics import ConfusionMetric
 from metricfit.metrics._ranking import RankingMetric
+from metricfit.model._rules import LargestRule
 from metricfit.problems._base import Batch, Decided, Fit, check_game_input, warm_started
 from metricfit.problems._binary import BinaryProblem, BinaryState, Rows
 from metricfit.solvers._fits import fit_loss

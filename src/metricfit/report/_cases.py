@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.model_selection import GroupKFold
 
 from metricfit._checks import Array, Floats, Ints
-from metricfit.estimators._folds import Fold, stratified_folds
+from metricfit.learning._folds import Fold, stratified_folds
 
 # The share of rows that a single split holds out.
 HELD_OUT = 0.25

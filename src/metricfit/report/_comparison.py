@@ -17,16 +17,17 @@ from sklearn.utils.validation import check_array
 from metricfit._caller import in_terms
 from metricfit._checks import Array, Floats, check_choice
 from metricfit._warnings import warn
-from metricfit.auto._classifier import AutoMetricClassifier
 from metricfit.decisions._constraints import check_confidence_for, shortfall
 from metricfit.estimators._convergence import draw_seed
-from metricfit.estimators._folds import Fold, make_folds
-from metricfit.estimators._progress import count_progress
-from metricfit.estimators._training import check_target
+from metricfit.estimators.auto._classifier import AutoMetricClassifier
 from metricfit.estimators.classifier._classifier import MetricClassifier
+from metricfit.learning._folds import Fold, make_folds
+from metricfit.learning._progress import count_progress
+from metricfit.learning._training import check_target
 from metricfit.metrics import Metric
 from metricfit.metrics._base import ConstraintReport
 from metricfit.metrics._lookup import MetricLike
+from metricfit.model.schema._encoder import TableEncoder
 from metricfit.report._cases import Cases
 from metricfit.report._folds import OURS, of_rows
 from metricfit.report._goal import Answers, Goal
@@ -34,7 +35,6 @@ from metricfit.report._judge import Judge
 from metricfit.report._models import KINDS, fit_model, is_small, new_model
 from metricfit.report._results import Table, constraint_cells
 from metricfit.storage._atomic import PathLike, replacing
-from metricfit.tables._encoder import TableEncoder
 
 USUAL, RIVAL = "log loss, usual decision", "log loss, best decision"
 

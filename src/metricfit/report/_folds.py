@@ -9,8 +9,8 @@ import numpy as np
 from sklearn.utils.parallel import Parallel, delayed
 
 from metricfit._checks import Array, Ints
-from metricfit.estimators._folds import Fold
-from metricfit.estimators._progress import count_progress
+from metricfit.learning._folds import Fold
+from metricfit.learning._progress import count_progress
 from metricfit.report._cases import Cases
 
 OURS = "metricfit"

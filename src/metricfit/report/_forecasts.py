@@ -12,18 +12,18 @@ from sklearn.base import clone
 from sklearn.linear_model import Ridge
 
 from metricfit._checks import Array, Floats, Ints
-from metricfit.auto.regressor._regressor import MetricRegressor
-from metricfit.auto.regressor._rules import ResidualRule
-from metricfit.boosting._backends import import_lightgbm
-from metricfit.estimators._folds import Fold
+from metricfit.estimators.regressor._regressor import MetricRegressor
 from metricfit.games.outcome._rows import Rows, context_of
 from metricfit.games.outcome._survey import survey
+from metricfit.learning._folds import Fold
+from metricfit.learning.trees._backends import import_lightgbm
 from metricfit.metrics._decision_cost import Context, DecisionCost
+from metricfit.model.forecasts._rules import ResidualRule
+from metricfit.model.schema._encoder import TableEncoder
 from metricfit.report._cases import Cases
 from metricfit.report._folds import MIN_TESTED, OURS, Plan, held_out_title, of_rows
 from metricfit.report._judge import Result, bootstrap_draws, resampled_means, standing
 from metricfit.report._results import Table
-from metricfit.tables._encoder import TableEncoder
 
 SINGLE = "best single action"
 # Neighbours in time are alike, so they are resampled together, in this many blocks.

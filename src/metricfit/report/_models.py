@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from metricfit._checks import Ints
-from metricfit.auto._classifier import AutoMetricClassifier
-from metricfit.boosting import BoostedMetricClassifier
+from metricfit.estimators.auto._classifier import AutoMetricClassifier
+from metricfit.estimators.boosted._classifier import BoostedMetricClassifier
 from metricfit.estimators.classifier._classifier import MetricClassifier
 from metricfit.estimators.classifier._search import MetricClassifierCV
 from metricfit.report._cases import Cases

@@ -11,14 +11,14 @@ from sklearn.base import clone
 
 from metricfit._caller import note
 from metricfit._checks import Array, Floats, Ints
-from metricfit.estimators._folds import Fold
+from metricfit.learning._folds import Fold
+from metricfit.model.schema._encoder import TableEncoder
 from metricfit.report._cases import Cases
 from metricfit.report._folds import MIN_TESTED, OURS, Plan, held_out_title, of_rows
 from metricfit.report._goal import Answers, Goal
 from metricfit.report._judge import Judge, Result, standing
 from metricfit.report._results import Table, doing_nothing, results_table
 from metricfit.report._rivals import LINEAR, MAX_CLASSES, best_decision, decision_name, rival_models
-from metricfit.tables._encoder import TableEncoder
 
 # A fitted model answers for features and the numbers of their rows. A learner returns one, given the same.
 Model = Callable[[Any, Ints], Answers]

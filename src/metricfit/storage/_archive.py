@@ -14,7 +14,7 @@ import numpy as np
 from metricfit._checks import plain
 from metricfit._version import __version__
 from metricfit.storage._atomic import PathLike, replacing
-from metricfit.storage._migrations import FORMAT_VERSION, migrate
+from metricfit.storage.migrations._versions import FORMAT_VERSION, migrate
 
 _INDEX = "model.json"
 _KINDS = "biufUMm"
@@ -25,13 +25,17 @@ class NewerFileError(ValueError):
 
 
 def write_archive(path: PathLike, content: Any) -> None:
-    """Write nested dicts, lists, scalars and arrays. A dict's keys are text and do not start with ``$``."""
+    """Write nested dicts, lists, scalars and arrays, and objects whose ``to_record`` returns those."""
     arrays: list[np.ndarray] = []
 
     def pack(value: Any) -> Any:
         value = plain(value)
-        if isinstance(value, dict):
+        if hasattr(value, "to_record"):
+            return pack(value.to_record())
+        if isinstance(value, dict) and all(isinstance(key, str) and key[:1] != "$" for key in value):
             return {key: pack(item) for key, item in value.items()}
+        if isinstance(value, dict):
+            return {"$pairs": pack(list(value.items()))}
         if isinstance(value, list | tuple):
             return [pack(item) for item in value]
         if isinstance(value, np.ndarray) and value.dtype.kind in _KINDS:
@@ -96,6 +100,8 @@ def read_archive(data: bytes) -> Any:
                 return _read_array(archive.read(value["$array"]))
             if "$objects" in value:
                 return np.fromiter(unpack(value["$objects"]), dtype=object)
+            if "$pairs" in value:
+                return dict(unpack(value["$pairs"]))
             if "$float" in value:
                 return float(value["$float"])
             return {key: unpack(item) for key, item in value.items()}

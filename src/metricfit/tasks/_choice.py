@@ -4,7 +4,7 @@ from typing import Any
 
 from sklearn.pipeline import Pipeline
 
-from metricfit.tables._conll import has_conll_name, looks_like_sentences
+from metricfit.files._conll import has_conll_name, looks_like_sentences
 from metricfit.tasks import _classify, _fair, _forecast, _match, _tag
 from metricfit.tasks._task import Options, Task
 

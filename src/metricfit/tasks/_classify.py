@@ -10,10 +10,10 @@ from sklearn.base import BaseEstimator, clone
 
 from metricfit._caller import note
 from metricfit._checks import Ints, naming
-from metricfit.estimators._held_out import HeldOut
 from metricfit.estimators._pipelines import table_pipeline
 from metricfit.estimators.classifier._classifier import MetricClassifier
 from metricfit.estimators.decision._retuned import RetunedClassifier, ScoreScale, settled
+from metricfit.learning._held_out import HeldOut
 from metricfit.metrics import Metric, get
 from metricfit.report._comparison import Comparison, Settings, compare_cases
 from metricfit.report._folds import Plan, affordable_folds

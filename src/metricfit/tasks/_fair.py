@@ -18,14 +18,14 @@ from metricfit.estimators.fair._report import FairnessReport, Outcome
 from metricfit.estimators.fair._table import FairTable
 from metricfit.metrics import get
 from metricfit.metrics._groups import find_groups
+from metricfit.model.schema._encoder import TableEncoder
+from metricfit.model.schema._labels import group_labels
 from metricfit.report._cases import Cases, held_out_rows
 from metricfit.report._fairness_plot import plot_fairness
 from metricfit.report._folds import Plan
 from metricfit.report._goal import Answers, Goal
 from metricfit.report._results import Table
 from metricfit.report._validation import Model, validate
-from metricfit.tables._encoder import TableEncoder
-from metricfit.tables._labels import group_labels
 from metricfit.tasks._labelled import Labelled
 from metricfit.tasks._page import fit_page
 from metricfit.tasks._reading import (

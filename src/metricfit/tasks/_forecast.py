@@ -10,14 +10,14 @@ from sklearn.pipeline import Pipeline
 
 from metricfit._caller import note
 from metricfit._checks import Array, Floats, listing, naming
-from metricfit.auto.regressor._regressor import MetricRegressor
 from metricfit.estimators._pipelines import table_pipeline
+from metricfit.estimators.regressor._regressor import MetricRegressor
 from metricfit.metrics._decision_cost import Context, DecisionCost, as_outcomes
+from metricfit.model.schema._cells import GAPS, as_text, column_of
+from metricfit.model.schema._columns import NumberColumn, needed_numbers
+from metricfit.model.schema._encoder import TableEncoder
 from metricfit.report._folds import Plan, affordable_folds
 from metricfit.report._forecasts import SINGLE, ForecastValidation, Ledger, fit_regressor, validate_regressor
-from metricfit.tables._cells import GAPS, as_text, column_of
-from metricfit.tables._columns import NumberColumn, needed_numbers
-from metricfit.tables._encoder import TableEncoder
 from metricfit.tasks._cores import sharing_cores
 from metricfit.tasks._cost_flags import cost_of
 from metricfit.tasks._page import subject_of

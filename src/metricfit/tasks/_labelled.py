@@ -8,15 +8,15 @@ import numpy as np
 import pandas as pd
 
 from metricfit._checks import Array, listing, naming, plain
+from metricfit.files._costs import read_costs
 from metricfit.metrics import Metric, get
+from metricfit.model.schema._cost_columns import CostColumns
+from metricfit.model.schema._encoder import TableEncoder
+from metricfit.model.schema._labels import as_target, group_labels
+from metricfit.model.schema._numbers import as_quantities, mostly_numbers
+from metricfit.model.schema._spelling import Spelling
 from metricfit.report._cases import Cases
 from metricfit.report._goal import Goal
-from metricfit.tables._cost_columns import CostColumns
-from metricfit.tables._costs import read_costs
-from metricfit.tables._encoder import TableEncoder
-from metricfit.tables._labels import as_target, group_labels
-from metricfit.tables._numbers import as_quantities, mostly_numbers
-from metricfit.tables._spelling import Spelling
 from metricfit.tasks._reading import find_column, fit_encoder, read_training
 from metricfit.tasks._roles import read_cases, role_columns
 from metricfit.tasks._target import (

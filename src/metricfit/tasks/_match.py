@@ -12,9 +12,9 @@ from metricfit._checks import Array, naming
 from metricfit.decisions._links import link_metric
 from metricfit.estimators.matcher._matcher import Matcher
 from metricfit.estimators.matcher._table import PairColumns, PairTable
+from metricfit.model.schema._cells import fold
 from metricfit.report._matching_holdout import LinkResult, compare_links, held_out_lines, judge_links, metric_key
 from metricfit.report._results import Table, constraint_cells
-from metricfit.tables._cells import fold
 from metricfit.tasks._reading import (
     find_column,
     fit_encoder,

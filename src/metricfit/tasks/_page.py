@@ -6,10 +6,10 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from metricfit._checks import Array
+from metricfit.model.schema._columns import TextColumn
+from metricfit.model.schema._encoder import TableEncoder
 from metricfit.report._results import Table
 from metricfit.report._validation import Validation
-from metricfit.tables._columns import TextColumn
-from metricfit.tables._encoder import TableEncoder
 from metricfit.tasks._labelled import Labelled
 from metricfit.tasks._task import Options
 

@@ -8,14 +8,14 @@ import pandas as pd
 
 from metricfit._caller import note
 from metricfit._checks import Array, listing, naming, place_of, suggestion
-from metricfit.auto._table import is_free_text
-from metricfit.tables._cells import blanked, match_name, written
-from metricfit.tables._columns import NumberColumn, TextColumn
-from metricfit.tables._encoder import Conventions, TableEncoder
-from metricfit.tables._header import Expected
-from metricfit.tables._inference import EMPTY
-from metricfit.tables._read import read_pieces, read_table
-from metricfit.tables._spelling import Spelling
+from metricfit.files._header import Expected
+from metricfit.files._read import read_pieces, read_table
+from metricfit.model._features import is_free_text
+from metricfit.model.schema._cells import blanked, match_name, written
+from metricfit.model.schema._columns import NumberColumn, TextColumn
+from metricfit.model.schema._encoder import Conventions, TableEncoder
+from metricfit.model.schema._inference import EMPTY
+from metricfit.model.schema._spelling import Spelling
 from metricfit.tasks._task import Options
 
 

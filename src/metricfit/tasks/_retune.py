@@ -10,15 +10,15 @@ from sklearn.pipeline import Pipeline
 
 from metricfit._caller import note
 from metricfit._checks import listing
-from metricfit.estimators._held_out import HeldOut
 from metricfit.estimators._pipelines import table_pipeline
 from metricfit.estimators.decision._retuned import RetunedClassifier
+from metricfit.files._costs import read_costs
+from metricfit.learning._held_out import HeldOut
 from metricfit.metrics import Metric, get
+from metricfit.model.schema._columns import NumberColumn
+from metricfit.model.schema._labels import as_target
 from metricfit.report._goal import Goal
 from metricfit.report._results import Table, constraint_cells
-from metricfit.tables._columns import NumberColumn
-from metricfit.tables._costs import read_costs
-from metricfit.tables._labels import as_target
 from metricfit.tasks._labelled import check_metric_fits, in_order
 from metricfit.tasks._saved import SavedClassifier
 from metricfit.tasks._task import Fitted, Options

@@ -4,12 +4,12 @@ import numpy as np
 import pandas as pd
 
 from metricfit._checks import Array, Floats, Ints, naming, place_of
+from metricfit.model.schema._cells import as_text
+from metricfit.model.schema._columns import DateColumn, needed_numbers
+from metricfit.model.schema._dates import looks_like_dates
+from metricfit.model.schema._numbers import mostly_numbers
+from metricfit.model.schema._spelling import Spelling
 from metricfit.report._cases import Cases
-from metricfit.tables._cells import as_text
-from metricfit.tables._columns import DateColumn, needed_numbers
-from metricfit.tables._dates import looks_like_dates
-from metricfit.tables._numbers import mostly_numbers
-from metricfit.tables._spelling import Spelling
 from metricfit.tasks._reading import find_column
 from metricfit.tasks._task import Options
 

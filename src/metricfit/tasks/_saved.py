@@ -10,8 +10,8 @@ from metricfit._caller import note
 from metricfit._checks import Array, Floats
 from metricfit.estimators.classifier._priced import PricedPipeline
 from metricfit.estimators.decision._grouped import GroupedPipeline
+from metricfit.model.schema._encoder import TableEncoder
 from metricfit.report._goal import Answers, Goal
-from metricfit.tables._encoder import TableEncoder
 from metricfit.tasks._reading import Unseen, refuse_missing
 
 

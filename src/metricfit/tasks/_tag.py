@@ -13,6 +13,8 @@ from metricfit._caller import note
 from metricfit._checks import Ints, listing
 from metricfit.estimators.taggers._taggers import GraphTagger, SequenceTagger
 from metricfit.estimators.taggers._text import TextTagger
+from metricfit.files._conll import Corpus, has_conll_name, read_corpus
+from metricfit.files._costs import read_costs
 from metricfit.games.graph._decoding import scheme_of
 from metricfit.metrics import Metric
 from metricfit.metrics._base import ConstraintReport
@@ -21,8 +23,6 @@ from metricfit.metrics._labels import label_array
 from metricfit.metrics._spans import SpanCounts, SpanMetric, count_spans, marks_spans
 from metricfit.report._goal import Goal
 from metricfit.report._results import Table, constraint_cells
-from metricfit.tables._conll import Corpus, has_conll_name, read_corpus
-from metricfit.tables._costs import read_costs
 from metricfit.tasks._task import Evaluation, Fitted, Options, evaluation_record, note_none_held_out
 
 SAVED = (TextTagger, SequenceTagger, GraphTagger)

@@ -9,9 +9,9 @@ import pandas as pd
 from metricfit._caller import note
 from metricfit._checks import Array, Ints, listing, place_of, plain
 from metricfit.metrics._labels import label_array
-from metricfit.tables._labels import as_target, group_labels, spellings_of
-from metricfit.tables._numbers import as_quantities, bare_number
-from metricfit.tables._spelling import Spelling
+from metricfit.model.schema._labels import as_target, group_labels, spellings_of
+from metricfit.model.schema._numbers import as_quantities, bare_number
+from metricfit.model.schema._spelling import Spelling
 from metricfit.tasks._reading import known_rows, named_columns
 from metricfit.tasks._task import Options
 

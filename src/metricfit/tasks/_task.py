@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, Protocol
 import pandas as pd
 
 from metricfit._caller import note
+from metricfit.files._read import ReadOptions
 from metricfit.report._results import Table
-from metricfit.tables._read import ReadOptions
 
 # The options that say how a table is read, and those that choose its columns for a fit.
 READING = frozenset(option.name for option in fields(ReadOptions))

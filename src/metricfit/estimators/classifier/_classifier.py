@@ -9,14 +9,12 @@ from scipy import sparse
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from metricfit._checks import Floats, check_choice, check_count, check_flag, check_number, listing
+from metricfit._checks import Floats, Matrix, check_choice, check_count, check_flag, check_number, listing
 from metricfit._warnings import warn
 from metricfit.decisions._constraints import idle_confidence
 from metricfit.estimators._convergence import draw_seed, record_convergence, solver_settings, solving, warn_if_short
-from metricfit.estimators._folds import make_folds
 from metricfit.estimators._outputs import fit_outputs, forget, partial_fit_outputs
 from metricfit.estimators._predictor import Predictor
-from metricfit.estimators._training import Training, check_blocks, check_training, refuse_dask
 from metricfit.estimators.classifier._cross_fitting import can_overfit, cross_fitted, is_tunable, needs_held_out
 from metricfit.estimators.classifier._kernels import make_kernel
 from metricfit.estimators.classifier._streaming import (
@@ -24,16 +22,17 @@ from metricfit.estimators.classifier._streaming import (
     Stream,
 )
 from metricfit.games._losses import DEFAULT_SMOOTHING
+from metricfit.learning._folds import make_folds
+from metricfit.learning._training import Training, check_blocks, check_training, refuse_dask
 from metricfit.metrics import Metric, get
 from metricfit.metrics._labels import as_labels
 from metricfit.metrics._lookup import MetricLike
 from metricfit.metrics._row_costs import pooled_costs
 from metricfit.problems import Fit, Options, Problem
 from metricfit.solvers.spaces._blocks import is_dask
-from metricfit.solvers.spaces._design import Matrix
 from metricfit.solvers.spaces._gram import Kernel
 from metricfit.solvers.spaces._spaces import Spaces
-from metricfit.storage._migrations import upgrade_stream
+from metricfit.storage.migrations._versions import upgrade_stream
 
 # With more classes than this, no one class's decision matters enough to repay five more fits.
 _MOST_CLASSES_HELD_OUT = 50

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from metricfit._checks import Floats
-from metricfit.estimators._folds import Fold, held_out_rows
-from metricfit.estimators._training import Training
+from metricfit.learning._folds import Fold, held_out_rows
+from metricfit.learning._training import Training
 from metricfit.problems import Decided, Fit, Problem
 from metricfit.solvers._result import Settings
 from metricfit.solvers.spaces._spaces import Spaces

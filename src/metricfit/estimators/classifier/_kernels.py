@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from metricfit.estimators._training import Training
+from metricfit.learning._training import Training
 from metricfit.solvers.spaces._gram import MAX_ROWS, Kernel
 
 

@@ -6,7 +6,7 @@ import pandas as pd
 from sklearn.pipeline import Pipeline
 
 from metricfit._checks import Array
-from metricfit.tables._cost_columns import CostColumns
+from metricfit.model.schema._cost_columns import CostColumns
 
 
 class PricedPipeline(Pipeline):

@@ -16,18 +16,18 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from metricfit._caller import in_terms
 from metricfit._checks import Floats, Ints
 from metricfit._warnings import warn_unconverged
-from metricfit.decisions._rules import Decision
 from metricfit.estimators._convergence import draw_seed, solving
-from metricfit.estimators._folds import Fold, held_out_rows, make_folds
 from metricfit.estimators._outputs import fit_outputs, forget
 from metricfit.estimators._predictor import Predictor
-from metricfit.estimators._progress import count_progress
-from metricfit.estimators._scoring import Judge
-from metricfit.estimators._training import Training, check_training, refuse_dask
 from metricfit.estimators.classifier._classifier import MetricClassifier
 from metricfit.estimators.classifier._cross_fitting import Spread, can_overfit, decide_from, needs_held_out
 from metricfit.estimators.classifier._kernels import check_kernel_size, resolve_gamma
+from metricfit.learning._folds import Fold, held_out_rows, make_folds
+from metricfit.learning._progress import count_progress
+from metricfit.learning._scoring import Judge
+from metricfit.learning._training import Training, check_training, refuse_dask
 from metricfit.metrics._lookup import MetricLike
+from metricfit.model._rules import Decision
 from metricfit.problems import Fit, Problem, family
 
 LINEAR_CS, KERNEL_CS = (0.01, 0.1, 1.0, 10.0, 100.0), (1.0, 10.0, 100.0)

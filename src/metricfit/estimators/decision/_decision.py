@@ -17,11 +17,11 @@ from metricfit._checks import Array, Floats, Ints, check_choice
 from metricfit._warnings import warn
 from metricfit.estimators._convergence import draw_seed
 from metricfit.estimators._deciding import DecidingClassifier
-from metricfit.estimators._folds import held_out_rows, make_folds
-from metricfit.estimators._held_out import HeldOut
 from metricfit.estimators._outputs import copies_for_outputs, fit_outputs, forget
-from metricfit.estimators._training import Training, check_target, refuse_dask
 from metricfit.estimators.decision._responses import Scale, response, response_method
+from metricfit.learning._folds import held_out_rows, make_folds
+from metricfit.learning._held_out import HeldOut
+from metricfit.learning._training import Training, check_target, refuse_dask
 from metricfit.metrics import PerOutput
 from metricfit.metrics._lookup import MetricLike
 

@@ -6,7 +6,7 @@ import pandas as pd
 from sklearn.pipeline import Pipeline
 
 from metricfit._checks import Array, Floats
-from metricfit.tables._labels import group_labels
+from metricfit.model.schema._labels import group_labels
 
 
 class GroupedPipeline(Pipeline):

@@ -10,10 +10,10 @@ from sklearn.utils.validation import check_is_fitted
 from metricfit._checks import Floats
 from metricfit.estimators._convergence import draw_seed
 from metricfit.estimators._deciding import DecidingClassifier
-from metricfit.estimators._folds import held_out_rows, make_folds
-from metricfit.estimators._held_out import HeldOut
 from metricfit.estimators._records import restore_parameters
-from metricfit.estimators._training import check_target
+from metricfit.learning._folds import held_out_rows, make_folds
+from metricfit.learning._held_out import HeldOut
+from metricfit.learning._training import check_target
 from metricfit.metrics._lookup import MetricLike, dump_metric
 from metricfit.storage._records import Record, check_arrays, field
 

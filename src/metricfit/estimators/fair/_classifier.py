@@ -9,16 +9,27 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from metricfit._checks import Array, Floats, Ints, check_choice, check_flag, check_number, check_weights, listing, plain
+from metricfit._checks import (
+    Array,
+    Floats,
+    Ints,
+    Matrix,
+    check_choice,
+    check_flag,
+    check_number,
+    check_weights,
+    listing,
+    plain,
+)
 from metricfit.estimators._convergence import record_convergence, solver_settings, solving, warn_if_short
-from metricfit.estimators._training import check_not_continuous, code_labels, refuse_dask
 from metricfit.estimators.fair._report import FairnessReport, outcome
 from metricfit.games.fair._game import CRITERIA, FairGame, fair_probabilities
+from metricfit.learning._training import check_not_continuous, code_labels, refuse_dask
 from metricfit.metrics._groups import as_columns, check_categories, column_names, find_groups, locate_groups
 from metricfit.metrics._labels import as_labels, factorize, locate, positive_sign
 from metricfit.solvers.fair._fit import fit_fair
 from metricfit.solvers.fair._flips import fewest_flips, flipped
-from metricfit.solvers.spaces._design import Design, Matrix
+from metricfit.solvers.spaces._design import Design
 
 _MAX_GROUPS = 1000
 

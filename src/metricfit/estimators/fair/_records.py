@@ -11,8 +11,8 @@ from metricfit.estimators._records import (
 from metricfit.estimators.fair._classifier import FairClassifier
 from metricfit.estimators.fair._table import FairTable
 from metricfit.games.fair._game import CRITERIA
+from metricfit.model.schema._records import dump_encoder, restore_encoder
 from metricfit.storage._records import Record, check_arrays, field
-from metricfit.tables._records import dump_encoder, restore_encoder
 
 # These names are the file format.
 _PARAMETERS = ("criterion", "C", "tolerance", "repair", "fit_intercept", "pos_label", "tol", "max_iter", "verbose")

@@ -10,8 +10,8 @@ from sklearn.base import BaseEstimator, clone
 
 from metricfit._checks import Array, Floats
 from metricfit.estimators.fair._classifier import FairClassifier
-from metricfit.tables._encoder import TableEncoder
-from metricfit.tables._labels import group_labels
+from metricfit.model.schema._encoder import TableEncoder
+from metricfit.model.schema._labels import group_labels
 
 
 class FairTable(BaseEstimator):

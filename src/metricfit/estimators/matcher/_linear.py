@@ -7,9 +7,9 @@ import numpy as np
 
 from metricfit._checks import Array, Floats, Ints
 from metricfit.decisions._links import HeldOutLinks, link_probabilities
-from metricfit.estimators._ordered_folds import N_FOLDS, folds_of_runs
 from metricfit.estimators.matcher._candidates import Candidates
 from metricfit.games.matching._network import Network
+from metricfit.learning._ordered_folds import N_FOLDS, folds_of_runs
 from metricfit.solvers._result import LinearFit, Settings
 from metricfit.solvers.matching._fit import fit_matching
 

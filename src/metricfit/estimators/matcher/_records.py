@@ -16,8 +16,8 @@ from metricfit.estimators._records import (
 from metricfit.estimators.matcher._matcher import Matcher
 from metricfit.estimators.matcher._table import PairColumns, PairTable
 from metricfit.metrics._lookup import dump_metric, restore_metric
+from metricfit.model.schema._records import dump_encoder, restore_encoder
 from metricfit.storage._records import Record, check_arrays, field
-from metricfit.tables._records import dump_encoder, restore_encoder
 
 _FITTED = {"coef_": Array, "unmatched_score_": float, **CONVERGENCE, "n_features_in_": int}
 

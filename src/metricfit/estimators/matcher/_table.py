@@ -15,8 +15,8 @@ from metricfit.estimators.matcher._candidates import Candidates
 from metricfit.estimators.matcher._matcher import Matcher
 from metricfit.games.matching._network import Pairs
 from metricfit.metrics._labels import label_array
-from metricfit.tables._cells import column_of
-from metricfit.tables._encoder import TableEncoder
+from metricfit.model.schema._cells import column_of
+from metricfit.model.schema._encoder import TableEncoder
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,6 @@ from metricfit._warnings import warn, warn_unconverged
 from metricfit.decisions._constraints import check_confidence_for
 from metricfit.decisions._tags import Scored, TagRule, rule_for, tagger_metric
 from metricfit.estimators._convergence import draw_seed, record_convergence, warn_if_short
-from metricfit.estimators._progress import gap_progress
-from metricfit.estimators._training import check_not_continuous, code_labels
 from metricfit.estimators.taggers._examples import (
     Examples,
     FeatureSpaces,
@@ -29,6 +27,8 @@ from metricfit.games._losses import check_smoothing, temperature_of
 from metricfit.games.cost._game import CostGame
 from metricfit.games.graph._decoding import Forbidden, Transitions
 from metricfit.games.graph._schedule import INFERENCE, Graphs
+from metricfit.learning._progress import gap_progress
+from metricfit.learning._training import check_not_continuous, code_labels
 from metricfit.metrics._base import CostTable, Metric
 from metricfit.metrics._labels import factorize, label_array, locate
 from metricfit.metrics._lookup import MetricLike

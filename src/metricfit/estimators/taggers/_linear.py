@@ -9,12 +9,12 @@ from scipy import sparse
 
 from metricfit._checks import Array, Floats, Ints
 from metricfit.decisions._tags import HeldOut, Scored, TagRule
-from metricfit.estimators._ordered_folds import folds_of_runs
 from metricfit.estimators.taggers._examples import Examples
 from metricfit.games._runs import rows_of, starts_of
 from metricfit.games.cost._game import CostGame
 from metricfit.games.graph._decoding import Transitions
 from metricfit.games.graph._game import GraphGame
+from metricfit.learning._ordered_folds import folds_of_runs
 from metricfit.solvers._result import Settings
 from metricfit.solvers.graph._fit import fit_graphs
 from metricfit.solvers.graph._objective import GraphDesign

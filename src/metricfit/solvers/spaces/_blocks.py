@@ -9,9 +9,9 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.validation import check_array
 
-from metricfit._checks import Floats, Ints
+from metricfit._checks import Floats, Ints, Matrix
 from metricfit.games._losses import Curvature
-from metricfit.solvers.spaces._design import Design, Matrix
+from metricfit.solvers.spaces._design import Design
 
 
 def is_dask(X: Any) -> bool:

@@ -1,17 +1,14 @@
 """The features of a linear model, and the products that solvers need of them. The data is never copied whole."""
 
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from metricfit._checks import Floats
+from metricfit._checks import Floats, Matrix
 from metricfit.games._losses import Curvature
 from metricfit.solvers.spaces._directions import Directions
 
-# Dense float64 features, or a CSR matrix.
-Matrix = Any
 # The constant feature of cut points. They grow as the square of the number of levels, so their penalty is light.
 CUT_POINT_SCALE = 10.0
 # Work arrays hold about this many numbers.

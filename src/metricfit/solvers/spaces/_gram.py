@@ -8,9 +8,8 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.extmath import row_norms, safe_sparse_dot
 
-from metricfit._checks import Array, Floats, Ints, check_finite
+from metricfit._checks import Array, Floats, Ints, Matrix, check_finite
 from metricfit.games._jit import exp, vector_kernel
-from metricfit.solvers.spaces._design import Matrix
 
 MAX_ROWS = 20_000
 # Kernel values are computed about this many at a time.

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from metricfit._checks import Floats, Ints
+from metricfit._checks import Floats, Ints, Matrix
 from metricfit.solvers.spaces._blocks import BlockDesign, Blocks
-from metricfit.solvers.spaces._design import CUT_POINT_SCALE, CutPointDesign, Design, Matrix
+from metricfit.solvers.spaces._design import CUT_POINT_SCALE, CutPointDesign, Design
 from metricfit.solvers.spaces._gram import Gram, Kernel
 from metricfit.solvers.spaces._kernel import KernelSpace
 

@@ -1,1 +1,0 @@
-"""``MetricRegressor``: forecasts, rules that turn them into actions, and the blend of those rules."""

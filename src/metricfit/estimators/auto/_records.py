@@ -1,0 +1,81 @@
+"""``AutoMetricClassifier`` as it is stored in a model file."""
+
+from numbers import Integral
+
+import pandas as pd
+
+from metricfit._checks import Array
+from metricfit.estimators._records import Kind, dump_parameters, restore_parameters
+from metricfit.estimators.auto._classifier import AutoMetricClassifier
+from metricfit.model._ensemble import Ensemble, Part
+from metricfit.model._features import TableReader
+from metricfit.model._forest import Forest
+from metricfit.model._scorers import Layers, Trees
+from metricfit.model._views import Views
+from metricfit.storage._records import Record, check_arrays, field
+
+# The kind of model that takes each view.
+_MODELS: dict[str, type[Trees | Layers | Forest]] = {
+    "cells": Trees,
+    "ratios": Trees,
+    "differences": Trees,
+    "pairs": Layers,
+    "additive": Layers,
+    "kernel": Layers,
+    "dense": Layers,
+    "ranks": Forest,
+}
+_LEADERBOARD = ["score", "weight", "seconds"]
+
+
+def _parameters(model: AutoMetricClassifier) -> Record:
+    return dump_parameters(model) | {"cv": model.cv if isinstance(model.cv, Integral) else 5}  # a splitter is code
+
+
+def _dump(model: AutoMetricClassifier) -> Record:
+    table, ensemble = model._table, model._ensemble
+    return {
+        "parameters": _parameters(model),
+        **model._decision_record(),
+        **table.to_record(),
+        **ensemble.views.to_record(),
+        "members": [
+            {"view": part.view, "coef": part.coef, "models": [one.to_record() for one in part.models]}
+            for part in ensemble.parts
+        ],
+        "intercept": ensemble.intercept,
+        "leaderboard": {"members": model.leaderboard_.index.tolist(), "values": model.leaderboard_.to_numpy()},
+        "importances": model.feature_importances_,
+    }
+
+
+def _build(record: Record) -> AutoMetricClassifier:
+    return AutoMetricClassifier(**restore_parameters(record))
+
+
+def _restore(record: Record) -> AutoMetricClassifier:
+    model = _build(record["parameters"])
+    model._restore_decision(record)
+    model._table = TableReader.from_record(record, model.n_features_in_)
+    model._ensemble = _restore_ensemble(record, model._table, model._held_out.scores.shape[1])
+    members = pd.Index(field(record["leaderboard"], "members", list[str]), name="member")
+    model.leaderboard_ = pd.DataFrame(field(record["leaderboard"], "values", Array), members, _LEADERBOARD)
+    model.feature_importances_ = field(record, "importances", Array)
+    return model
+
+
+def _restore_ensemble(record: Record, table: TableReader, n_outputs: int) -> Ensemble:
+    row = table.blank_row()
+    views = Views.from_record(record, table.n_levels(len(table.centres)), row)
+    check_arrays((record["intercept"], (n_outputs,)))
+    parts = []
+    for member in field(record, "members", list[dict]):
+        view, coef = field(member, "view", str), field(member, "coef", float)
+        kind, n_inputs = _MODELS[view], getattr(views, view)(row).shape[1]
+        models = [kind.from_record(one, n_inputs, n_outputs) for one in field(member, "models", list[dict])]
+        check_arrays(sound=len(models) > 0 and 0 < coef < 1e100)
+        parts.append(Part(view, coef, models))
+    return Ensemble(views, parts, record["intercept"])
+
+
+KINDS = {"AutoMetricClassifier": Kind(AutoMetricClassifier, _dump, _restore, (_parameters, _build))}

@@ -1,0 +1,1 @@
+"""Boosted trees, as a classifier and as an objective."""

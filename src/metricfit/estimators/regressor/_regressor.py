@@ -1,0 +1,247 @@
+"""``MetricRegressor``."""
+
+import math
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from joblib import effective_n_jobs
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.model_selection import GroupKFold, KFold, check_cv
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted, column_or_1d
+
+from metricfit._checks import Array, check_choice, check_weights
+from metricfit._warnings import warn_unconverged
+from metricfit.estimators._convergence import draw_seed
+from metricfit.estimators._outputs import forget
+from metricfit.games.outcome._rows import Rows, context_of
+from metricfit.games.outcome._survey import survey
+from metricfit.learning._folds import Fold, among_kept, checked_cv
+from metricfit.learning._training import refuse_dask
+from metricfit.learning.forecasts._cross_fitting import Folds
+from metricfit.learning.forecasts._learners import TOL
+from metricfit.learning.forecasts._training import RECIPES, Trainer
+from metricfit.metrics._decision_cost import Context, DecisionCost, as_decision_cost, as_outcomes
+from metricfit.metrics._lookup import MetricLike
+from metricfit.model._features import TableReader, as_table
+from metricfit.model.forecasts._inputs import InputReader
+from metricfit.model.forecasts._policy import Policy
+
+# Of a number of folds, only as many are trained as hold out this many rows.
+_ENOUGH_ROWS = 20_000
+
+
+class MetricRegressor(RegressorMixin, BaseEstimator):
+    """The cheapest action for each row, when the outcome is a number and mistakes have a price.
+
+    A cost that is convex in the action is minimised directly. Any other, such as a fixed fine or a fee, plays the
+    adversarial game over a grid of outcomes. A forecast with the cheapest action under its held-out residuals competes
+    with those, and held-out rows blend them by the cost; only a linear model of a convex cost stands alone. ``X`` may
+    be a pandas or polars frame of numbers, categories, dates, free text and gaps, an array, or a sparse matrix.
+
+    Parameters
+    ----------
+    metric : str or DecisionCost
+        ``"absolute"``, ``"squared"``, a quantile such as ``"pinball@0.9"``, or a
+        :class:`~metricfit.metrics.DecisionCost`.
+    model : {"auto", "linear", "boosted"}, default="auto"
+        ``"auto"`` tries linear and additive models and boosted trees.
+    cv : int, splitter or iterable, default=5
+        The folds that choose penalties, rounds and the blend. A number gives shuffled folds, so pass a splitter such as
+        ``TimeSeriesSplit`` for rows in time. The chosen models are trained once more, on all rows.
+    n_jobs : int, optional
+        The number of folds to train at once, in threads. -1 uses every core.
+    random_state : int, RandomState or None, default=None
+        None gives a fixed seed.
+    verbose : int, default=0
+        Above 0, show a progress bar.
+
+    Attributes
+    ----------
+    held_out_score_ : float
+        The mean cost of the held-out rows, negated, or their mean gain. The same rows chose the blend, so it is
+        slightly optimistic.
+    leaderboard_ : DataFrame
+        For each member, the same ``score`` of its own actions, and its ``weight`` in the blend.
+    dual_gap_ : float or None
+        For a linear model of a convex cost, a proven bound on how far its penalised objective is above the least
+        possible, as a share of that objective.
+
+    References
+    ----------
+    Ban and Rudin, `"The Big Data Newsvendor: Practical Insights from Machine Learning"
+    <https://doi.org/10.1287/opre.2018.1757>`__ (Operations Research, 2019).
+
+    Examples
+    --------
+    >>> from metricfit.metrics import DecisionCost
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.uniform(10, 20, (2000, 1))
+    >>> demand = X[:, 0] + rng.uniform(0, 10, 2000)
+    >>> cost = DecisionCost("9*max(outcome - action, 0) + max(action - outcome, 0)", actions="integer")
+    >>> MetricRegressor(cost, model="linear").fit(X, demand).predict([[12.0], [18.0]]).tolist()
+    [21, 27]
+    """
+
+    __module__ = "metricfit"
+
+    _metric: DecisionCost
+    _reader: InputReader
+    _policy: Policy
+
+    def __init__(
+        self,
+        metric: MetricLike,
+        *,
+        model: str = "auto",
+        cv: Any = 5,
+        n_jobs: int | None = None,
+        random_state: int | np.random.RandomState | None = None,
+        verbose: int = 0,
+    ) -> None:
+        self.metric = metric
+        self.model = model
+        self.cv = cv
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        context: Any = None,
+        groups: ArrayLike | None = None,
+    ) -> Self:
+        """Learn which action to take.
+
+        Parameters
+        ----------
+        X : DataFrame, array-like or sparse matrix of shape (n_samples, n_features)
+        y : array-like of shape (n_samples,)
+            The outcomes.
+        sample_weight : array-like of shape (n_samples,), optional
+        context : DataFrame or dict, optional
+            The outside columns that the cost names, row for row; by default, those of ``X``. They are features too.
+        groups : array-like of shape (n_samples,), optional
+            For the splitter. With a number of folds, each group stays in one fold.
+
+        Returns
+        -------
+        self : MetricRegressor
+        """
+        cost = as_decision_cost(self.metric)
+        kind = check_choice(self.model, "model", tuple(RECIPES))
+        refuse_dask(X, "MetricRegressor")
+        if y is None:
+            raise ValueError("The fit requires y to be passed, but the target y is None.")
+        X = as_table(X)
+        forget(self)
+        table = TableReader.fit(self, X)
+        features = table.read(self, X)
+        outcome = as_outcomes(column_or_1d(y, warn=True) if np.ndim(np.asarray(y)) == 2 else y, "y")
+        if len(outcome) != features.n_rows:
+            raise ValueError(f"X has {features.n_rows} rows and y has {len(outcome)}; they must agree.")
+        outside = _outside_columns(cost, X, context, len(outcome))
+        weights = check_weights(1.0 if sample_weight is None else sample_weight, len(outcome))
+        kept = np.flatnonzero(weights)
+        if len(kept) < 2:
+            raise ValueError("X has 1 sample of any weight; a model needs two or more.")
+
+        rows = Rows.of(cost, outcome[kept], context_of(outside, kept), weights[kept])
+        features, seed = features.of_rows(kept), draw_seed(self)
+        reader = InputReader.fit(table, features, rows.context, rows.outcome)
+        folds = Folds(
+            reader.inputs(features, rows.context), self._folds(X, outcome, groups, kept, seed), seed, self.n_jobs
+        )
+        trainer = Trainer(rows, survey(rows), folds, RECIPES[kind].suited_to(features.cells.size))
+        is_alone = kind == "linear" and trainer.survey.is_convex
+        trained = trainer.train_one() if is_alone else trainer.train_blend(self.verbose)
+
+        self._metric, self._reader, self._policy = cost, reader, trained.policy
+        self.held_out_score_ = 0.0 - trained.cost
+        self.leaderboard_ = leaderboard(list(trained.members), np.array([*trained.members.values()]) * [-1, 1])
+        self.dual_gap_ = trained.gap
+        if trained.gap is not None and not trained.gap <= TOL:
+            warn_unconverged(
+                f"The duality gap {trained.gap:.1e} exceeds {TOL:g}; drop features that few rows have, or use more "
+                "rows."
+            )
+        return self
+
+    def _folds(self, X: Any, outcome: Array, groups: Any, kept: Array, seed: int) -> list[Fold]:
+        """Return the folds, as positions among the rows that are ``kept``."""
+        cv = checked_cv(self.cv)
+        if isinstance(cv, Integral):
+            groups = None if groups is None else column_or_1d(groups)[kept]
+            n_folds = min(int(cv), len(kept) if groups is None else max(2, len(pd.unique(groups))))
+            splitter = (KFold if groups is None else GroupKFold)(n_folds, shuffle=True, random_state=seed)
+            return list(splitter.split(kept, groups=groups))[: math.ceil(n_folds * _ENOUGH_ROWS / len(kept))]
+        folds = among_kept(check_cv(cv).split(X, outcome, groups), kept, len(outcome))
+        if not (usable := [(train, test) for train, test in folds if len(train) and len(test)]):
+            raise ValueError("No fold has a row to train on and a row to validate on; use more rows or another cv.")
+        return usable
+
+    def predict(self, X: ArrayLike, context: Any = None) -> Array:
+        """Return the action to take.
+
+        Parameters
+        ----------
+        X : DataFrame, array-like or sparse matrix of shape (n_samples, n_features)
+        context : DataFrame or dict, optional
+            As in :meth:`fit`.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            Floats, or the whole numbers or listed actions that the cost allows.
+        """
+        check_is_fitted(self)
+        X = as_table(X)
+        features = self._reader.table.read(self, X)
+        outside = _outside_columns(self._metric, X, context, features.n_rows)
+        inputs = self._reader.inputs(features, outside)
+        return self._metric.open_actions.as_written(
+            self._policy.actions(self._metric, inputs, effective_n_jobs(self.n_jobs))
+        )
+
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, context: Any = None) -> float:
+        """Return the mean cost of the model's actions, negated, or their mean gain. It is not R squared.
+
+        Parameters
+        ----------
+        X : DataFrame, array-like or sparse matrix of shape (n_samples, n_features)
+        y : array-like of shape (n_samples,)
+        sample_weight : array-like of shape (n_samples,), optional
+        context : DataFrame or dict, optional
+            As in :meth:`fit`.
+
+        Returns
+        -------
+        float
+        """
+        actions = self.predict(X, context)
+        return self._metric.sign * self._metric(y, actions, sample_weight, X if context is None else context)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "leaderboard_")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        tags.regressor_tags.poor_score = True  # score is a cost, and scikit-learn's checks take it for R squared
+        return tags
+
+
+def _outside_columns(cost: DecisionCost, X: Any, context: Any, n_rows: int) -> Context:
+    if context is not None and not cost.columns:
+        raise ValueError(f"context has no effect, since the cost {cost.text!r} names no outside column.")
+    return cost.read_context(X if context is None else context, n_rows)
+
+
+def leaderboard(members: list[str], values: Array) -> pd.DataFrame:
+    return pd.DataFrame(values, pd.Index(members, name="member"), ["score", "weight"])

@@ -1,0 +1,115 @@
+"""Tables as people save them: delimited text, Parquet or xlsx."""
+
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+
+from metricfit.files import _text
+from metricfit.files._delimited import choose_delimiter, split_quickly, split_rows
+from metricfit.files._header import Expected
+from metricfit.files._layout import Layout
+from metricfit.files._workbooks import parquet_pieces, workbook_rows
+from metricfit.model.schema._cells import bare_name, written
+from metricfit.model.schema._numbers import mostly_numbers, plain_numbers
+from metricfit.model.schema._spelling import Spelling
+
+# What a float would not keep: a leading zero, or more than 15 digits.
+_CODE = re.compile(r"(?m)^(?:0\d|\d{16,}$)")
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """What the user may settle when a file is ambiguous. None means that the file decides."""
+
+    encoding: str | None = None
+    delimiter: str | None = None
+    decimal: str | None = None
+    header: bool | None = None
+    missing: Sequence[str] = ()
+    dates: str | None = None
+    sheet: str | None = None
+
+
+def read_table(path: str, options: ReadOptions, expected: Expected | None = None) -> pd.DataFrame:
+    pieces = list(read_pieces(path, options, expected or Expected()))
+    return pieces[0] if len(pieces) == 1 else pd.concat(pieces)
+
+
+def read_pieces(path: str, options: ReadOptions, expected: Expected) -> Iterator[pd.DataFrame]:
+    """Yield a table in pieces of bounded size, indexed by line number. Cells are text as written, or typed."""
+    spelling = Spelling(options.decimal, options.dates)
+    with _text.open_bytes(path) as stream:
+        kind = _text.binary_format(stream)
+        if kind == "Parquet file":
+            pieces = parquet_pieces(stream, path)
+        elif kind == "zip archive":
+            rows = workbook_rows(stream, path, options.sheet)
+            layout = Layout(iter(rows), path, options.header, expected)
+            spelling.header_size = layout.header.size
+            pieces = iter([layout.table(layout.grid(rows[layout.first_line - 1 :]))])
+            layout.tell()
+        else:
+            blocks = _text.text_blocks(stream, path, options.encoding, _text.BLOCK)
+            pieces = _text_pieces(blocks, path, options, expected, spelling)
+        is_empty = True
+        for piece in filter(len, pieces):
+            is_empty = False
+            piece.attrs = {"metricfit": spelling}
+            yield piece
+    if is_empty:
+        raise ValueError(f"{path} has no rows of data; it needs one for each example.")
+
+
+def _text_pieces(
+    blocks: Iterator[str], path: str, options: ReadOptions, expected: Expected, spelling: Spelling
+) -> Iterator[pd.DataFrame]:
+    start, delimiter = _with_delimiter(next(blocks, ""), options.delimiter, expected)
+    layout = Layout(split_rows(start, delimiter, 1, path), path, options.header, expected)
+    spelling.semicolons = delimiter == ";"
+    spelling.header_size = layout.header.size
+    numeric = _float_columns(layout, delimiter, spelling)
+    line = layout.first_line
+    start = start.split("\n", line - 1)[-1]
+    for text, following in itertools.pairwise(itertools.chain([start], blocks, [None])):
+        text = str(text).rstrip("\n") if following is None else str(text)
+        if (grid := split_quickly(text, delimiter, layout.width, numeric)) is not None:
+            grid.index = pd.RangeIndex(line, line + len(grid), name="line")
+        else:
+            grid = layout.grid(split_rows(text, delimiter, line, path) if text else [])
+            for column in numeric:
+                if (numbers := plain_numbers(grid[column])) is not None:
+                    grid[column] = numbers
+        yield layout.table(grid)
+        line += text.count("\n")
+    layout.tell()
+
+
+def _with_delimiter(text: str, given: str | None, expected: Expected) -> tuple[str, str]:
+    """Return the text without Excel's hint of its delimiter, and the delimiter."""
+    if hint := re.match(r'"?sep=([^"\n])"?\n', text):
+        return text[hint.end() - 1 :], given or hint[1]
+    # In a file of a model's only column, spaces and commas part nothing.
+    first_line = text.lstrip().partition("\n")[0]
+    is_alone = set(map(bare_name, expected.names)) == {bare_name(first_line.strip('"'))}
+    return text, given or ("\t" if is_alone else choose_delimiter(text))
+
+
+def _float_columns(layout: Layout, delimiter: str, spelling: Spelling) -> list[int]:
+    """Return the columns that can be parsed while they are split, which is quicker. Their mark must be a point."""
+    if layout.expected.text is None:
+        return []
+    text = set(map(bare_name, layout.expected.text))
+    names = [name or str(at + 1) for at, name in enumerate(layout.header.names)]
+    samples = {at: layout.sample[at].rename(name) for at, name in enumerate(names) if bare_name(name) not in text}
+    for cells in filter(mostly_numbers, samples.values()):
+        spelling.survey(cells)
+    if (spelling.usual_mark or ("." if delimiter == "," else None)) != ".":
+        return []
+    return [
+        at
+        for at, cells in samples.items()
+        if any(cells) and plain_numbers(cells) is not None and not _CODE.search("\n".join(map(written, cells)))
+    ]

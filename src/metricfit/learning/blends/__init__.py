@@ -1,0 +1,1 @@
+"""The members of the automatic classifier, and their blend."""

@@ -1,0 +1,1 @@
+"""The members of a regressor, and their blend."""

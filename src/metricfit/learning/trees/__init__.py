@@ -1,0 +1,1 @@
+"""Growing boosted trees on a metric's loss."""

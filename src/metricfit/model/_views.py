@@ -1,0 +1,192 @@
+"""The same features, as each kind of member wants them. No view depends on the labels, so the folds share them."""
+
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+from metricfit._checks import Array, Floats, Ints, Matrix
+from metricfit.model._contrasts import NO_CONTRASTS, Contrasts
+from metricfit.model._features import Features, TableReader
+from metricfit.model._pairs import NO_PAIRS, Pairs
+from metricfit.storage._records import Record, check_arrays, field
+
+_QUANTILES = 64
+# An additive model is linear in a number's rank between these knots.
+_KNOTS = np.linspace(0, 1, 6)
+# A dense view has a column for each of a feature's commonest categories.
+_DENSE_LEVELS = 50
+_CENTRES = 300
+# Contrasts are sought among this many columns, of those with more than a few values.
+_MAX_COMPARED, _FEW_VALUES = 1000, 10
+# The views other than the cells themselves take several times their memory, so they are for at most this many.
+MAX_CELLS = 5_000_000
+# The slower members, and the widest views, are for at most this many rows.
+MAX_ROWS = 100_000
+
+
+@dataclass(frozen=True)
+class Views:
+    """``quantiles`` has, for each column of cells, some of its values over their ranks from 0 to 1.
+
+    The Gaussian kernel is approximated on some training rows, the ``centres``, by Nystroem's method (Williams and
+    Seeger, 2001): ``whitening`` is the inverse square root of their own kernel matrix.
+    """
+
+    __module__ = "metricfit.pickled"
+
+    n_levels: Ints
+    quantiles: list[Floats]
+    has_gaps: Array
+    centres: Floats
+    whitening: Floats
+    contrasts: Contrasts = NO_CONTRASTS
+    code_pairs: Pairs = NO_PAIRS
+
+    @classmethod
+    def fit(cls, features: Features, n_levels: Ints, has_kernel: bool = True) -> Self:
+        cells = features.cells[:: 1 + features.n_rows // 20_000]
+        quantiles = [_quantiles(column) for column in cells.T]
+        views = cls(n_levels, quantiles, np.isnan(cells).sum(axis=0) > 0, np.empty(0), np.empty(0))
+        drawn = np.random.default_rng(0).permutation(features.n_rows)[: _CENTRES if has_kernel else 1]
+        centres = views.dense(features.of_rows(drawn)).astype(np.float64)
+        values, vectors = np.linalg.eigh(_gaussian(centres, centres))
+        kept = values > 1e-4
+        return replace(views, centres=centres, whitening=vectors[:, kept] / np.sqrt(values[kept]))
+
+    def with_combinations(self, features: Features, table: TableReader) -> Self:
+        """Choose the columns that the views ``ratios``, ``differences`` and ``pairs`` combine."""
+        if features.cells.size > MAX_CELLS:
+            return self
+        cells, is_number = features.cells[:: 1 + features.n_rows // 20_000], self.n_levels == 0
+        varied = np.flatnonzero(is_number & ([own.shape[1] for own in self.quantiles] > np.intp(_FEW_VALUES)))
+        contrasts = Contrasts.fit(cells, self._ranks(cells), varied[:_MAX_COMPARED], -table.centres / table.scales)
+        if features.n_rows > MAX_ROWS:
+            return replace(self, contrasts=contrasts)
+        codes = np.flatnonzero(table.holds_whole_numbers(cells))
+        return replace(self, contrasts=contrasts, code_pairs=Pairs.fit(features.cells, codes))
+
+    def to_record(self) -> Record:
+        return {
+            "quantiles": self.quantiles,
+            "has_gaps": self.has_gaps,
+            "kernel_centres": self.centres,
+            "whitening": self.whitening,
+            "contrasts": vars(self.contrasts),
+            "code_pairs": vars(self.code_pairs),
+        }
+
+    @classmethod
+    def from_record(cls, record: Record, n_levels: Ints, row: Features) -> Self:
+        """``row`` is any one row of features."""
+        views = cls(
+            n_levels=n_levels,
+            quantiles=field(record, "quantiles", list[Array]),
+            has_gaps=field(record, "has_gaps", Array),
+            centres=field(record, "kernel_centres", Array),
+            whitening=field(record, "whitening", Array),
+            contrasts=Contrasts.from_record(record.get("contrasts", vars(NO_CONTRASTS)), len(n_levels)),
+            code_pairs=Pairs.from_record(record.get("code_pairs", vars(NO_PAIRS)), len(n_levels)),
+        )
+        check_arrays(*((one, (2, max(1, one.size // 2))) for one in views.quantiles))
+        check_arrays(sound=(len(views.quantiles),) == views.has_gaps.shape == n_levels.shape)
+        check_arrays(sound=views.has_gaps.dtype == bool)
+        n_centres, n_directions = views.whitening.shape
+        width = views.dense(row).shape[1]
+        check_arrays((views.centres, (n_centres, width)), (views.whitening, (n_centres, n_directions)))
+        return views
+
+    def cells(self, features: Features) -> Matrix:
+        """For boosted trees: the cells as they are, followed by any words."""
+        return _with_words(features, features.cells[:, :0])
+
+    def ratios(self, features: Features) -> Matrix:
+        """For boosted trees: the cells, their contrasts as ratios, and any words."""
+        return _with_words(features, self.contrasts.ratios(features.cells))
+
+    def differences(self, features: Features) -> Matrix:
+        return _with_words(features, self.contrasts.differences(features.cells))
+
+    def pairs(self, features: Features) -> Matrix:
+        """For a linear model: flags for codes and for pairs of them."""
+        return self.code_pairs.flags(features.cells)
+
+    def ranks(self, features: Features) -> Array:
+        """For a forest, whose random thresholds an outlier would draw away: each cell's rank, with gaps below all."""
+        ranks = self._ranks(features.cells)
+        return np.where(np.isnan(features.cells), np.float32(-0.25), ranks)
+
+    def dense(self, features: Features) -> Array:
+        """For a network: each number and its rank, flags for gaps, and the commonest categories one-hot."""
+        values, ranks, gaps = self._numbers(features.cells)
+        one_hot = self._one_hot(features.cells, _DENSE_LEVELS).toarray()
+        return np.hstack([values, 2 * ranks - 1, gaps, one_hot], dtype=np.float32)
+
+    def kernel(self, features: Features) -> Floats:
+        """For a linear model that acts as a Gaussian kernel's. The factor suits the additive model's penalties."""
+        return 5 * _gaussian(self.dense(features), self.centres) @ self.whitening
+
+    def linear(self, features: Features) -> Matrix:
+        """For a model that is linear in the user's own columns: each number, flags for gaps, categories, and words."""
+        is_number = self.n_levels == 0
+        numbers = features.cells[:, is_number]
+        gaps = np.isnan(numbers)
+        return self._with_categories([np.where(gaps, 0, numbers), gaps[:, self.has_gaps[is_number]]], features)
+
+    def additive(self, features: Features) -> Matrix:
+        """For a linear model: each number, linear splines of its rank, flags for gaps, all categories, and words."""
+        values, ranks, gaps = self._numbers(features.cells)
+        ramps = [(np.clip(ranks, low, high) - np.clip(0.5, low, high)) / (high - low) for low, high in pairwise(_KNOTS)]
+        return self._with_categories([values, *ramps, gaps], features)
+
+    def _with_categories(self, parts: list[Array], features: Features) -> Matrix:
+        numbers = np.hstack(parts, dtype=np.float64)
+        # Words of unit length would be penalised far more than numbers of unit variance.
+        rest = [self._one_hot(features.cells), 3 * features.words]
+        if sum(part.shape[1] for part in rest) <= 200:
+            return np.hstack([numbers, *(part.toarray() for part in rest)])
+        return sparse.hstack([sparse.csr_array(numbers), *rest], format="csr", dtype=np.float64)
+
+    def _ranks(self, cells: Array) -> Array:
+        ranks = np.empty(cells.shape, np.float32)
+        for place, (values, own) in enumerate(self.quantiles):
+            ranks[:, place] = np.interp(cells[:, place], values, own)
+        return ranks
+
+    def _numbers(self, cells: Array) -> tuple[Array, Array, Array]:
+        """Return the softly clipped numbers, their ranks, and where they have gaps, which get the median."""
+        is_number = self.n_levels == 0
+        gaps = np.isnan(cells)
+        filled = np.where(gaps, 0, cells)
+        values = filled[:, is_number].astype(np.float64)
+        return values / np.hypot(1, values / 3), self._ranks(filled)[:, is_number], gaps[:, is_number & self.has_gaps]
+
+    def _one_hot(self, cells: Array, limit: float = np.inf) -> sparse.csr_array:
+        widths = np.minimum(self.n_levels, limit).astype(np.intp)
+        rows, columns = np.nonzero((cells < widths) & (widths > 0))
+        places = (np.cumsum(widths) - widths)[columns] + cells[rows, columns].astype(np.intp)
+        return sparse.csr_array((np.ones(len(rows), np.float32), (rows, places)), (len(cells), widths.sum()))
+
+
+def _with_words(features: Features, more_cells: Array) -> Matrix:
+    cells = np.hstack([features.cells, more_cells]) if more_cells.size else features.cells
+    if not features.words.shape[1]:
+        return cells
+    return sparse.csr_matrix(sparse.hstack([sparse.csr_array(cells), features.words], format="csr"))
+
+
+def _gaussian(rows: Array, centres: Floats) -> Floats:
+    """The kernel's squared width is the mean squared distance between two centres."""
+    squares = (rows**2).sum(axis=1)[:, None] + (centres**2).sum(axis=1) - 2 * rows @ centres.T
+    return np.exp(-np.maximum(squares, 0) / max(2 * centres.var(axis=0).sum(), 1e-3))
+
+
+def _quantiles(column: Array) -> Floats:
+    known = np.sort(column[~np.isnan(column)]).astype(np.float64)
+    if not len(known):
+        return np.array([[0.0], [0.5]])
+    values = np.unique(known[np.linspace(0, len(known) - 1, _QUANTILES).astype(np.intp)])
+    middles = (np.searchsorted(known, values, "left") + np.searchsorted(known, values, "right")) / 2
+    return np.array([values, middles / len(known)])

@@ -1,0 +1,111 @@
+"""Which decimal mark a column has: the one that the user names, that the file proves, or that training settled."""
+
+import itertools
+import math
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import pandas as pd
+
+from metricfit._caller import in_terms, note
+from metricfit.model.schema._numbers import quantity
+
+MARK_NAMES = {".": "a decimal point", ",": "a decimal comma"}
+_MARKED = re.compile(r"(?m)^.*[.,].*$")
+# A number under either mark, such as 2.400 or 1,234.
+_DOUBTFUL = re.compile(r"(?m)^[^\d\n]{0,5}[1-9]\d{0,2}[.,]\d{3}(?![\d.,]).*$")
+_WHOLE = re.compile(r"(?m)^ *-?\d+ *$")
+
+
+@dataclass(eq=False)
+class Spelling:
+    """How one file writes numbers and dates. Every table that is read from the file holds it in ``attrs``.
+
+    ``decimal`` and ``dates`` are what the user said. ``proofs`` has the mark of each column with a cell that only one
+    mark can read. ``settled`` has each mark or order of dates that was relied on, so that later rows are read alike.
+    """
+
+    decimal: str | None = None
+    dates: str | None = None
+    semicolons: bool = False
+    header_size: int | None = None
+    unlike_training: bool = False
+    proofs: dict[Any, str] = field(default_factory=dict)
+    settled: dict[Any, str] = field(default_factory=dict)
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self  # pandas copies attrs at every step
+
+    @classmethod
+    def of(cls, table: pd.DataFrame | pd.Series) -> Self:
+        return table.attrs.get("metricfit") or cls()
+
+    @property
+    def usual_mark(self) -> str | None:
+        """The mark that the user named, or that most columns prove."""
+        return self.decimal or _majority(self.proofs.values())
+
+    def survey(self, cells: pd.Series, trained: str | None = None) -> None:
+        """Look for a proof in a column of numbers. If that contradicts training, the whole file is taken to differ."""
+        if cells.name not in self.proofs:
+            marks = (_only_mark(cell[0]) for cell in _MARKED.finditer(_joined(cells)))
+            if proof := _majority(itertools.islice(filter(None, marks), 200)):
+                self.proofs[cells.name] = proof
+        if trained and self.proofs.get(cells.name, trained) != trained:
+            self.unlike_training = True
+
+    def mark(self, cells: pd.Series, trained: str | None = None) -> str | None:
+        """Return the mark of a column of numbers, or None if nothing shows it and no cell depends on it."""
+        if not (text := _joined(cells)).strip():  # typed cells have no mark
+            return "." if self.usual_mark == "." else None
+        if self.decimal or cells.name in self.settled:
+            return self.decimal or self.settled[cells.name]
+        self.survey(cells, trained)
+        proof = self.proofs.get(cells.name)
+        mark = proof or (None if self.unlike_training else trained) or self.usual_mark or trained
+        doubtful = next((cell[0] for cell in _DOUBTFUL.finditer(text) if _is_doubtful(cell[0])), None)
+        if not (proof or doubtful):
+            return mark
+        if mark is None and ("," in str(doubtful) or (self.semicolons and _WHOLE.search(text))):
+            raise _question(cells, str(doubtful))
+        self.settled[cells.name] = mark = mark or "."
+        is_as_in_python = mark == "." and "," not in str(doubtful) and (bool(self.proofs) or not self.semicolons)
+        if mark != trained and (trained or (doubtful and not is_as_in_python)):
+            contrast = ", unlike in training" if trained else ""
+            example = f", so {doubtful!r} is {quantity(doubtful, mark).number:g}" if doubtful else ""
+            remedy = in_terms(python="", command="; --decimal overrules that")
+            note(f"Read {cells.name!r} with {MARK_NAMES[mark]}{contrast}{example}{remedy}.")
+        return mark
+
+
+def _joined(cells: pd.Series) -> str:
+    return "" if cells.dtype.kind in "iuf" else "\n".join([c for c in cells.to_numpy(object) if isinstance(c, str)])
+
+
+def _majority(marks: Iterable[str]) -> str | None:
+    counts = Counter(marks)
+    return None if counts["."] == counts[","] else max(".,", key=counts.__getitem__)
+
+
+def _marks(cell: str) -> list[str]:
+    return [mark for mark in ".," if not math.isnan(quantity(cell, mark).number)]
+
+
+def _only_mark(cell: str) -> str | None:
+    return marks[0] if len(marks := _marks(cell)) == 1 else None
+
+
+def _is_doubtful(cell: str) -> bool:
+    return len(_marks(cell)) == 2
+
+
+def _question(cells: pd.Series, cell: str) -> ValueError:
+    place = f"{cells.index.name or 'row'} {cells.index[(cells == cell).argmax()]}"
+    remedy = in_terms(
+        python="Convert the column to numbers", command="Name the decimal mark: --decimal . or --decimal ,"
+    )
+    meanings = " or ".join(f"{quantity(cell, mark).number:g}" for mark in ".,")
+    return ValueError(f"On {place}, in column {cells.name!r}, {cell!r} may mean {meanings}. {remedy}")

@@ -1,0 +1,1 @@
+"""From the records of one format version to those of the next."""

@@ -1,1 +1,0 @@
-"""From a file to a data frame, and from a data frame to features. Internal."""
