@@ -1,0 +1,110 @@
+"""How every estimator is saved and pickled: its parameters, and a record of what its class declares as fitted."""
+
+from collections.abc import Sized
+from numbers import Integral
+from typing import Any, ClassVar, Self, get_origin
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
+
+from metricfit._checks import Array
+from metricfit.metrics._lookup import dump_metric, restore_metric
+from metricfit.storage._archive import NewerFileError
+from metricfit.storage._codec import READERS, decode, encode, hints_of
+from metricfit.storage._records import Record, check_arrays
+from metricfit.storage.migrations._versions import FORMAT_VERSION, migrate
+
+_KINDS: dict[str, type["Stored"]] = {}
+
+
+class Stored(BaseEstimator):
+    """What a fit sets must be annotated on the class. Those names, and the name of the class, are the file format."""
+
+    n_features_in_: int
+    feature_names_in_: Array
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        _KINDS.setdefault(cls.__name__, cls)
+
+    def _check_restored(self) -> None:
+        """Refuse fitted attributes that are sound one by one, but do not fit together."""
+        if hasattr(self, "feature_names_in_"):
+            names = self.feature_names_in_.tolist()
+            check_arrays(sound=len(names) == self.n_features_in_ and all(isinstance(name, str) for name in names))
+
+    def _fitted_names(self) -> list[str]:
+        hints, parameters = hints_of(type(self)), self._get_param_names()
+        declared = (name for name, hint in hints.items() if get_origin(hint) is not ClassVar)
+        return [name for name in declared if name in vars(self) and name not in parameters]
+
+    def _forget(self) -> None:
+        """Remove what an earlier fit learnt."""
+        for name in self._fitted_names():
+            delattr(self, name)
+
+    def _fitted_record(self) -> Record:
+        return {name: encode(getattr(self, name)) for name in self._fitted_names()}
+
+    def _restore_fitted(self, record: Record) -> Self:
+        hints = hints_of(type(self))
+        vars(self).update({name: decode(hints[name], stored, name) for name, stored in record.items()})
+        return self
+
+    def _saved_parameters(self) -> Record:
+        """Return the parameters without their code: of a splitter, a file keeps the number of folds."""
+        parameters = self.get_params(deep=False)
+        if "metric" in parameters:
+            parameters["metric"] = dump_metric(parameters["metric"])
+        if isinstance(parameters.get("random_state"), np.random.RandomState):
+            parameters["random_state"] = None
+        if not isinstance(cv := parameters.get("cv"), Integral | str | None):
+            parameters["cv"] = max(2, len(cv) if isinstance(cv, Sized) else getattr(cv, "n_splits", 5))
+        return parameters
+
+    @classmethod
+    def _restored_parameters(cls, record: Record) -> Record:
+        parameters = {name: tuple(value) if isinstance(value, list) else value for name, value in record.items()}
+        return parameters | ({"metric": restore_metric(record["metric"])} if "metric" in record else {})
+
+    def to_record(self) -> Record:
+        check_is_fitted(self)
+        kind = type(self).__name__
+        if not type(self).__module__.startswith("metricfit"):
+            raise TypeError(f"A model file cannot hold your own class {kind}; use joblib or pickle.")
+        return {"kind": kind, "parameters": self._saved_parameters(), "fitted": self._fitted_record()}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The parameters stay as they are, since they may be functions, splitters or other libraries' estimators."""
+        fitted = self._fitted_record()
+        record = {"kind": self._own_kind(), "fitted": fitted}
+        others = {name: value for name, value in vars(self).items() if name not in fitted}
+        return others | {"$record": record, "$version": FORMAT_VERSION}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state["$version"] > FORMAT_VERSION:
+            raise ValueError(f"This {type(self).__name__} was pickled by a later release; upgrade metricfit.")
+        vars(self).update({name: value for name, value in state.items() if name[0] != "$"})
+        self._restore_fitted(migrate(state["$record"], state["$version"])["fitted"])
+
+    @classmethod
+    def _own_kind(cls) -> str:
+        return next(base.__name__ for base in cls.__mro__ if base.__module__.startswith("metricfit"))
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+
+def restore(record: Record) -> Stored:
+    if record["kind"] not in _KINDS:
+        raise NewerFileError(f"holds a model of the unknown kind {record['kind']!r}")
+    cls = _KINDS[record["kind"]]
+    model = cls(**cls._restored_parameters(record["parameters"]))._restore_fitted(record["fitted"])
+    model._check_restored()
+    return model
+
+
+READERS[Stored] = restore
