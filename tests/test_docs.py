@@ -34,7 +34,7 @@ def test_the_code_of_a_page_runs_and_gives_what_the_page_shows(page, tmp_path):
 
 
 def test_links_lead_to_files():
-    for page in PAGES:
+    for page in [*PAGES, *ROOT.glob("docs/benchmarks/*.md")]:
         for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), f"{name(page)} links to {target}"
 
