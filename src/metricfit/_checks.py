@@ -110,6 +110,19 @@ def check_weights(weights: Any, n_samples: int, name: str = "sample_weight", wha
     return array
 
 
+def check_aligned(X: Any, **others: Any) -> None:
+    """Refuse pandas objects that have the same index in different orders: position or label could pair their rows."""
+    indexes = [(name, getattr(values, "index", None)) for name, values in {"X": X, **others}.items()]
+    indexes = [(name, index) for name, index in indexes if type(index).__module__.startswith("pandas")]
+    for name, index in indexes[1:]:
+        first, order = indexes[0]
+        if len(index) == len(order) and not index.equals(order) and index.isin(order).all() and order.isin(index).all():
+            raise ValueError(
+                f"{name} has the index of {first} in another order, so its rows could be meant by label or by "
+                f"position. Pass {name}.loc[{first}.index] for the first, or {name}.to_numpy() for the second."
+            )
+
+
 def require(package: str, user: str, extra: str | None = None) -> None:
     """Import the package of an optional extra, by default of the same name, or say how to install it."""
     try:

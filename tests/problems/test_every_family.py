@@ -174,13 +174,12 @@ def test_partial_fit_takes_several_outputs(metric, tmp_path):
     ("metric", "options", "message"),
     [("f1", {"ordinal_form": "cut_points"}, "needs levels"), ("absolute", {"game": "free_count"}, "two classes")],
 )
-def test_partial_fit_warns_of_what_fit_refuses(metric, options, message):
+def test_partial_fit_refuses_what_fit_refuses(metric, options, message):
     X, y = draw(100, 2, 0)
     with pytest.raises(ValueError, match=message):
         MetricClassifier(metric, **options).fit(X, y)
-    with pytest.warns(UserWarning, match=message):
-        model = MetricClassifier(metric, **options).partial_fit(X, y, [0, 1])
-    assert_array_equal(model.coef_, MetricClassifier(metric).partial_fit(X, y, [0, 1]).coef_)
+    with pytest.raises(ValueError, match=message):
+        MetricClassifier(metric, **options).partial_fit(X, y, [0, 1])
 
 
 def test_partial_fit_says_when_there_is_nothing_to_learn():

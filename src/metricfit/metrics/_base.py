@@ -8,7 +8,7 @@ from typing import Any, NotRequired, TypedDict
 import numpy as np
 from numpy.typing import ArrayLike
 
-from metricfit._checks import Array, Floats, Ints, check_weights
+from metricfit._checks import Array, Floats, Ints, check_aligned, check_weights
 from metricfit.metrics._formula import Constraint
 from metricfit.metrics._labels import as_labels, is_ordered_category
 from metricfit.storage._records import Record
@@ -165,6 +165,16 @@ class Metric(ABC):
     def constraints(self) -> tuple[Constraint, ...]:
         return ()
 
+    @property
+    def objective(self) -> "Metric":
+        """The metric without its constraints."""
+        return self
+
+    @property
+    def is_symmetric(self) -> bool:
+        """Whether the choice of the positive class changes nothing, in the objective or in a constraint."""
+        return not self.is_binary
+
     def check_constraints(
         self, truth: Array, predicted: Array, weights: Floats | None = None, groups: Ints | None = None
     ) -> list[ConstraintReport]:
@@ -247,6 +257,7 @@ class Metric(ABC):
 
 
 def check_rows(y_true: Any, y_pred: Any, sample_weight: Any) -> tuple[Array, Array, Floats | None]:
+    check_aligned(None, y_true=y_true, y_pred=y_pred, sample_weight=sample_weight)
     truth, predicted = as_labels(y_true, "y_true"), as_labels(y_pred, "y_pred")
     if len(truth) != len(predicted):
         raise ValueError(f"y_true has {len(truth)} rows and y_pred has {len(predicted)}; they must agree.")

@@ -101,6 +101,10 @@ class ClassMetric(Metric):
     def constraints(self) -> tuple[Constraint, ...]:
         return self.two_classes.constraints
 
+    @property
+    def objective(self) -> "ClassMetric":
+        return ClassMetric(self.two_classes.objective)
+
     def report_constraints(self, counts: Counts) -> list[ConstraintReport]:
         values = [_value(constraint.formula, counts) for constraint in self.constraints]
         return [

@@ -148,6 +148,29 @@ class ConfusionMetric(Metric):
         return self._constraints
 
     @property
+    def objective(self) -> "ConfusionMetric":
+        twin = copy.copy(self)
+        twin._constraints, twin._text = (), self.formula.text if self.formula else self._name
+        return twin
+
+    @property
+    def is_symmetric(self) -> bool:
+        if self.unsaved_function:
+            return False
+        # Formulas that differ at all differ almost everywhere, so a few matrices tell them apart.
+        cells = np.random.default_rng(0).uniform(1, 100, (4, 3, 16))
+        counts, swapped = Counts.of_groups(Counts(*cells)), Counts.of_groups(Counts(*cells[::-1]))
+
+        def same(one: CountFunction, other: CountFunction) -> bool:
+            return np.allclose(apply(one, counts), apply(other, swapped), rtol=1e-9, atol=0, equal_nan=True)
+
+        # Constraints may trade places, as a floor on recall does with the same floor on specificity.
+        bounds = [(c.formula, (c.sign, c.bound)) for c in self._constraints]
+        return same(self._function, self._function) and all(
+            any(bound == its_bound and same(one, other) for other, its_bound in bounds) for one, bound in bounds
+        )
+
+    @property
     def over_groups(self) -> list[OverGroups]:
         formulas = [self._function, *(constraint.formula for constraint in self._constraints)]
         return [term for formula in formulas if isinstance(formula, Formula) for term in formula.over_groups]

@@ -87,6 +87,14 @@ class PerOutput(Metric):
     def with_pos_label(self, pos_label: Any) -> Metric:
         return self._of([metric.with_pos_label(pos_label) for metric in self.metrics], self.names, self.weights)
 
+    @property
+    def objective(self) -> Metric:
+        return self._of([metric.objective for metric in self.metrics], self.names, self.weights)
+
+    @property
+    def is_symmetric(self) -> bool:
+        return all(metric.is_symmetric for metric in self.metrics)
+
     def per_output(self, y: Any = None) -> "PerOutput":
         return self
 
@@ -160,6 +168,10 @@ class LabelMatrix(PerOutput):
 
     def with_pos_label(self, pos_label: Any) -> Metric:
         return self
+
+    @property
+    def objective(self) -> Metric:
+        return LabelMatrix(self.whole.objective, self.metrics)
 
     def __call__(self, y_true: ArrayLike, y_pred: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         return self.whole(y_true, y_pred, sample_weight)

@@ -133,6 +133,7 @@ class RocAuc(RankingMetric):
     __module__ = "metricfit.pickled"
 
     takes_label_matrix = True
+    is_symmetric = True
 
     @classmethod
     def parse(cls, spec: Any) -> Metric | None:

@@ -119,6 +119,10 @@ class SpanMetric(Metric):
     def constraints(self) -> tuple[Constraint, ...]:
         return tuple(replace(c, text=re.sub(_NAME, r"span_\g<0>", c.text)) for c in self.of_counts.constraints)
 
+    @property
+    def objective(self) -> "SpanMetric":
+        return SpanMetric(re.split(r"\bgiven\b", self.text)[0].strip())
+
     def __call__(self, y_true: ArrayLike, y_pred: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """Return the metric over all the sequences; a weight counts as that many sequences."""
         return float(self.of_counts.value(self.counts(y_true, y_pred, sample_weight))[0])

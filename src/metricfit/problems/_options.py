@@ -1,9 +1,8 @@
 """The options of training, and their one check."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from metricfit._checks import check_choice, check_confidence, check_count
-from metricfit._warnings import warn
 from metricfit.games._losses import DEFAULT_SMOOTHING, check_smoothing
 from metricfit.games.free_count._game import check_options, check_size
 from metricfit.metrics import Metric
@@ -35,37 +34,22 @@ class Options:
             check_options(smoothing=self.smoothing)
         check_confidence(self.confidence)
 
-    def checked(self, metric: Metric, n_classes: int, weighted: bool = False, strict: bool = True) -> "Options":
-        """Refuse an option that does not suit the metric or the data. If not ``strict``, warn and go without it."""
+    def checked(self, metric: Metric, n_classes: int, weighted: bool = False) -> "Options":
+        """Refuse an option that does not suit the metric or the data."""
         if not self.has_groups:
             refuse_groups(metric)
         if n_classes > 2:
             refuse_confidence(metric, self.confidence)
-        options = self
-        for name, default, complaint in self._complaints(metric, n_classes, weighted):
-            if strict:
-                raise ValueError(complaint)
-            warn(f"{complaint} This call uses {name}={default!r}.")
-            options = replace(options, **{name: default})  # type: ignore[arg-type]
-        if options.game != self.game:
-            options = replace(options, smoothing=DEFAULT_SMOOTHING)
-        return options
-
-    def _complaints(self, metric: Metric, n_classes: int, weighted: bool) -> list[tuple[str, str, str]]:
-        complaints = []
         if self.ordinal_form == "cut_points" and not metric.is_ordered:
-            complaint = "ordinal_form='cut_points' needs levels: use 'absolute', 'squared', 'qwk' or an Ordinal."
-            complaints.append(("ordinal_form", "levels", complaint))
+            raise ValueError("ordinal_form='cut_points' needs levels: use 'absolute', 'squared', 'qwk' or an Ordinal.")
         if self.game == "free_count" and (n_classes > 2 or self.score_per_class or metric.as_confusion() is None):
-            complaint = (
+            raise ValueError(
                 f"game='free_count' is for two classes and a metric of their confusion matrix; {str(metric)!r} has "
                 "one game only and no free-count game here, so leave out game=."
             )
-            complaints.append(("game", "fixed_count", complaint))
-        elif self.game == "free_count" and weighted:
-            complaint = "The free-count game takes no sample_weight; use the fixed-count game."
-            complaints.append(("game", "fixed_count", complaint))
-        return complaints
+        if self.game == "free_count" and weighted:
+            raise ValueError("The free-count game takes no sample_weight; use the fixed-count game.")
+        return self
 
 
 def refuse_groups(metric: Metric) -> None:

@@ -118,7 +118,7 @@ def _new_classifier(labelled: Labelled, shape: tuple[int, ...], options: Options
 
 def _without_groups(metric: Metric) -> Metric:
     """Return what to train on when thresholds will see to the groups: the objective, or else a good ranking."""
-    objective = get(str(metric).partition(" given ")[0])
+    objective = metric.objective
     return get("roc_auc") if objective.needs_groups or len(metric.constraints) > 1 else objective
 
 

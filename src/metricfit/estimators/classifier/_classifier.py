@@ -375,8 +375,7 @@ class MetricClassifier(Predictor):
             raise ValueError(f"classes is not the same as on the last call, when it was {listing(self.classes_)}.")
         known = classes if first else self.classes_
         data = check_training(self, metric if first else self._metric, X, y, sample_weight, costs, known, reset=first)
-        # The first release ignored these options here, so they warn where fit refuses.
-        options = self._options().checked(data.metric, len(data.classes), data.is_weighted, strict=False)
+        options = self._options().checked(data.metric, len(data.classes), data.is_weighted)
         if first and (complaint := idle_confidence(metric, self.confidence)):
             warn(complaint)
         if self._cv() is not None:
