@@ -1,13 +1,12 @@
 """Calibration: from held-out scores to the log-probabilities of the classes."""
 
-from dataclasses import dataclass
-
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit, log_softmax, logit
 
 from metricfit._checks import Array, Floats, Ints
 from metricfit.decisions._curve import Curve
+from metricfit.model._calibration import Calibration
 
 # The least slope, for each standard deviation of the scores. It is above 0, so that calibration keeps their order.
 _LEAST_SLOPE = 1e-3
@@ -64,43 +63,32 @@ def _as_counts(weights: Floats | None, n_samples: int) -> Floats:
     return np.ones(n_samples) if weights is None else weights / min(1.0, weights.mean())
 
 
-@dataclass(frozen=True)
-class Calibration:
-    """One score goes through ``link``. A score for each class is multiplied by ``slope``. Either gets ``offsets``."""
+def calibrate(scores: Floats, codes: Ints, weights: Floats | None, known: Array | None = None) -> Calibration:
+    """Fit one column of scores by ``fit_link``, and a column for each class by ``fit_softmax``.
 
-    __module__ = "metricfit.pickled"
-
-    link: Floats | None
-    slope: float
-    offsets: Floats
-
-    @classmethod
-    def fit(cls, scores: Floats, codes: Ints, weights: Floats | None) -> "Calibration":
-        if scores.shape[1] == 1:
-            return cls(fit_link(scores[:, 0], codes, weights), 1.0, np.zeros(1))
-        return cls(None, *_fit_softmax(scores, codes, _as_counts(weights, len(codes))))
-
-    def apply(self, scores: Floats) -> Floats:
-        """Return the second class's log-odds as one column, or else the log-probability of each class."""
-        if self.link is not None:
-            return np.interp(scores, *self.link) + self.offsets
-        return log_softmax(self.slope * scores + self.offsets, axis=1)
-
-    def with_odds(self, factors: Floats) -> "Calibration":
-        """Return the calibration for rows among which each class is this many times as common."""
-        shifts = np.log(factors)
-        return Calibration(self.link, self.slope, self.offsets + (shifts if self.link is None else np.diff(shifts)))
+    ``known[row, class]`` is False if the model that scored the row never saw the class.
+    """
+    if scores.shape[1] > 1:
+        return fit_softmax(scores, codes, weights, known)
+    if known is not None and len(np.unique(codes[rows := known.all(axis=1)])) == 2:
+        scores, codes, weights = scores[rows], codes[rows], None if weights is None else weights[rows]
+    return Calibration(fit_link(scores[:, 0], codes, weights), 1.0, np.zeros(1))
 
 
-def _fit_softmax(scores: Floats, codes: Ints, weights: Floats) -> tuple[float, Floats]:
+def fit_softmax(scores: Floats, codes: Ints, weights: Floats | None, known: Array | None = None) -> Calibration:
     """Temperature scaling with an offset for each class. A standard normal prior holds the offsets of rare classes."""
-    centred = scores - scores.mean(axis=1, keepdims=True)
+    known = np.ones(scores.shape, bool) if known is None else known
+    kept = known[np.arange(len(codes)), codes]
+    if not kept.any():
+        return Calibration(None, 1.0, np.zeros(scores.shape[1]))
+    scores, known, weights, codes = scores[kept], known[kept], _as_counts(weights, len(codes))[kept], codes[kept]
+    centred = np.where(known, scores - scores.mean(axis=1, keepdims=True, where=known), 0.0)
     scale = float(np.sqrt(np.average((centred**2).mean(axis=1), weights=weights))) or 1.0
     centred /= scale
-    rows = np.arange(len(codes))
+    rows, barred = np.arange(len(codes)), np.where(known, 0.0, -np.inf)
 
     def objective(coef: Floats) -> tuple[float, Floats]:
-        log_probabilities = log_softmax(coef[0] * centred + coef[1:], axis=1)
+        log_probabilities = log_softmax(coef[0] * centred + coef[1:] + barred, axis=1)
         residuals = np.exp(log_probabilities)
         residuals[rows, codes] -= 1
         residuals *= weights[:, None]
@@ -112,4 +100,10 @@ def _fit_softmax(scores: Floats, codes: Ints, weights: Floats) -> tuple[float, F
     coef = minimize(
         objective, np.eye(k + 1)[0], jac=True, bounds=[(_LEAST_SLOPE, None), *[(None, None)] * k], tol=1e-12
     ).x
-    return float(coef[0] / scale), coef[1:]
+    return Calibration(None, float(coef[0] / scale), coef[1:])
+
+
+# Until torch/_decision.py calls ``calibrate`` and ``fit_softmax`` itself.
+Calibration.fit = staticmethod(  # type: ignore[attr-defined]
+    lambda scores, *rows: (calibrate if scores.shape[1] == 1 else fit_softmax)(scores, *rows)
+)

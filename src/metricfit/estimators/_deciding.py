@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from metricfit._checks import Array, Floats, check_confidence, check_finite, listing
 from metricfit._warnings import warn
-from metricfit.decisions._calibration import Calibration
+from metricfit.decisions._calibration import calibrate
 from metricfit.decisions._constraints import idle_confidence
 from metricfit.decisions._joint import LabelScores
 from metricfit.estimators._outputs import copies_for_outputs, keep_outputs, side_by_side
@@ -26,6 +26,7 @@ from metricfit.learning._held_out import HeldOut
 from metricfit.learning._training import Training
 from metricfit.metrics import Metric, get
 from metricfit.metrics._lookup import MetricLike
+from metricfit.model._calibration import Calibration
 from metricfit.problems import Options
 from metricfit.storage._records import Record, check_arrays, field
 
@@ -62,7 +63,7 @@ class DecidingClassifier(Predictor):
         if np.ptp(data.codes) == 0:
             raise ValueError("The held-out rows hold one class only; a decision needs two or more to tell apart.")
         _warn_if_reversed(held_out)
-        calibration = Calibration.fit(held_out.scores, data.codes, data.weights)
+        calibration = calibrate(held_out.scores, data.codes, data.weights)
         if class_ratios is not None:
             calibration = calibration.with_odds(class_ratios)
             data = replace(data, weights=data.counted * class_ratios[data.codes])

@@ -47,7 +47,8 @@ class Batch(NamedTuple):
 
     ``costs[row, class, action]`` follows the problem's classes and actions, and ``cost_scale`` is their mean scale over
     all the data, if that is known. ``pool`` sums an array over the processes that share a training step.
-    ``groups`` numbers each row's group, for a metric that compares them.
+    ``groups`` numbers each row's group, for a metric that compares them. ``row_weights``, from
+    ``decisions._clusters``, tells confidence bounds what one independent row weighs; without it, rows are independent.
     """
 
     codes: Ints
@@ -56,6 +57,7 @@ class Batch(NamedTuple):
     cost_scale: float | None = None
     pool: Callable[[Floats], Floats] = _alone
     groups: Ints | None = None
+    row_weights: Floats | None = None
 
     @property
     def counted(self) -> Floats:
