@@ -33,9 +33,10 @@ def naming(place: str) -> Iterator[None]:
 
 
 def listing(values: Iterable[Any], limit: int = 8) -> str:
-    """Show the first few values of a collection."""
+    """Show the first few values of a collection, and only the start of a long one."""
     items = list(values)
-    shown = ", ".join(repr(plain(item)) for item in items[:limit])
+    texts = (repr(plain(item)) for item in items[:limit])
+    shown = ", ".join(text if len(text) <= 80 else f"{text[:60]}..." for text in texts)
     return shown if len(items) <= limit else f"{shown} and {len(items) - limit} more"
 
 
@@ -86,7 +87,7 @@ def check_finite(values: Any, name: str) -> Floats:
         if np.iscomplexobj(values):
             raise TypeError("some are complex")
         array = np.require(values, np.float64, ["C", "W", "E"])
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
         raise ValueError(f"{name} must be an array of real numbers: {error}") from None
     if not np.isfinite(array).all():
         place = np.argwhere(~np.isfinite(np.atleast_1d(array)))[0].tolist()

@@ -1,4 +1,4 @@
-"""What ``params`` does, and what it warns of."""
+"""What ``params`` does, and what it refuses."""
 
 import lightgbm
 import numpy as np
@@ -44,18 +44,35 @@ def test_an_alias_acts_as_its_main_name(backend, alias, name, value):
 @pytest.mark.parametrize(
     ("backend", "params", "message"),
     [
-        ("lightgbm", {"num_leafs": 2}, "no such parameter. Did you mean 'num_leaf'"),
+        ("lightgbm", {"num_leafs": 2}, "no such parameter.* Did you mean 'num_leaf'"),
+        ("lightgbm", {"neg_bagging_fraction": 0.2, "bagging_freq": 1}, "balances the classes"),
+        ("lightgbm", {"subsample": 0.5}, "needs bagging_freq"),
+        ("lightgbm", {"drop_rate": 0.5}, "needs boosting='dart'"),
+        ("lightgbm", {"alpha": 2}, "reg_alpha"),
+        ("lightgbm", {"ignore_column": "0"}, "own files"),
+        ("xgboost", {"booster": "gblinear", "max_depth": 2}, "no such parameter"),
         ("lightgbm", {"is_unbalance": True}, "balances the classes"),
         ("lightgbm", {"eta": 0.1, "shrinkage_rate": 0.5}, "already set it"),
         ("xgboost", {"scale_pos_weight": 20}, "balances the classes"),
         ("xgboost", {"objective": "binary:logistic"}, "gives the loss"),
-        ("xgboost", {"max_dept": 2}, "max_dept"),
+        ("xgboost", {"max_dept": 2}, "Did you mean 'max_depth'"),
     ],
 )
-def test_a_parameter_without_effect_is_named(backend, params, message):
-    with pytest.warns(UserWarning, match=message):
-        model = fit(params, backend)
-    assert_array_equal(model.decision_function(X), fit(None, backend).decision_function(X))
+def test_a_parameter_without_effect_is_refused(backend, params, message):
+    with pytest.raises(ValueError, match=message):
+        fit(params, backend)
+
+
+@pytest.mark.parametrize("backend", ["lightgbm", "xgboost"])
+def test_constraints_may_number_the_columns_of_an_array(backend):
+    model = BoostedMetricClassifier(backend=backend, n_estimators=10, cv=2, smoothing=1, n_jobs=1)
+    by_number, in_full = (
+        model.set_params(params={"monotone_constraints": signs}).fit(X.to_numpy(), Y).decision_function(X.to_numpy())
+        for signs in ({0: -1}, (-1, 0, 0))
+    )
+    assert_array_equal(by_number, in_full)
+    with pytest.raises(ValueError, match="names the column 3, but X has 3 columns"):
+        model.set_params(params={"monotone_constraints": {3: 1}}).fit(X.to_numpy(), Y)
 
 
 @pytest.mark.parametrize("backend", ["lightgbm", "xgboost"])

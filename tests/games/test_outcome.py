@@ -71,6 +71,43 @@ def test_past_the_bounds_the_loss_stays_convex_and_keeps_the_best_action(bounds,
     assert cost.open_actions.nearest(scores[losses.mean(axis=0).argmin(keepdims=True)]) == pytest.approx(best, abs=0.02)
 
 
+@pytest.mark.parametrize(
+    "term",
+    [
+        "500*(action > 4000)",
+        "-5*(abs(action - 700) < 0.01)",
+        "((action - outcome - 300)^2 < 1e-4)",
+        "(action != -250)",
+        "-max(outcome - action - 1e7, 0)/2",
+        "-exp(-(action - 90)^2)",
+        "(action > 900)*(price > 2.995)",
+        "-sqrt(1e4 + max(action - outcome - 500, 0)^2)/2",
+    ],
+)
+def test_a_jump_or_a_bend_is_found_wherever_it_lies(term):
+    assert not survey(rows_of(DecisionCost(f"abs(outcome - action) + {term}"))).is_convex
+
+
+@pytest.mark.parametrize(
+    ("formula", "bounds"),
+    [
+        ("(outcome - action)*(0.9 - (outcome < action))", None),
+        ("(abs(D) <= 1)*(D)^2 + (abs(D) > 1)*(2*abs(D) - 1)".replace("D", "outcome - action"), None),
+        ("action^2 - 2*action*outcome", None),
+        ("log(1 + exp(action - outcome)) + log(1 + exp(outcome - action))", None),
+        ("action - outcome*log(action)", (1e-6, None)),
+        ("abs(outcome - action) + 500*(action > 4000)", (0, 4000)),
+    ],
+)
+def test_a_convex_cost_is_found_so_however_it_is_written(formula, bounds):
+    assert survey(rows_of(DecisionCost(formula, bounds=bounds))).is_convex
+
+
+def test_a_distant_kink_at_a_fixed_action_does_not_move_with_the_outcome():
+    found = survey(rows_of(DecisionCost("abs(outcome - action) + 9*max(action - 1e5, 0)")))
+    assert (found.is_convex, found.is_shift_invariant) == (True, False)
+
+
 def test_outcomes_far_from_zero_are_still_found_convex():
     assert survey(Rows.of(get("pinball@0.9"), 1e9 + Y, {})).is_convex
 

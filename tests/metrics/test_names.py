@@ -1,15 +1,18 @@
 """The names that people use, against scikit-learn's values, and the hints for those that we lack."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
 from sklearn import metrics as sk
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import GammaRegressor, LogisticRegression
 from sklearn.model_selection import cross_validate
 from sklearn.multiclass import OneVsRestClassifier
 
-from metricfit import MetricClassifier
+from metricfit import MetricClassifier, MetricDecision, MetricRegressor
 from metricfit.metrics import get
+from metricfit.metrics._decision_cost import _SCORERS, as_decision_cost
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(120, 3))
@@ -107,7 +110,20 @@ def test_rankings_equal_scikit_learn_s_with_ties(max_fpr):
 @pytest.mark.parametrize(
     ("name", "hint"),
     [
-        *((name, None) for name in ("fdr", "rmse", "r_squared", "hmean", "macro_fdr", "unbalanced_accuracy", "tpp")),
+        *(
+            (name, None)
+            for name in (
+                "fdr",
+                "smape",
+                "rmspe",
+                "mase",
+                "r_squared",
+                "hmean",
+                "macro_fdr",
+                "unbalanced_accuracy",
+                "tpp",
+            )
+        ),
         ("auc", "roc_auc"),
         ("specificty", "specificity"),
         ("micro_recal", "micro_recall"),
@@ -120,11 +136,11 @@ def test_a_hint_is_only_another_spelling(name, hint):
     assert f"Did you mean {hint!r}" in str(error.value) if hint else "Did you mean" not in str(error.value)
 
 
-def test_a_bound_below_one_row_warns():
+def test_a_bound_below_one_row_is_refused():
     for constraint in ("fp <= 0.05", "0.1 >= fp + fn"):
-        with pytest.warns(UserWarning, match="less than one row"):
-            get(f"recall given {constraint}")
-    assert len(get("recall given fp <= 5 and fp/an <= 0.05 and fp <= 0 and fp <= 0.05*an").constraints) == 4
+        with pytest.raises(ValueError, match="less than one row"):
+            MetricClassifier(f"recall given {constraint}").fit(X, TARGETS["two"])
+    get("recall given fp <= 5 and fp/an <= 0.05 and fp <= 0 and fp <= 0.05*an").check_goal()
 
 
 def test_a_scorer_with_pos_label_leaves_the_others_alone():
@@ -143,13 +159,54 @@ def test_ordered_labels_keep_their_order():
     expected = sk.cohen_kappa_score(y, model.predict(X), weights="quadratic", labels=levels)
     assert get("qwk").scorer(model, X, y) == pytest.approx(expected)
     assert get("mae")(y, ["none"] * len(y)) == pytest.approx(codes.mean())
-    with pytest.warns(UserWarning, match="assumed the alphabet's: 'high', 'low', 'mid', 'none'"):
-        MetricClassifier("qwk").fit(X, y.astype(str))
+    text = y.astype(str)
+    for call in (lambda: get("qwk")(text, text), lambda: MetricClassifier("qwk").fit(X, text)):
+        with pytest.raises(ValueError, match="order of the levels 'high', 'low', 'mid', 'none'.*ordered pandas"):
+            call()
 
 
-def test_a_model_remembers_the_levels_that_the_scored_rows_lack():
+def test_qwk_counts_the_levels_of_training():
     y = np.digitize(NOISY[:, 0], [-1, 0, 1])
     model = MetricClassifier("qwk").fit(X, y)
     rows = (y != 1) & (model.predict(X) != 1)
     expected = sk.cohen_kappa_score(y[rows], model.predict(X[rows]), weights="quadratic", labels=range(4))
     assert model.score(X[rows], y[rows]) == pytest.approx(expected)
+
+
+def test_a_gap_can_be_measured_but_is_no_goal():
+    y, predicted, groups = TARGETS["two"], X[:, 0] > 0, X[:, 1] > 0
+    recalls = [sk.recall_score(y[groups == one], predicted[groups == one]) for one in (False, True)]
+    gap = get("gap(recall)")
+    assert gap(y, predicted, sensitive_features=groups) == pytest.approx(np.ptp(recalls))
+    assert not gap.greater_is_better
+    assert get("1 - gap(recall) - gap(fpr)").greater_is_better
+    with pytest.raises(ValueError, match="falls as the groups grow alike"):
+        get("gap(recall) + gap(fpr)")
+    with pytest.raises(ValueError, match="only compares groups"):
+        MetricDecision("precomputed", gap).fit(X[:, :1], y, sensitive_features=groups)
+
+
+@pytest.mark.parametrize(
+    ("name", "scorer"),
+    [
+        ("rmse", "neg_root_mean_squared_error"),
+        ("mape", "neg_mean_absolute_percentage_error"),
+        ("rmsle", "neg_root_mean_squared_log_error"),
+        *((name, name) for name in (*_SCORERS, "r2", "d2_absolute_error_score")),
+    ],
+)
+def test_errors_of_a_number_equal_scikit_learn_s(name, scorer):
+    y = np.exp(NOISY[:, 0])
+    if "poisson" in name:
+        y = y.round()
+    model = GammaRegressor().fit(X, y + 0.1)
+    cost = as_decision_cost(name)
+    expected = sk.get_scorer(scorer)(model, X, y, sample_weight=WEIGHTS)
+    assert cost.sign * cost(y, model.predict(X), WEIGHTS) == pytest.approx(expected, rel=1e-3 if "d2" in name else 1e-9)
+    assert pickle.loads(pickle.dumps(cost.within((None, 99), None)))(y, y + 1) == cost(y, y + 1)
+
+
+def test_a_model_of_rmse_is_one_of_squared_error_with_the_usual_score():
+    root, plain = (MetricRegressor(name, model="linear").fit(X, NOISY[:, 0]) for name in ("rmse", "squared"))
+    assert root.predict(X) == pytest.approx(plain.predict(X))
+    assert root.score(X, NOISY[:, 0]) == pytest.approx(-sk.root_mean_squared_error(NOISY[:, 0], root.predict(X)))

@@ -20,8 +20,8 @@ gap(FORMULA) is the largest difference between two groups of --sensitive, and wo
 
 For a table of costs, with true classes down and actions across, use --costs FILE, or --gains FILE for profits.
 
-For a target that is a number, --cost takes absolute, squared, pinball@0.9, or a formula of outcome, action and columns,
-with max, min, abs, sqrt, exp, log and comparisons:
+For a target that is a number, --cost takes absolute, squared, rmse, mape, rmsle, pinball@0.9, or a formula of outcome,
+action and columns, with max, min, abs, sqrt, exp, log and comparisons:
   --cost "9*max(outcome - action, 0) + price*max(action - outcome, 0)\""""
 
 
@@ -48,6 +48,7 @@ def run_metrics() -> None:
         ["average_precision", "any", "the area under the precision-recall curve"],
         ["precision@50, recall@5%", "two", "among the rows that score highest"],
         ["log_loss, brier", "any", "errors of the probabilities; lower is better"],
+        ["rmse, mape, rmsle", "none", "the usual errors of a number's forecast"],
         ["pinball@0.9", "none", "the cost of a number's forecast that its 0.9 quantile minimises"],
     ]
     print_tables([Table(["metric", "classes", "meaning"], rows)], numbers=False)

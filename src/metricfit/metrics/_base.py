@@ -213,6 +213,17 @@ class Metric(ABC):
         """Return an ordered metric with its classes in this order."""
         raise ValueError(f"The metric {str(self)!r} has no order of classes.")
 
+    def among(self, labels: Sequence[Any]) -> "Metric":
+        """Return the metric with its averages taken over these classes only."""
+        raise ValueError(
+            f"labels chooses the classes of an average such as 'macro_f1' or 'macro_recall', and {str(self)!r} has "
+            "none; leave labels out. For the positive one of two classes, pass pos_label."
+        )
+
+    def on_classes(self, classes: Sequence[Any]) -> "Metric":
+        """Return the metric for counts or columns that stand in the order of these classes."""
+        return self
+
     def for_classes(self, n_classes: int) -> "Metric":
         """Return the form of the metric for this many classes. If it has none for more than two, it stays binary."""
         return self

@@ -1,20 +1,21 @@
 """Metrics of the counts of many classes or many labels: averages, and the many-class forms of MCC and others."""
 
+import copy
 import re
 from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
-from array_api_compat import array_namespace
+from array_api_compat import array_namespace, device
 from numpy.typing import ArrayLike
 
-from metricfit._checks import Array, Floats, Ints, check_weights
+from metricfit._checks import Array, Floats, Ints, check_weights, listing
 from metricfit.metrics._base import ConstraintReport, Metric, check_rows
 from metricfit.metrics._confusion import ConfusionMetric
 from metricfit.metrics._costs import CostMatrix
 from metricfit.metrics._counts import Counts
 from metricfit.metrics._formula import Average, Constraint, Formula
-from metricfit.metrics._labels import coded, indicators, is_matrix
+from metricfit.metrics._labels import coded, factorize, in_order, indicators, is_matrix, label_array, locate
 from metricfit.metrics._lookup import register
 from metricfit.metrics._names import AVERAGES
 from metricfit.metrics._outputs import LabelMatrix
@@ -30,10 +31,14 @@ TYPICAL_RECALL = 0.6
 class ClassMetric(Metric):
     """A formula of every class's counts against the rest, or of every label's, perhaps with constraints.
 
-    ``two_classes`` is the same formula as a metric of two classes.
+    ``two_classes`` is the same formula as a metric of two classes. Its averages run over ``labels``, which are at the
+    positions ``only`` among the classes. A range stands for all the class numbers from its start.
     """
 
     __module__ = "metricfit.pickled"
+
+    labels: Sequence[Any] | None = None
+    only: Sequence[int] | None = None
 
     def __init__(self, two_classes: ConfusionMetric) -> None:
         assert two_classes.formula is not None
@@ -57,15 +62,40 @@ class ClassMetric(Metric):
         return metric
 
     def to_record(self) -> Record:
-        return {"kind": "classes", "text": str(self), "greater_is_better": self.greater_is_better}
+        record = {"kind": "classes", "text": str(self.two_classes), "greater_is_better": self.greater_is_better}
+        return record if self.labels is None else record | {"labels": self.labels, "only": self.only}
 
     @classmethod
     def from_record(cls, record: Record) -> Metric | None:
         match record:
             case {"kind": "classes", "text": str(text), "greater_is_better": direction}:
                 metric = ConfusionMetric(text, direction)
-                return cls(metric) if metric.takes_many_classes else None
+                if metric.takes_many_classes:
+                    labels, only = (record.get(key) and tuple(record[key]) for key in ("labels", "only"))
+                    return cls(metric)._with(labels, only)
         return None
+
+    def among(self, labels: Sequence[Any]) -> "ClassMetric":
+        if not any(formula.averages for formula in self._formulas):
+            super().among(labels)
+        return self._with(labels, labels)
+
+    def _with(self, labels: Sequence[Any] | None, only: Sequence[int] | None) -> "ClassMetric":
+        twin = copy.copy(self)
+        twin.labels, twin.only = labels, only
+        return twin
+
+    def on_classes(self, classes: Sequence[Any]) -> "ClassMetric":
+        if self.labels is None or isinstance(self.labels, range):
+            return self
+        return self._with(self.labels, tuple(locate(self.labels, list(classes), "the classes").tolist()))
+
+    def _marked(self, counts: Counts, like: Any) -> Counts:
+        """Tell the counts which classes enter the averages, in an array of the kind and rank of ``like``."""
+        if self.only is not None and counts.counted is None:
+            counts = copy.copy(counts)
+            counts.counted = _mask(self.only, like)
+        return counts
 
     def __call__(self, y_true: ArrayLike, y_pred: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         return self.value(self.checked_counts(y_true, y_pred, sample_weight))
@@ -77,15 +107,24 @@ class ClassMetric(Metric):
         if not (self.takes_label_matrix and is_matrix(y_true)):
             self.refuse_one_label_a_row()
             truth, predicted, weights = check_rows(y_true, y_pred, sample_weight)
-            rows, columns, n_classes = coded(truth, predicted)
-            return Counts.of_classes(rows, columns, weights, n_classes)
+            listed = self.labels if isinstance(self.labels, tuple) else ()
+            classes = in_order([*factorize(truth)[1], *factorize(predicted)[1], *listed])
+            rows, columns, n_classes = coded(truth, predicted, classes)
+            counts = Counts.of_classes(rows, columns, weights, n_classes)
+            if self.labels is not None:
+                counts.counted = _is_among(self.labels, label_array(classes))[:, None] * 1.0
+            return counts
         truth, predicted = indicators(y_true, "y_true", unknown=True), indicators(y_pred, "y_pred")
         if truth.shape != predicted.shape:
             raise ValueError(f"y_true has shape {truth.shape} and y_pred has {predicted.shape}; they must agree.")
         weights = check_weights(1.0 if sample_weight is None else sample_weight, len(truth))
         # A label that is unknown in every row has no value to enter an average.
         known = (weights @ ~np.isnan(truth)) > 0
-        return Counts.of_labels(truth[:, known], predicted[:, known], weights)
+        if self.only is not None:
+            known &= _mask(self.only, truth[0]) > 0
+        counts = Counts.of_labels(truth[:, known], predicted[:, known], weights)
+        counts.counted = np.ones_like(counts.tp)
+        return counts
 
     def refuse_one_label_a_row(self) -> None:
         if self.averages_rows:
@@ -95,7 +134,11 @@ class ClassMetric(Metric):
             )
 
     def value(self, counts: Counts) -> float:
-        return _value(self.formula, counts)
+        return self._value(self.formula, counts)
+
+    def _value(self, formula: Formula, counts: Counts) -> float:
+        with np.errstate(all="ignore"):
+            return float(np.squeeze(formula.of_classes(self._marked(counts, counts.tp))))
 
     @property
     def constraints(self) -> tuple[Constraint, ...]:
@@ -103,10 +146,10 @@ class ClassMetric(Metric):
 
     @property
     def objective(self) -> "ClassMetric":
-        return ClassMetric(self.two_classes.objective)
+        return ClassMetric(self.two_classes.objective)._with(self.labels, self.only)
 
     def report_constraints(self, counts: Counts) -> list[ConstraintReport]:
-        values = [_value(constraint.formula, counts) for constraint in self.constraints]
+        values = [self._value(constraint.formula, counts) for constraint in self.constraints]
         return [
             {"constraint": c.text, "value": value, "bound": c.bound, "met": bool(c.slack(value) >= 0)}
             for c, value in zip(self.constraints, values, strict=True)
@@ -120,7 +163,7 @@ class ClassMetric(Metric):
     def merit(self, counts: Counts) -> float:
         """Return the value, with greater being better. Missing a constraint ranks below all that meet them."""
         gain = self.sign * self.value(counts)
-        slacks = [constraint.slack(_value(constraint.formula, counts)) for constraint in self.constraints]
+        slacks = [constraint.slack(self._value(constraint.formula, counts)) for constraint in self.constraints]
         if shortfall := float(np.maximum(-np.nan_to_num(slacks, nan=-1.0), 0).sum()):
             return min(0.0, gain) - _FOR_MISSING - _FOR_SHORTFALL * shortfall
         return -np.inf if np.isnan(gain) else gain
@@ -136,7 +179,7 @@ class ClassMetric(Metric):
 
         ``cells`` holds tp, fp, fn and tn of each class, all above 0, in an array of any library shaped (4, n_classes).
         """
-        counts = DualCounts.of_cells(cells)
+        counts = self._marked(DualCounts.of_cells(cells), cells[0])
         slacks = [(c.formula.of_classes(counts) - c.bound) * c.sign for c in self.constraints]
         return [self.formula.of_classes(counts) * self.sign, *slacks]
 
@@ -144,7 +187,13 @@ class ClassMetric(Metric):
         """Return the ``prices`` at a fair classifier, for classes that have these numbers of rows, all above 0."""
         xp = array_namespace(ap)
         errors = (1 - TYPICAL_RECALL) * xp.minimum(ap, an)
-        return prices(self.linearised(xp.stack([ap - errors, errors, errors, an - errors]))[0].slopes)
+        miss, alarm = prices(self.linearised(xp.stack([ap - errors, errors, errors, an - errors]))[0].slopes)
+        if self.only is None:
+            return miss, alarm
+        # A class that enters no average has no prices, but its rows can be false alarms of those that do.
+        counted = _mask(self.only, ap)
+        stake = (1 - counted) * xp.sum(alarm * counted, axis=0) / xp.sum(counted, axis=0)
+        return miss + stake / 2, alarm + stake / 2
 
     def gradient(self, classes: Array, confusion: Floats) -> Floats:
         """A row of class t predicted as a is a miss of t, a false alarm of a, and a true negative of all others."""
@@ -176,24 +225,40 @@ class ClassMetric(Metric):
 
     def for_target(self, y: Any, classes: Sequence[Any]) -> Metric:
         self.refuse_one_label_a_row()
-        return self
+        self.two_classes.check_goal()
+        return self.on_classes(classes)
 
     def as_confusion(self) -> ConfusionMetric:
-        return self.two_classes
+        if self.labels is None or (len(self.labels) > 1 and not isinstance(self.labels, range)):
+            return self.two_classes
+        # An average over one of two classes is that class's own value.
+        text = re.sub(r"\bm(?=iou)|_?(macro|micro|weighted)_?", "", str(self.two_classes), flags=re.IGNORECASE)
+        return ConfusionMetric(text, self.greater_is_better, pos_label=self.labels[0])
 
     def _key(self) -> Hashable:
-        return self.two_classes
+        return self.two_classes, self.labels
 
     def __repr__(self) -> str:
-        return str(self.two_classes)
+        over = f" over {listing(self.labels)}" if isinstance(self.labels, tuple) else ""
+        return f"{self.two_classes}{over}"
 
 
 ConfusionMetric.many_class_form = ClassMetric
 
 
-def _value(formula: Formula, counts: Counts) -> float:
-    with np.errstate(all="ignore"):
-        return float(np.squeeze(formula.of_classes(counts)))
+def _is_among(labels: Sequence[Any], classes: Any) -> Any:
+    return classes >= labels.start if isinstance(labels, range) else np.isin(classes, label_array(labels))
+
+
+def _mask(only: Sequence[int], like: Any) -> Any:
+    """Return 1 at these positions along the first axis and 0 elsewhere, as an array of the same kind as ``like``."""
+    xp, numbers = array_namespace(like), range(like.shape[0])
+    if isinstance(only, range):
+        mask = xp.arange(len(numbers), device=device(like)) >= only.start
+    else:
+        locate(only, numbers, "the class or column numbers")
+        mask = xp.asarray([number in only for number in numbers], device=device(like))
+    return xp.reshape(xp.astype(mask, like.dtype), (-1,) + (1,) * (like.ndim - 1))
 
 
 def prices(slopes: Any) -> tuple[Any, Any]:

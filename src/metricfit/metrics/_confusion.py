@@ -17,6 +17,9 @@ from metricfit.metrics._scorers import ConstrainedScore, GroupScorer
 from metricfit.metrics._unsaved import UnsavedFunction, function_name
 from metricfit.storage._records import Record
 
+# The cells of three groups, several times over. Formulas that differ at all differ almost everywhere, and so on these.
+_PROBES = np.random.default_rng(0).uniform(1, 100, (4, 3, 16))
+
 
 class ConfusionMetric(Metric):
     """A function of the binary confusion matrix, perhaps with constraints.
@@ -85,8 +88,8 @@ class ConfusionMetric(Metric):
 
     @classmethod
     def of_text(cls, text: str) -> "ConfusionMetric":
-        """Return the metric of a formula, for which greater is better unless it is just an error rate's name."""
-        return cls(text, greater_is_better=not parse_metric(text, quiet=True)[0].is_error_rate)
+        """Return the metric of a formula, for which greater is better unless it is just an error rate or a gap."""
+        return cls(text, greater_is_better=not parse_metric(text)[0].is_error_rate)
 
     def __call__(
         self,
@@ -157,9 +160,7 @@ class ConfusionMetric(Metric):
     def is_symmetric(self) -> bool:
         if self.unsaved_function:
             return False
-        # Formulas that differ at all differ almost everywhere, so a few matrices tell them apart.
-        cells = np.random.default_rng(0).uniform(1, 100, (4, 3, 16))
-        counts, swapped = Counts.of_groups(Counts(*cells)), Counts.of_groups(Counts(*cells[::-1]))
+        counts, swapped = Counts.of_groups(Counts(*_PROBES)), Counts.of_groups(Counts(*_PROBES[::-1]))
 
         def same(one: CountFunction, other: CountFunction) -> bool:
             return np.allclose(apply(one, counts), apply(other, swapped), rtol=1e-9, atol=0, equal_nan=True)
@@ -226,6 +227,10 @@ class ConfusionMetric(Metric):
                 f"The metric {self._text!r} is NaN or infinite for ordinary predictions; "
                 "look for a division by zero or the root of a negative number."
             )
+        trend = "predictions improve"
+        if not np.any(rises) and self.formula and self.formula.over_groups:
+            unequal = Counts.of_groups(Counts(*_PROBES))
+            rises, trend = self.gain(Counts(*unequal.cells)) - self.gain(unequal), "the groups grow alike"
         if not np.any(rises):
             raise ValueError(
                 f"The metric {self._text!r} ignores whether predictions are right; make it depend on tp, fp, fn or tn."
@@ -233,9 +238,23 @@ class ConfusionMetric(Metric):
         if np.sum(rises) <= 0:
             moves, flag = ("falls", False) if self.greater_is_better else ("rises", True)
             raise ValueError(
-                f"The metric {self._text!r} {moves} as predictions improve; negate it, "
+                f"The metric {self._text!r} {moves} as {trend}; negate it, "
                 f"or pass greater_is_better={flag} to ConfusionMetric."
             )
+
+    def check_goal(self) -> None:
+        """Refuse a metric that can be measured, but that nobody can mean a model to aim for."""
+        if self.formula and self.formula.over_groups and not np.any(improvement(self.gain)):
+            raise ValueError(
+                f"The metric {self._text!r} only compares groups, so one answer for every row is best. Make it a "
+                f"constraint, as in 'f1 given gap(recall) <= 0.05'."
+            )
+        for constraint in self._constraints:
+            if 0 < constraint.bound < 1 and constraint.formula.counts_rows():
+                raise ValueError(
+                    f"The constraint {constraint.text!r} bounds a number of rows by less than one row. For a rate, "
+                    "divide by a total or use its name, as in 'fp/an <= 0.05' or 'fpr <= 0.05'."
+                )
 
     def best_constant(self, ap: float, an: float) -> str | None:
         """Return "positive" or "negative" if giving every row that answer is allowed and as good as being right."""
@@ -256,6 +275,7 @@ class ConfusionMetric(Metric):
         return twin
 
     def for_target(self, y: Any, classes: Sequence[Any]) -> Metric:
+        self.check_goal()
         if (metric := self.for_classes(len(classes))) is not self:
             return metric
         return self.with_pos_label(positive_label(list(classes), self.pos_label, self._text))

@@ -4,6 +4,7 @@ import functools
 import operator
 import re
 from collections.abc import Mapping
+from itertools import chain
 from typing import Any, NamedTuple
 
 from array_api_compat import array_namespace, device
@@ -89,6 +90,25 @@ def parse_cost(text: str) -> Program:
     if parser.token.kind != "end":
         parser.expected("an operator (+ - * / ^), a comparison or the end")
     return tuple(parser.program)
+
+
+def switches(program: Program) -> list[Program]:
+    """Return the formulas of the action at whose zeros a cost can jump or bend, the innermost first."""
+    stack: list[Program] = []
+    found: list[Program] = []
+    for step in program:
+        is_binary = step in OPERATORS or step in _COMPARISONS
+        n_operands = step.n_arguments if isinstance(step, Call) else 2 if is_binary else int(step == "negate")
+        operands = [stack.pop() for _ in range(n_operands)][::-1]
+        if step in _COMPARISONS:
+            found.append((*operands[0], *operands[1], "-"))
+        elif isinstance(step, Call) and step.function in _FOLDS:
+            for n, operand in enumerate(operands[1:], 1):
+                found.append((*chain(*operands[:n]), Call(step.function, n), *operand, "-"))
+        elif isinstance(step, Call) or step in ("^", "/"):
+            found.append(operands[step == "/"])
+        stack.append((*chain(*operands), step))
+    return [one for one in dict.fromkeys(found) if "action" in one]
 
 
 def evaluate_cost(program: Program, outcome: Any, action: Any, columns: Mapping[str, Any]) -> Any:

@@ -28,6 +28,9 @@ class Counts:
     # For a matrix of labels: the counts of each row, along the first axis, and the rows' weights.
     by_row: "tuple[Counts, Floats] | None" = None
 
+    # For classes along the first axis: 1 for those that enter an average and 0 for the rest, unless all do.
+    counted: Any = None
+
     def __init__(self, tp: Any, fp: Any, fn: Any, tn: Any) -> None:
         cells = np.broadcast_arrays(*(np.array(cell, np.float64, ndmin=1, copy=None) for cell in (tp, fp, fn, tn)))
         self.tp, self.fp, self.fn, self.tn = cells
@@ -93,7 +96,13 @@ class Counts:
 
     def pooled(self) -> "Counts":
         """Return the sum along the first axis."""
-        return type(self)(*(cell.sum(axis=0) for cell in self.cells))
+        return type(self)(*map(self.total, self.cells))
+
+    def total(self, values: Any) -> Any:
+        """Return the sum of a value of each class, over the classes that are counted."""
+        if self.counted is not None:
+            values = self.unless(lambda c: c.counted == 0, 0.0, values * self.counted)
+        return values.sum(axis=0)
 
     def value_of(self, function: "CountFunction") -> Floats:
         return evaluate(function, self)

@@ -12,7 +12,7 @@ from array_api_compat import array_namespace, device, to_device
 from numpy.typing import ArrayLike
 
 from metricfit._caller import in_terms
-from metricfit._checks import Array, Floats, check_finite, check_flag, check_weights, listing, suggestion
+from metricfit._checks import Array, Floats, check_aligned, check_finite, check_flag, check_weights, listing, suggestion
 from metricfit.metrics._actions import Actions
 from metricfit.metrics._base import Metric
 from metricfit.metrics._cost_formula import Column, evaluate_cost, parse_cost
@@ -24,9 +24,34 @@ from metricfit.storage._records import Record, field
 
 Context = Mapping[str, Any]
 
-# What these names mean where the target is a number. Everywhere else they judge ordered classes.
-_ERRORS = {"absolute": "abs(outcome - action)", "squared": "(outcome - action)^2"}
-_SCORERS = {"neg_mean_absolute_error": "absolute", "neg_mean_squared_error": "squared"}
+_ABSOLUTE, _SQUARED = "abs(outcome - action)", "(outcome - action)^2"
+_LOG_SQUARED = "(log(1 + outcome) - log(1 + action))^2"
+# Each name's cost of a row, and its lowest action. Models of classes have their own "absolute" and "squared".
+_ERRORS: dict[str, tuple[str, float | None]] = {
+    "absolute": (_ABSOLUTE, None),
+    "squared": (_SQUARED, None),
+    "rmse": (_SQUARED, None),
+    "mape": (f"{_ABSOLUTE}/abs(outcome)", None),
+    "msle": (_LOG_SQUARED, 0),
+    "rmsle": (_LOG_SQUARED, 0),
+    "poisson_deviance": ("2*(outcome*log((outcome + (outcome == 0))/action) - outcome + action)", 1e-6),
+    "gamma_deviance": ("2*(log(action/outcome) + outcome/action - 1)", 1e-6),
+    "r2": (f"-{_SQUARED}", None),
+    "d2_absolute_error_score": (f"-{_ABSOLUTE}", None),
+}
+# These report the root of the mean cost, and those the share of the best single action's cost that is saved.
+_ROOTS = ("rmse", "rmsle")
+_SHARES = ("r2", "d2_absolute_error_score")
+_SCORERS = {
+    "neg_mean_absolute_error": "absolute",
+    "neg_mean_squared_error": "squared",
+    "neg_root_mean_squared_error": "rmse",
+    "neg_mean_absolute_percentage_error": "mape",
+    "neg_mean_squared_log_error": "msle",
+    "neg_root_mean_squared_log_error": "rmsle",
+    "neg_mean_poisson_deviance": "poisson_deviance",
+    "neg_mean_gamma_deviance": "gamma_deviance",
+}
 
 
 @register
@@ -105,13 +130,23 @@ class DecisionCost(Metric):
         -------
         float
         """
+        check_aligned(None, y_true=y_true, y_pred=y_pred, sample_weight=sample_weight, context=context)
         outcome, action = as_outcomes(y_true, "y_true"), self.open_actions.as_numbers(y_pred, "y_pred")
         if len(outcome) != len(action):
             raise ValueError(f"y_true has {len(outcome)} rows and y_pred has {len(action)}; they must agree.")
         weights = None if sample_weight is None else check_weights(sample_weight, len(outcome))
         costs = self.costs(outcome, action, self.read_context(context, len(outcome)))
         self.check_costs(costs, outcome, action)
-        return 0.0 - self.sign * float(np.average(costs, weights=weights))
+        return float(self.reported(np.average(costs, weights=weights), outcome, weights))
+
+    def reported(self, mean_cost: Any, outcome: Floats, weights: Floats | None = None) -> Any:
+        """Return the metric's value, given one or more means of ``costs`` over rows that have these outcomes."""
+        if self.name in _SHARES:
+            median = np.quantile(outcome, 0.5, weights=weights, method="inverted_cdf")
+            best = np.average(outcome, weights=weights) if self.name == "r2" else median
+            single = np.average(self.costs(outcome, np.full(1, best), {}), weights=weights)
+            return 1 - mean_cost / single if single else 1.0 * (mean_cost == 0)  # as in scikit-learn
+        return mean_cost**0.5 if self.name in _ROOTS else 0.0 - self.sign * mean_cost
 
     def _evaluate(self, truth: Array, predicted: Array, weights: Floats | None) -> float:
         return self(truth, predicted, weights)
@@ -193,13 +228,26 @@ class DecisionCost(Metric):
         return self.name or (given if isinstance(given, str) else function_name(given))
 
     @classmethod
-    def _named(cls, name: str, formula: str) -> "DecisionCost":
-        metric = cls(formula)
+    def _named(cls, name: str, formula: str, low: float | None = None) -> "DecisionCost":
+        metric = cls(formula, bounds=None if low is None else (low, None), greater_is_better=name in _SHARES)
         metric.name = name
+        return metric
+
+    def within(self, bounds: Any, actions: Any) -> "DecisionCost":
+        """Return the same cost with fewer open actions."""
+        own, asked = self.open_actions, Actions.of(bounds, None)
+        if bounds is None or asked.low < own.low:
+            bounds = (own.low, asked.high) if math.isfinite(own.low) else bounds
+        metric = DecisionCost(
+            self.formula_or_callable, bounds=bounds, actions=actions, greater_is_better=self.greater_is_better
+        )
+        metric.name = self.name
         return metric
 
     @classmethod
     def parse(cls, spec: Any) -> Metric | None:
+        if isinstance(spec, str) and spec in _ERRORS and spec not in ("absolute", "squared", *_SHARES):
+            return cls._named(spec, *_ERRORS[spec])
         if not isinstance(spec, str) or not (match := re.fullmatch(r"pinball\s*@\s*(.*)", spec)):
             return None
         if not re.fullmatch(r"0?\.[0-9]+|[1-9](\.[0-9]+)?e-[0-9]+", match[1]) or not 0 < float(match[1]) < 1:
@@ -262,7 +310,8 @@ class DecisionCost(Metric):
 
     def _key(self) -> Hashable:
         given = self.formula_or_callable
-        return parse_cost(given) if isinstance(given, str) else given, self.open_actions, self.greater_is_better
+        cost = parse_cost(given) if isinstance(given, str) else given
+        return cost, self.open_actions, self.greater_is_better, self.name in _ROOTS + _SHARES
 
     def __repr__(self) -> str:
         if self.name:
@@ -297,10 +346,10 @@ def as_decision_cost(metric: MetricLike) -> DecisionCost:
     if name not in _ERRORS:
         remedy = in_terms(python="a DecisionCost", command="a formula of outcome and action")
         raise ValueError(
-            f"The metric {name!r} cannot be trained on a numeric outcome; use 'absolute', 'squared', 'pinball@0.9' "
-            f"or {remedy}."
+            f"The metric {name!r} cannot be trained on a numeric outcome; use {listing(_ERRORS, 10)}, "
+            f"'pinball@0.9' or {remedy}."
         )
-    return DecisionCost._named(name, _ERRORS[name])
+    return DecisionCost._named(name, *_ERRORS[name])
 
 
 def as_outcomes(y: Any, name: str) -> Floats:

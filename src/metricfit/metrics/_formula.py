@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from metricfit._warnings import warn
 from metricfit.metrics._arithmetic import NUMBER, OPERATORS, ArithmeticParser, Token
 from metricfit.metrics._counts import COUNT_NAMES, Counts, apply, evaluate, improvement
 from metricfit.metrics._hints import explain_unknown
@@ -72,11 +71,11 @@ class Formula:
 
     @property
     def is_error_rate(self) -> bool:
-        """Whether it is just the name of a rate of errors, or an average of one."""
+        """Whether it is just the name of a rate of errors, its average or its worst value, or else just a gap."""
         first = self.program[0]
-        return len(self.program) == 1 and (
-            first.formula.is_error_rate if isinstance(first, Average) else first in ERROR_RATES
-        )
+        if len(self.program) > 1 or not isinstance(first, Average | OverGroups):
+            return self.program in [(name,) for name in ERROR_RATES]
+        return (isinstance(first, OverGroups) and first.name == "gap") or first.formula.is_error_rate
 
     @property
     def names(self) -> list[str]:
@@ -128,9 +127,10 @@ class Average:
 
     def __call__(self, counts: Counts) -> Any:
         if self.kind == "macro":
-            return counts.value_of(self.formula).mean(axis=0)
+            values = counts.value_of(self.formula)
+            return values.mean(axis=0) if counts.counted is None else counts.total(values) / counts.counted.sum()
         if self.kind == "weighted":
-            return (counts.value_of(self.formula) * counts.ap).sum(axis=0) / counts.ap.sum(axis=0)
+            return counts.total(counts.value_of(self.formula) * counts.ap) / counts.total(counts.ap)
         if self.kind == "samples" and counts.by_row is not None:
             rows, weights = counts.by_row
             return np.average(rows.value_of(self.formula), axis=0, weights=weights)
@@ -158,10 +158,6 @@ class _Parser(ArithmeticParser):
     pattern = _TOKEN
     subject = "metric"
     owner = "ConfusionMetric"
-
-    def __init__(self, text: str, quiet: bool = False) -> None:
-        super().__init__(text)
-        self.quiet = quiet
 
     def formula(self) -> Formula:
         first, self.program = self.token, []
@@ -246,11 +242,6 @@ class _Parser(ArithmeticParser):
         if sign < 0 and len(left.program) == len(left.over_groups) == 1:
             # Under a ceiling, as in "worst(pp/all) <= 0.3", the worst group is the highest whatever the formula.
             left = replace(left, program=(replace(left.over_groups[0], falls=True),))
-        if 0 < bound < 1 and not self.quiet and left.counts_rows():
-            warn(
-                f"The constraint {self.since(first)!r} bounds a number of rows by less than one row. For a rate, "
-                "divide by a total or use its name, as in 'fp/an <= 0.05' or 'fpr <= 0.05'."
-            )
         return Constraint(self.since(first), left, sign, bound)
 
     def constraints(self) -> tuple[Constraint, ...]:
@@ -262,9 +253,9 @@ class _Parser(ArithmeticParser):
         return tuple(constraints)
 
 
-def parse_metric(text: str, quiet: bool = False) -> tuple[Formula, tuple[Constraint, ...]]:
-    """Parse ``formula [given constraint [and constraint]...]``; if ``quiet``, with no warning."""
-    parser = _Parser(text, quiet)
+def parse_metric(text: str) -> tuple[Formula, tuple[Constraint, ...]]:
+    """Parse ``formula [given constraint [and constraint]...]``."""
+    parser = _Parser(text)
     formula = parser.formula()
     if parser.accept("given"):
         return formula, parser.constraints()

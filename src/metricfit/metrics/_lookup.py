@@ -1,10 +1,11 @@
 """From a name, or a record of a model file, to a metric."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 from metricfit.metrics._base import Metric
 from metricfit.metrics._confusion import ConfusionMetric
+from metricfit.metrics._labels import declared
 from metricfit.storage._codec import READERS
 
 MetricLike = str | Metric | Callable[..., Any] | list[Any] | tuple[Any, ...] | Mapping[str, Any]
@@ -19,7 +20,7 @@ def register(cls: MetricClass) -> MetricClass:
     return cls
 
 
-def get(spec: MetricLike, *, pos_label: Any = None) -> Metric:
+def get(spec: MetricLike, *, pos_label: Any = None, labels: Iterable[Any] | None = None) -> Metric:
     """Turn a name, a formula, a function or a scikit-learn scorer into a metric.
 
     Parameters
@@ -29,6 +30,9 @@ def get(spec: MetricLike, *, pos_label: Any = None) -> Metric:
         metrics has one for each output. A function takes ``(y_true, y_pred)``, or one object of counts.
     pos_label : label, optional
         The positive class of a confusion metric. Cost metrics have none and ignore it.
+    labels : list, optional
+        The classes over which an average such as ``"macro_f1"`` runs. Rows of other classes still count as its false
+        alarms. For a matrix of labels, these are column numbers.
 
     Returns
     -------
@@ -38,10 +42,16 @@ def get(spec: MetricLike, *, pos_label: Any = None) -> Metric:
     --------
     >>> get("f1", pos_label="spam")(["spam", "spam", "ham", "ham"], ["spam", "ham", "spam", "ham"])
     0.5
+    >>> get("macro_recall", labels=["cat", "dog"])(["cat", "dog", "other"], ["cat", "cat", "cat"])
+    0.5
     >>> get("absolute").greater_is_better
     False
     """
     metric = spec if isinstance(spec, Metric) else _parse(spec)
+    if labels is not None:
+        if not (labels := declared(labels, "labels")):
+            raise ValueError("labels is empty; list the classes to average over, or leave it out.")
+        metric = metric.among(labels)
     return metric if pos_label is None else metric.with_pos_label(pos_label)
 
 

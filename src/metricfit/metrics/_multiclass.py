@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from metricfit._caller import in_terms
 from metricfit._checks import Array, Floats, listing
-from metricfit._warnings import warn
 from metricfit.metrics._base import Metric
 from metricfit.metrics._class_metric import ClassMetric
 from metricfit.metrics._confusion import ConfusionMetric
@@ -28,7 +28,7 @@ class Macro(ClassMetric):
 
 @register
 class QuadraticKappa(Metric):
-    """Cohen's kappa with quadratic weights. Levels are one step apart: those given, or else the sorted labels."""
+    """Cohen's kappa with quadratic weights. Levels are one step apart: those given, or else the sorted numbers."""
 
     __module__ = "metricfit.pickled"
 
@@ -59,7 +59,7 @@ class QuadraticKappa(Metric):
     def for_target(self, y: Any, classes: Sequence[Any]) -> Metric:
         metric = super().for_target(y, classes)
         if metric.levels is None:
-            _warn_if_unordered(classes)
+            _check_order(classes)
         return metric
 
     def as_confusion(self) -> ConfusionMetric:
@@ -70,7 +70,7 @@ class QuadraticKappa(Metric):
 
     def _evaluate(self, truth: Array, predicted: Array, weights: Floats | None) -> float:
         if self.levels is None:
-            _warn_if_unordered(in_order(factorize(truth)[1] + factorize(predicted)[1]))
+            _check_order(in_order(factorize(truth)[1] + factorize(predicted)[1]))
         rows, columns, _ = coded(truth, predicted, self.levels)
         return 1 - disagreement(moments(rows, columns, weights))
 
@@ -81,11 +81,11 @@ class QuadraticKappa(Metric):
         return "qwk"
 
 
-def _warn_if_unordered(labels: Sequence[Any]) -> None:
+def _check_order(labels: Sequence[Any]) -> None:
     if len(labels) > 2 and isinstance(labels[0], str):
-        warn(
-            f"qwk needs the order of the levels, and assumed the alphabet's: {listing(labels, 20)}. Give the order "
-            "with an ordered pandas category, or with --levels on the command line."
+        remedy = in_terms(python="make the target an ordered pandas category", command="list them with --levels")
+        raise ValueError(
+            f"qwk needs the order of the levels {listing(labels, 20)}, which text does not give; {remedy}."
         )
 
 

@@ -14,9 +14,7 @@ def cost_of(options: Options) -> DecisionCost:
     if os.path.isfile(text) and not is_name:
         raise ValueError(f"--cost takes a formula, but {text} is a file; for a table of costs, use --costs.")
     plain = as_decision_cost(text) if is_name else DecisionCost(text)
-    if not options.given("bounds", "actions"):
-        return plain
-    return DecisionCost(plain.formula_or_callable, bounds=_bounds(options.bounds), actions=_actions(options.actions))
+    return plain.within(_bounds(options.bounds), _actions(options.actions))
 
 
 def _bounds(text: str | None) -> Any:

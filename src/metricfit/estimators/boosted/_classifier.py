@@ -230,7 +230,9 @@ class BoostedMetricClassifier(Predictor):
         options: dict[str, Any] = {"learning_rate": check_number(self.learning_rate, "learning_rate"), "seed": seed}
         if self.n_jobs is not None:
             options["num_threads"] = effective_n_jobs(self.n_jobs)
-        options |= main_parameters(self.backend, self.params, getattr(self, "feature_names_in_", ()))
+        options |= main_parameters(
+            self.backend, self.params, getattr(self, "feature_names_in_", ()), self.n_features_in_
+        )
         n_rounds = check_count(options.pop("n_estimators", self.n_estimators), "n_estimators")
         if "early_stopping_rounds" in options:  # to the libraries, 0 or less means never
             patience = max(0, options.pop("early_stopping_rounds") or 0) or None

@@ -1,4 +1,7 @@
-"""What a cost is like on given rows. It is found by trying actions, so a formula and a function are treated alike."""
+"""What a cost is like on given rows.
+
+It is found by trying actions. A formula also says where it can jump or bend, however far away or narrow that is.
+"""
 
 import math
 from dataclasses import dataclass
@@ -9,6 +12,7 @@ from metricfit._caller import in_terms
 from metricfit._checks import Floats
 from metricfit.games.outcome._rows import Rows, context_of, minimise, tamed
 from metricfit.metrics._actions import Actions
+from metricfit.metrics._cost_formula import Program, evaluate_cost, parse_cost, switches
 
 _SAMPLE = 1000
 # Differences below this share of the costs that are compared are put down to rounding.
@@ -60,8 +64,19 @@ def survey(rows: Rows) -> Survey:
     probes = np.array(actions.listed or np.linspace(*ends, 258))
     table = sample.costs(probes[None])
     rows.cost.check_costs(table, sample.outcome[:, None], probes)
-    is_convex = not actions.listed and _is_convex(sample, table, best, width)
-    may_shift = not rows.context and (is_convex or actions.is_free)
+    formula = rows.cost.formula_or_callable
+    turns = switches(parse_cost(formula)) if isinstance(formula, str) else []
+    middle, usual = (low + high) / 2, np.abs(table).max(axis=1)
+    with np.errstate(all="ignore"):
+        # A jump is most often at the best action, and only a close look finds a small one beside a steep curve.
+        is_convex = (
+            not actions.listed
+            and _is_convex(sample, np.full(len(sample), middle), 1.5 * width, 258)
+            and _is_convex(sample, best, 1e-4 * width, 8, usual)
+            and _stays_convex(_varied(rows), turns, sweep, float(np.median(usual)), middle, width)
+        )
+        may_shift = not rows.context and (is_convex or actions.is_free)
+        may_shift = may_shift and all(_follows_outcome(turn, sample, probes[::8], width) for turn in turns)
 
     start = _best_single_action(rows.sample(10 * _SAMPLE), best, probes[:: 1 + len(probes) // 101])
     regret = max(float(sample.mean(tamed(sample.costs(start) - best_costs))), 0.0)
@@ -92,16 +107,58 @@ def _usual_range(values: Floats) -> tuple[float, float]:
     return max(low, lower - reach), min(high, upper + reach)
 
 
-def _is_convex(rows: Rows, table: Floats, best: Floats, width: float) -> bool:
-    """``table`` holds the costs of evenly spaced actions."""
-    actions, step = rows.cost.open_actions, 1e-4 * width
-    # A jump is most often at the best action, and only a close look finds a small one beside a steep curve.
-    centres = np.clip(best, actions.low + step, actions.high - step)
-    nearby = rows.costs(centres[:, None] + step * np.linspace(-1, 1, 8))
+def _is_convex(rows: Rows, centres: Floats, reach: Floats | float, n_points: int, usual: Floats | float = 0.0) -> bool:
+    """Try evenly spaced actions round each row's centre. Rounding is judged by their costs, or by ``usual`` if more."""
+    actions = rows.cost.open_actions
+    reach = np.minimum(reach, (actions.high - actions.low) / 2)
+    centres = np.clip(centres, actions.low + reach, actions.high - reach)
+    costs = rows.costs(actions.clipped(np.linspace(centres - reach, centres + reach, n_points, axis=1)))
     # Actions that lie far from 0 for their range are themselves spaced with fewer digits.
-    share = _ROUNDING + 1e-14 * np.abs(centres).max() / width
-    rounding = share * np.abs(table).max(axis=1, keepdims=True)
-    return not any((np.diff(costs, 2) < -rounding).any() for costs in (table, nearby))
+    rounding = _ROUNDING * np.maximum(usual, np.abs(costs).max(axis=1))
+    rounding += 1e-14 * np.abs(centres) * np.ptp(costs, axis=1) / reach
+    return not (np.diff(costs, 2) < -rounding[:, None]).any()
+
+
+def _varied(rows: Rows) -> Rows:
+    """Return a few rows that span the outcomes and every outside column."""
+    places = np.linspace(0, len(rows) - 1, 32).astype(np.intp)
+    return rows[np.unique([np.argsort(column)[places] for column in (rows.outcome, *rows.context.values())])]
+
+
+def _stays_convex(rows: Rows, turns: list[Program], sweep: Floats, usual: float, middle: float, width: float) -> bool:
+    """Try ever wider ranges of actions, and look closely at each action where the formula takes a turn."""
+    middles = np.full(len(rows), middle)
+    if not all(_is_convex(rows, middles, width * 4.0**power, 64, usual) for power in range(1, 9)):
+        return False
+    points = rows.cost.open_actions.clipped(np.column_stack([rows.outcome, np.tile(sweep, (len(rows), 1))]))
+    for turn in turns:
+        zeros = _zeros(turn, rows, np.sort(points))
+        if not all(_is_convex(rows, at, 1e-4 * (width + np.abs(at - middle)), 9, usual) for at in zeros.T):
+            return False
+        points = np.hstack([points, zeros])  # a narrow window of an outer turn lies round a zero of an inner one
+    return True
+
+
+def _zeros(turn: Program, rows: Rows, points: Floats) -> Floats:
+    """Return each row's first and last action at which a formula changes sign, by bisection between its points."""
+
+    def signs(actions: Floats) -> Floats:
+        return np.sign(evaluate_cost(turn, rows.outcome[:, None], actions, context_of(rows.context, np.s_[:, None])))
+
+    changes = np.abs(np.diff(signs(points))) > 0
+    places = np.column_stack([changes.argmax(axis=1), changes.shape[1] - 1 - changes[:, ::-1].argmax(axis=1)])
+    low, high = (np.take_along_axis(points, places + side, axis=1) for side in (0, 1))
+    first = signs(low)
+    for _ in range(60):
+        middle = (low + high) / 2
+        low, high = np.where(signs(middle) == first, [middle, high], [low, middle])
+    return np.where(changes.any(axis=1, keepdims=True), np.where(first == 0, low, high), rows.outcome[:, None])
+
+
+def _follows_outcome(turn: Program, rows: Rows, probes: Floats, width: float) -> bool:
+    """Whether a turn of the formula depends only on the difference between the action and the outcome."""
+    plain, shifted = (evaluate_cost(turn, rows.outcome[:, None] + by, probes[None] + by, {}) for by in (0, width))
+    return bool(np.abs(shifted - plain).max() <= 1e-3 * np.ptp(plain))
 
 
 def _best_single_action(rows: Rows, best: Floats, probes: Floats) -> Floats:
