@@ -25,7 +25,7 @@ def family(metric: Metric) -> type[Problem]:
 
 def bind(metric: Metric, classes: Array | Sequence[Any], options: Options, weighted: bool = False) -> Problem:
     """Return the problem of training on a metric for these classes, once the options are found to suit it."""
-    metric = metric.for_classes(len(classes)).on_classes(classes)
+    metric = metric.for_classes(len(classes)).on_classes(list(classes))
     if family(metric) is Problem:
         raise ValueError(
             f"The metric {str(metric)!r} does not judge single rows; for spans, use SequenceTagger or ChainLoss."
