@@ -1,16 +1,44 @@
-"""The names by which pickles find this package's classes, wherever they now live. Internal: import nothing from here.
+"""The names by which pickles find their way into this package. They are a file format: none may be removed.
 
-A pickle names each class by its module. Public classes give their public module, and private ones give this one, so
-that files can move. The first release gave the files themselves; each of those that is gone is answered from here.
+An estimator or a metric is pickled as a record, which a function here opens. The first two releases pickled private
+classes instead. Each of those opens as a bag of attributes, which ``storage._released`` reads, and an object that a
+user held then becomes its present equal.
 """
 
 import sys
+from functools import cache
 from importlib import import_module
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+# Classes and functions that are pickled by name, wherever they now live.
 _HOMES = {
+    "": """Equilibrium FairClassifier GraphTagger Matcher MetricClassifier MetricClassifierCV SequenceTagger
+        load save solve solve_graph solve_matching""",
+    "._unpickling": "open_metric open_released_estimator open_released_metric reduced_metric",
+    ".boosting": "BoostedMetricClassifier Objective",
+    ".estimators._stored": "new_estimator",
+    ".estimators.fair._report": "FairnessReport Outcome",
+    ".metrics": "Abstain ConfusionMetric CostMatrix Metric Ordinal PerOutput Taxonomy get",
+    ".metrics._unsaved": "UnsavedFunction",
+    ".report": "Comparison compare plot_abstention plot_fairness plot_loss",
+    ".torch": "ChainLoss GraphLoss MatchingLoss MetricLoss",
+}
+# The files that released pickles name. One that still exists, but has lost a class, imports `__getattr__` from here.
+_MODULES = """
+    _model_files boosting._backends boosting._classifier boosting._objective boosting._targets estimators._classifier
+    estimators._decisions estimators._fair estimators._fair_report estimators._matcher estimators._search
+    estimators._streaming estimators._taggers estimators._token_features estimators._training estimators.tables
+    estimators.tables._encoder estimators.tables._fair_table estimators.tables._pair_table estimators.tables._priced
+    estimators.tables._text_tagger files._models games._batches games._cost games._decoding games._equilibrium
+    games._free_count games._losses games._solve games._solve_graph games._solve_matching games.graph._solve
+    games.matching._solve metrics._base metrics._confusion metrics._costs metrics._formula metrics._lookup
+    metrics._multiclass metrics._outputs metrics._ranking metrics._unsaved problems._solve report._comparison
+    report._fairness_plot report._plots solvers._gram torch._compound torch._engines torch._graphs torch._loss
+    torch._matching
+"""
+_UNCONVERTED = {
     "_model_files": ["load", "save"],
     "model._contrasts": ["Contrasts"],
     "model._ensemble": ["Ensemble", "Part"],
@@ -74,76 +102,37 @@ _HOMES = {
     "model.schema._encoder": ["Conventions", "Conventions", "TableEncoder"],
     "torch._matching": ["_MatchingEngine"],
 }
-_OLD_MODULES = {
-    "boosting._backends",
-    "boosting._classifier",
-    "boosting._objective",
-    "boosting._targets",
-    "estimators._training",
-    "estimators._classifier",
-    "estimators._decisions",
-    "estimators._fair",
-    "estimators._fair_report",
-    "estimators._matcher",
-    "estimators._search",
-    "estimators._streaming",
-    "estimators._taggers",
-    "estimators._token_features",
-    "estimators.tables",
-    "estimators.tables._encoder",
-    "estimators.tables._fair_table",
-    "estimators.tables._pair_table",
-    "estimators.tables._priced",
-    "estimators.tables._text_tagger",
-    "files",
-    "files._models",
-    "games._batches",
-    "games._cost",
-    "games._decoding",
-    "games._free_count",
-    "games._solve",
-    "games._solve_graph",
-    "games._solve_matching",
-    "solvers._gram",
-    "torch._compound",
-    "torch._engines",
-}
-# Classes of the first release that are gone. Their owners read what they need of them in `__setstate__`.
-_RETIRED = {
-    "BinaryEngine",
-    "CostEngine",
-    "KappaEngine",
-    "MacroEngine",
-    "Options",
-    "RankedBatches",
-    "_Binary",
-    "_Column",
-    "_Costs",
-    "_Levels",
-}
-
-
-class Retired:
-    """What is left of an object whose class is gone: its attributes."""
-
-    def __init__(self, *arguments: Any) -> None:
-        pass
 
 
 def __getattr__(name: str) -> Any:
-    if name in _RETIRED:
-        return Retired
     for home, names in _HOMES.items():
-        if name in names:
-            return getattr(import_module(f"metricfit.{home}"), name)
+        if name in names.split():
+            return getattr(import_module(f"metricfit{home}"), name)
+    if (live := _unconverted(name)) is not None:
+        return live
+    if not name.startswith("__") and (found := import_module("metricfit._unpickling").released(name)) is not None:
+        return found
     raise AttributeError(f"metricfit has no class {name!r}; if a pickle names it, upgrade metricfit.")
 
 
-class _OldModules:
+@cache
+def _unconverted(name: str) -> Any:
+    """Return a private class that is still pickled by its attributes."""
+    for home, names in _UNCONVERTED.items():
+        if name in names:
+            try:
+                found = vars(import_module(f"metricfit.{home}")).get(name)
+            except ModuleNotFoundError:
+                return None
+            return found if name == "Calibration" or getattr(found, "__module__", None) == __name__ else None
+    return None
+
+
+class _RemovedModules:
     """An import hook. Python asks it last, so it answers only for files that no longer exist."""
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if name.startswith("metricfit.") and name.removeprefix("metricfit.") in _OLD_MODULES:
+        if name.startswith("metricfit.") and name.removeprefix("metricfit.") in _MODULES.split():
             return ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
         return None
 
@@ -155,4 +144,4 @@ class _OldModules:
 
 
 def answer_old_modules() -> None:
-    sys.meta_path.append(_OldModules())
+    sys.meta_path.append(_RemovedModules())

@@ -1,6 +1,7 @@
 """How every estimator is saved and pickled: its parameters, and a record of what its class declares as fitted."""
 
 from collections.abc import Sized
+from importlib import import_module
 from numbers import Integral
 from typing import Any, ClassVar, Self, get_origin
 
@@ -8,6 +9,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from metricfit import pickled
 from metricfit._checks import Array
 from metricfit.metrics._lookup import dump_metric, restore_metric
 from metricfit.storage._archive import NewerFileError
@@ -82,7 +84,15 @@ class Stored(BaseEstimator):
         others = {name: value for name, value in vars(self).items() if name not in fitted}
         return others | {"$record": record, "$version": FORMAT_VERSION}
 
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """A private class is named by its kind, so that its file may move."""
+        if type(self).__module__.startswith("metricfit.") and "._" in type(self).__module__:
+            return new_estimator, (type(self).__name__,), self.__getstate__()
+        return super().__reduce_ex__(protocol)
+
     def __setstate__(self, state: dict[str, Any]) -> None:
+        if "$version" not in state:
+            return pickled.open_released_estimator(self, self._own_kind(), state)
         if state["$version"] > FORMAT_VERSION:
             raise ValueError(f"This {type(self).__name__} was pickled by a later release; upgrade metricfit.")
         vars(self).update({name: value for name, value in state.items() if name[0] != "$"})
@@ -98,10 +108,23 @@ class Stored(BaseEstimator):
         return twin
 
 
+def class_of(kind: str) -> type[Stored]:
+    if kind not in _KINDS:
+        import_module("metricfit._model_files")  # which imports every kind
+    if kind not in _KINDS:
+        raise NewerFileError(f"holds a model of the unknown kind {kind!r}")
+    return _KINDS[kind]
+
+
+def new_estimator(kind: str) -> Stored:
+    return object.__new__(class_of(kind))
+
+
+new_estimator.__module__ = "metricfit.pickled"
+
+
 def restore(record: Record) -> Stored:
-    if record["kind"] not in _KINDS:
-        raise NewerFileError(f"holds a model of the unknown kind {record['kind']!r}")
-    cls = _KINDS[record["kind"]]
+    cls = class_of(record["kind"])
     model = cls(**cls._restored_parameters(record["parameters"]))._restore_fitted(record["fitted"])
     model._check_restored()
     return model
