@@ -1,5 +1,8 @@
 """``labels=``: averages over some of the classes."""
 
+import pickle
+import sys
+
 import numpy as np
 import pytest
 from sklearn import metrics as sk
@@ -60,6 +63,13 @@ def test_the_labels_are_saved(tmp_path):
     loaded = load(tmp_path / "m")
     assert loaded.metric == model.metric != get("macro_f1")
     assert loaded.score(X, y) == model.score(X, y)
+
+
+def test_an_open_range_leaves_out_the_first_class_however_many_there_are():
+    y, predicted = np.random.default_rng(0).integers(5, size=(2, 99))
+    metric = pickle.loads(pickle.dumps(get("miou").among(range(1, sys.maxsize))))
+    assert metric(y, predicted) == pytest.approx(sk.jaccard_score(y, predicted, labels=[1, 2, 3, 4], average="macro"))
+    assert metric.as_confusion() == get("iou", pos_label=1)
 
 
 def test_labels_that_cannot_act_are_refused():

@@ -8,6 +8,7 @@ from typing import Any, NotRequired, TypedDict
 import numpy as np
 from numpy.typing import ArrayLike
 
+from metricfit import pickled
 from metricfit._checks import Array, Floats, Ints, check_aligned, check_weights
 from metricfit.metrics._formula import Constraint
 from metricfit.metrics._labels import as_labels, is_ordered_category
@@ -141,6 +142,23 @@ class Metric(ABC):
 
     def __hash__(self) -> int:
         return hash(self._key())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds the record and any ``own_function``, so the record must hold all else."""
+        return pickled.reduced_metric(self)
+
+    def __setstate__(self, state: Record) -> None:
+        pickled.open_released_metric(self, state)
+
+    def __copy__(self) -> "Metric":
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    @property
+    def own_function(self) -> Any:
+        """The Python function that the record only names, and that ``with_function`` puts back."""
+        return None
 
     @classmethod
     def parse(cls, spec: Any) -> "Metric | None":

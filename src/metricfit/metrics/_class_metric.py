@@ -35,8 +35,6 @@ class ClassMetric(Metric):
     positions ``only`` among the classes. A range stands for all the class numbers from its start.
     """
 
-    __module__ = "metricfit.pickled"
-
     labels: Sequence[Any] | None = None
     only: Sequence[int] | None = None
 
@@ -71,8 +69,8 @@ class ClassMetric(Metric):
             case {"kind": "classes", "text": str(text), "greater_is_better": direction}:
                 metric = ConfusionMetric(text, direction)
                 if metric.takes_many_classes:
-                    labels, only = (record.get(key) and tuple(record[key]) for key in ("labels", "only"))
-                    return cls(metric)._with(labels, only)
+                    chosen = record.get("labels"), record.get("only")
+                    return cls(metric)._with(*(tuple(one) if isinstance(one, list) else one for one in chosen))
         return None
 
     def among(self, labels: Sequence[Any]) -> "ClassMetric":

@@ -130,6 +130,14 @@ class ConfusionMetric(Metric):
             return self._many_classes.scorer
         return make_scorer(ConstrainedScore(self)) if self._constraints else super().scorer
 
+    @property
+    def own_function(self) -> Any:
+        return None if self.formula or self.unsaved_function else self._function
+
+    def with_function(self, function: CountFunction) -> "ConfusionMetric":
+        bounds = [constraint.text for constraint in self._constraints]
+        return ConfusionMetric(function, self.greater_is_better, subject_to=bounds, pos_label=self.pos_label)
+
     def to_record(self) -> Record:
         shared = {"greater_is_better": self.greater_is_better, "pos_label": self.pos_label}
         if isinstance(self._function, Formula):

@@ -64,8 +64,6 @@ def _is_number(label: Any) -> bool:
 class Accuracy(CostMetric):
     """The share of rows predicted right. It trains as the zero-one cost."""
 
-    __module__ = "metricfit.pickled"
-
     greater_is_better = True
     is_zero_one = True
 

@@ -289,10 +289,9 @@ class DecisionCost(Metric):
             metric.columns = tuple(field(record, "columns", list[str]))
         return metric
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """A pickle holds the arguments alone, in their plain form."""
-        function = None if isinstance(self.formula_or_callable, str) else self.formula_or_callable
-        return unpickled_cost, (self.to_record(), function)
+    @property
+    def own_function(self) -> Any:
+        return None if isinstance(self.formula_or_callable, str) or self.unsaved_function else self.formula_or_callable
 
     @property
     def unsaved_function(self) -> str | None:
@@ -320,14 +319,6 @@ class DecisionCost(Metric):
         options = {"bounds": self.bounds, "actions": self.actions, "greater_is_better": self.greater_is_better or None}
         given = (f", {name}={value!r}" for name, value in options.items() if value is not None)
         return f"DecisionCost({cost}{''.join(given)})"
-
-
-def unpickled_cost(record: Record, function: Callable[..., Any] | None) -> Metric | None:
-    metric: Any = DecisionCost.from_record(record)
-    return metric if function is None or isinstance(function, UnsavedFunction) else metric.with_function(function)
-
-
-unpickled_cost.__module__ = "metricfit.pickled"
 
 
 def as_decision_cost(metric: MetricLike) -> DecisionCost:

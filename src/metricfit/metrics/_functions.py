@@ -57,8 +57,6 @@ class _Answers:
 class FunctionMetric(Metric):
     """Greater is better. ``response`` is the model's method whose answer it judges; ``name`` is a scorer's own name."""
 
-    __module__ = "metricfit.pickled"
-
     greater_is_better = True
 
     def __init__(self, function: Callable[..., Any], name: str | None = None) -> None:
@@ -86,9 +84,8 @@ class FunctionMetric(Metric):
         return cls(spec) if callable(spec) and _n_arguments(spec) in (2, 3) else None
 
     def to_record(self) -> Record:
-        if self.name is not None:
-            return super().to_record()
-        return {"kind": "any function", "name": str(self), "response": self.response}
+        kind = "any function" if self.name is None else "scorer"
+        return {"kind": kind, "name": str(self), "response": self.response, "classes": self.classes}
 
     @classmethod
     def from_record(cls, record: Record) -> Metric | None:
@@ -96,8 +93,22 @@ class FunctionMetric(Metric):
             case {"kind": "any function", "name": str(name), "response": str(response)}:
                 metric = cls(UnsavedFunction(name, "metric"))
                 metric.response = response
-                return metric
-        return None
+            case {"kind": "scorer", "name": str(name)} if isinstance(named := cls.parse(name), cls):
+                metric = named
+            case _:
+                return None
+        if record.get("classes") is not None:
+            metric.classes = declared(record["classes"], "classes")
+        return metric
+
+    @property
+    def own_function(self) -> Any:
+        return None if self.name or self.unsaved_function else self.function
+
+    def with_function(self, function: Callable[..., Any]) -> "FunctionMetric":
+        twin = FunctionMetric(function)
+        twin.classes = self.classes
+        return twin
 
     @property
     def unsaved_function(self) -> str | None:

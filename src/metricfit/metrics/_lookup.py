@@ -70,7 +70,7 @@ def dump_metric(metric: MetricLike) -> Any:
 
 def restore_metric(record: Any) -> str | Metric:
     match record:
-        case str():
+        case str() | Metric():
             return record
         case {"kind": "named", "text": str(text), "pos_label": pos_label}:
             return get(text, pos_label=pos_label)

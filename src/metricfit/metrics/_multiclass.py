@@ -9,28 +9,16 @@ import numpy as np
 from metricfit._caller import in_terms
 from metricfit._checks import Array, Floats, listing
 from metricfit.metrics._base import Metric
-from metricfit.metrics._class_metric import ClassMetric
 from metricfit.metrics._confusion import ConfusionMetric
 from metricfit.metrics._labels import coded, declared, factorize, in_order, locate
 from metricfit.metrics._lookup import register
+from metricfit.pickled import __getattr__ as __getattr__  # released pickles name classes that this file had
 from metricfit.storage._records import Record
-
-
-class Macro(ClassMetric):
-    """The name under which the first release pickled a macro average. It opens as a ``ClassMetric``."""
-
-    __module__ = "metricfit.pickled"
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__class__ = ClassMetric  # type: ignore[assignment]
-        ClassMetric.__init__(self, ConfusionMetric(f"macro_{state['binary']}"))
 
 
 @register
 class QuadraticKappa(Metric):
     """Cohen's kappa with quadratic weights. Levels are one step apart: those given, or else the sorted numbers."""
-
-    __module__ = "metricfit.pickled"
 
     greater_is_better = True
     is_ordered = True

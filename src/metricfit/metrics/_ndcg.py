@@ -26,8 +26,6 @@ class Ndcg(RankingMetric):
     truth holds the gains, and a query with none scores 0. A vector of two classes is one list.
     """
 
-    __module__ = "metricfit.pickled"
-
     operating_point = "f1"
     ranks_lists = True
 

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from metricfit._checks import Array, Floats, check_weights, listing
 from metricfit.metrics._base import Metric
-from metricfit.metrics._lookup import dump_metric, get, register, restore_metric
+from metricfit.metrics._lookup import get, register, restore_metric
 from metricfit.storage._records import Record
 
 
@@ -72,7 +72,7 @@ class PerOutput(Metric):
     def to_record(self) -> Record:
         return {
             "kind": "outputs",
-            "metrics": list(map(dump_metric, self.metrics)),
+            "metrics": self.metrics,
             "names": self.names,
             "weights": self.weights,
         }
@@ -144,8 +144,6 @@ class PerOutput(Metric):
 class LabelMatrix(PerOutput):
     """A metric of a whole matrix of 0 and 1, with the metric that each label's own model trains on."""
 
-    __module__ = "metricfit.pickled"
-
     def __init__(self, whole: Metric, metrics: Sequence[Any]) -> None:
         super().__init__(metrics)
         self.whole = whole
@@ -157,7 +155,7 @@ class LabelMatrix(PerOutput):
         return None
 
     def to_record(self) -> Record:
-        return {"kind": "labels", "whole": self.whole.to_record(), "metrics": list(map(dump_metric, self.metrics))}
+        return {"kind": "labels", "whole": self.whole, "metrics": self.metrics}
 
     @classmethod
     def from_record(cls, record: Record) -> Metric | None:

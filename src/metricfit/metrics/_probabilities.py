@@ -52,8 +52,6 @@ def check_columns(
 class ProbabilityMetric(Metric):
     """It takes a column for each of ``classes``, by default the sorted labels, or one column for the second of two."""
 
-    __module__ = "metricfit.pickled"
-
     takes_scores = True
     takes_probabilities = True
 

@@ -23,6 +23,7 @@ from metricfit.metrics._labels import (
 from metricfit.metrics._lookup import register
 from metricfit.metrics._outputs import LabelMatrix
 from metricfit.metrics._probabilities import ProbabilityMetric
+from metricfit.pickled import __getattr__ as __getattr__  # released pickles name classes that this file had
 
 
 class RankingMetric(Metric):
@@ -130,8 +131,6 @@ class _Scorer:
 class RocAuc(RankingMetric):
     """The chance that a positive row outscores a negative one; NaN if either class is absent."""
 
-    __module__ = "metricfit.pickled"
-
     takes_label_matrix = True
     is_symmetric = True
 
@@ -156,8 +155,6 @@ class RocAuc(RankingMetric):
 class _TopHeavy(RankingMetric):
     """A stand-in: the credit of ROC AUC, falling to nothing at this share of the rows rather than at the last."""
 
-    __module__ = "metricfit.pickled"
-
     def __init__(self, share: float) -> None:
         self.share = min(share, 1.0)
 
@@ -170,8 +167,6 @@ class _TopHeavy(RankingMetric):
 @register
 class AveragePrecision(RankingMetric):
     """The mean precision at the positive rows. As in scikit-learn, rows of equal score share one precision."""
-
-    __module__ = "metricfit.pickled"
 
     takes_label_matrix = True
     operating_point = "f1"
@@ -198,8 +193,6 @@ class AveragePrecision(RankingMetric):
 @register
 class PartialAuc(RankingMetric):
     """The area under the ROC curve up to a false-positive rate, rescaled as in scikit-learn so that chance has 0.5."""
-
-    __module__ = "metricfit.pickled"
 
     takes_label_matrix = True
 
@@ -235,8 +228,6 @@ class PartialAuc(RankingMetric):
 @register
 class AtTop(RankingMetric):
     """Precision or recall among the top rows: a number of them, or a percentage, rounded up to a whole row."""
-
-    __module__ = "metricfit.pickled"
 
     def __init__(self, name: str, amount: float, percent: bool) -> None:
         self.name, self.amount, self.percent = name, amount, percent

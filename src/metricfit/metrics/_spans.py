@@ -97,8 +97,6 @@ class SpanMetric(Metric):
     It is called on lists of sequences of tags, or on one sequence. ``of_counts`` is the same metric of plain counts.
     """
 
-    __module__ = "metricfit.pickled"
-
     greater_is_better = True
 
     def __init__(self, text: str) -> None:
