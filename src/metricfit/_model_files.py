@@ -14,6 +14,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from metricfit.decisions._joint import JointDecision
+from metricfit.estimators._encoder import TableEncoder
 from metricfit.estimators._outputs import keep_outputs
 from metricfit.estimators._pipelines import table_pipeline
 from metricfit.estimators._stored import Stored, restore
@@ -30,10 +31,10 @@ from metricfit.estimators.taggers import _records as _tagger_records
 from metricfit.metrics import Metric, get
 from metricfit.metrics._lookup import MetricLike, dump_metric, restore_metric
 from metricfit.metrics._unsaved import UnsavedFunction
-from metricfit.model.schema._encoder import TableEncoder
-from metricfit.model.schema._records import dump_cost_columns, dump_encoder, restore_cost_columns, restore_encoder
+from metricfit.model.schema._cost_columns import CostColumns
 from metricfit.storage._archive import NewerFileError, read_archive, starts_archive, write_archive
 from metricfit.storage._atomic import PathLike
+from metricfit.storage._codec import decode, encode
 from metricfit.storage._records import Record
 
 _KINDS = {
@@ -166,8 +167,9 @@ def _supply(model: BaseEstimator, metric: MetricLike) -> None:
 
 def _dump(model: Any) -> Record:
     if isinstance(model, Pipeline) and len(model) == 2 and isinstance(model[0], TableEncoder):
-        costs = dump_cost_columns(model.columns) if isinstance(model, PricedPipeline) else None
-        return {"kind": "table", **dump_encoder(model[0]), "costs": costs, "classifier": _dump(model[1])}
+        costs = encode(model.columns) if isinstance(model, PricedPipeline) else None
+        parts = {"encoder": model[0].to_record(), "held_out": model[0].held_out_, "costs": costs}
+        return {"kind": "table", **parts, "classifier": _dump(model[1])}
     if isinstance(model, RetunedClassifier):
         return {"kind": "retuned", **model.to_record(), "classifier": _dump(model.classifier_)}
     if isinstance(model, Stored):
@@ -188,11 +190,13 @@ def _dump(model: Any) -> Record:
 
 def _restore(record: Record) -> Any:
     if record["kind"] == "table":
-        encoder, classifier = restore_encoder(record), _restore(record["classifier"])
+        encoder, classifier = decode(TableEncoder, record["encoder"]), _restore(record["classifier"])
+        encoder.held_out_ = record.get("held_out")
         if len(encoder.get_feature_names_out()) != classifier.n_features_in_:
             raise ValueError("its columns and its weights disagree")
-        costs = record["costs"]
-        priced = None if costs is None else restore_cost_columns(costs, classifier._metric.costs.shape)
+        priced = decode(CostColumns | None, record["costs"])
+        if priced and priced.fixed.shape != classifier._metric.costs.shape:
+            raise ValueError("its arrays do not fit together")
         return table_pipeline(encoder, classifier, priced)
     if record["kind"] == "retuned":
         return RetunedClassifier.from_record(record, _restore(record["classifier"]))

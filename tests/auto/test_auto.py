@@ -102,7 +102,8 @@ def test_a_row_scores_the_same_however_it_comes(model):
         assert_allclose(model.decision_function(same), expected, atol=1e-5)
     assert_allclose([model.decision_function(X[at : at + 1])[0] for at in range(5)], expected[:5], atol=1e-5)
     unknown = pd.DataFrame({"noise": [1e300], "spend": None, "store": "new", "day": None, "remark": None})
-    assert np.isfinite(model.predict_proba(unknown)).all()
+    with pytest.warns(UserWarning, match="1 value.* of 'store' are new"):
+        assert np.isfinite(model.predict_proba(unknown)).all()
     with pytest.raises(ValueError, match="needs the column.*'spend'"):
         model.predict(X.drop(columns="spend"))
 
@@ -116,7 +117,7 @@ def test_other_libraries_frames_read_as_those_of_pandas(model, library):
 
 def test_an_identifier_is_left_out_with_a_warning():
     X, y = rings(2, 0, 100)
-    with pytest.warns(UserWarning, match="Left out 'id', which looks like an identifier"):
+    with pytest.warns(UserWarning, match="Left out the column 'id', which looks like an identifier"):
         model = AutoMetricClassifier(cv=2).fit(pd.DataFrame({"id": range(100), "x": X[:, 0]}), y)
     assert model.feature_importances_[0] == 0
 

@@ -8,7 +8,6 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 from scipy.special import expit, softmax
-from sklearn.base import BaseEstimator
 from sklearn.ensemble import ExtraTreesClassifier
 from support import multiclass_data
 
@@ -97,8 +96,8 @@ def test_contrasts_are_the_ratios_and_products_of_the_raw_numbers():
     rng = np.random.default_rng(0)
     homes, rooms_each, speed, power, air, rise = rng.uniform(1, [9, 1.5, 9, 2, 9, 2], (500, 6)).T
     X = np.column_stack([homes, 100 * homes * rooms_each, speed, power / speed, air - 5, air + rise, rng.random(500)])
-    table = TableReader.fit(model := BaseEstimator(), X)
-    features = table.read(model, X)
+    table = TableReader.fit(X)
+    features = table.read(X)
     contrasts = Views.fit(features, table.n_levels(7)).with_combinations(features, table).contrasts
     assert sorted(contrasts.columns.T.tolist()) == [[0, 1], [2, 3], [4, 5]]
     ratios = contrasts.ratios(features.cells)[:, np.argsort(contrasts.columns[0])]
@@ -109,8 +108,8 @@ def test_whole_numbers_are_told_from_measurements_after_scaling():
     rng = np.random.default_rng(0)
     X = np.column_stack([rng.integers(10**5, size=99), rng.integers(99, size=99) / 10, rng.normal(size=99) / 1e4])
     X[0] = np.nan
-    table = TableReader.fit(model := BaseEstimator(), X)
-    assert table.holds_whole_numbers(table.read(model, X).cells).tolist() == [True, False, False]
+    table = TableReader.fit(X)
+    assert table.holds_whole_numbers(table.read(X).cells).tolist() == [True, False, False]
 
 
 @pytest.mark.parametrize(("name", "value"), [("right", 0), ("right", 10**6), ("feature", 99), ("roots", -1)])

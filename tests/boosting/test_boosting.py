@@ -95,7 +95,8 @@ def test_missing_values_categories_and_sparse_rows(backend, tmp_path):
     save(BoostedMetricClassifier("f2", backend=backend, pos_label="ill", **QUICK).fit(X, y), tmp_path / "m")
     model = load(tmp_path / "m")
     assert_array_equal(model.predict(X.astype({"ward": pd.CategoricalDtype(list("fedcba"))})), y)
-    assert model.predict(pd.DataFrame({"ward": ["new"], "dose": [np.nan]})).tolist() == ["ill"]
+    with pytest.warns(UserWarning, match="1 value.* of 'ward' are new"):
+        assert model.predict(pd.DataFrame({"ward": ["new"], "dose": [np.nan]})).tolist() == ["ill"]
     assert np.abs(model.predict_proba(X)[:, 0] - (y == "ill")).mean() < 0.15
     rows = pd.get_dummies(X.fillna(0)).to_numpy(float)
     assert_array_equal(model.fit(sparse.csr_array(rows), y).predict(rows), y)

@@ -27,7 +27,8 @@ def test_a_category_is_matched_by_its_value(trained, given):
 
 def test_long_codes_that_a_float_would_merge_stay_apart():
     model = fit(pd.Series([str(10**18 + store) for store in STORES]), STORES == 1)
-    assert_array_equal(model.encode(pd.DataFrame({"x": [10**18 + 1, 10**18 + 7]})), [[1], [np.nan]])
+    with pytest.warns(UserWarning, match="1 value.* of 'x' are new"):
+        assert_array_equal(model.encode(pd.DataFrame({"x": [10**18 + 1, 10**18 + 7]})), [[1], [np.nan]])
 
 
 def test_numbers_with_none_for_a_gap_are_numbers():
@@ -37,9 +38,10 @@ def test_numbers_with_none_for_a_gap_are_numbers():
 
 SPELLINGS = {
     "times": lambda days: days,
-    "zoned": lambda days: days.dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo"),
+    "zoned": lambda days: days.dt.tz_localize("Asia/Tokyo"),
     "dates": lambda days: days.dt.date,
     "periods": lambda days: days.dt.to_period("D"),
+    "words": lambda days: days.dt.strftime("%d %b %Y"),
     "text": lambda days: days.dt.strftime("%Y-%m-%d"),
 }
 
@@ -51,14 +53,14 @@ def test_dates_that_training_never_saw_are_placed_in_time(spelling, tmp_path):
     for respell in SPELLINGS.values():
         assert_array_equal(model.encode(respell(new).to_frame("x")), [[17897], [18628], [np.nan]])
     assert model.predict(new[:2].to_frame("x")).tolist() == [False, True]
-    with pytest.raises(ValueError, match="held dates in training, but now holds 'soon'"):
+    with pytest.raises(ValueError, match="holds dates, but row 0 has 'soon'"):
         model.predict(pd.DataFrame({"x": ["soon"]}))
 
 
-def test_durations_are_numbers_and_doubtful_dates_get_a_warning():
+def test_durations_are_numbers_and_doubtful_dates_are_refused():
     model = fit(DAYS - DAYS[0], np.arange(200) > 100)
     assert_array_equal(model.encode(pd.DataFrame({"x": pd.to_timedelta(["36h"])})), [[1.5]])
-    with pytest.warns(UserWarning, match="looks like dates, but is taken as categories"):
+    with pytest.raises(ValueError, match="the day or the month first"):
         fit(DAYS[STORES].dt.strftime("%d/%m/%Y"), STORES == 1)
 
 

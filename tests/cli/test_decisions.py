@@ -14,7 +14,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score, fbeta_score
 
 from metricfit import MetricClassifier, load
-from metricfit.model.schema._encoder import TableEncoder
+from metricfit.estimators._encoder import TableEncoder
 from metricfit.report._cases import Cases
 
 FIT = "fit data.csv --target y --no-search -o m"
@@ -195,7 +195,7 @@ def test_auto_takes_the_columns_as_the_command_line_read_them_and_can_be_retuned
     table["day"] = pd.Timestamp(2024, 1, 1) + pd.to_timedelta(np.arange(300) % 40, "D")
     table[:120].to_csv("data.csv", index=False, sep=";", decimal=",")
     assert value(run("fit data.csv --target y --metric f2 --model auto --category worth -o m").stdout) > 0.5
-    assert load("m")[0].transform(table).dtypes.map(lambda dtype: dtype.kind).tolist() == list("ffOOM")
+    assert [column.kind for column in load("m")[0].columns_] == ["number", "number", "category", "category", "date"]
     run("retune m --metric accuracy -o plain")
     scored = output_table("predict plain data.csv --scores")
     assert_allclose(scored["probability"], load("m").predict_proba(table[:120])[:, 0])

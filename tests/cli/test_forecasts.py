@@ -82,7 +82,8 @@ def test_no_fit_sees_a_later_row(monkeypatch):
 
     def spy(model, X, *arguments):
         seen.append(len(X))
-        assert all(X["date"].iloc[train].max() < X["date"].iloc[test].min() for train, test in model.cv)
+        days = X.by_name["date"]
+        assert all(days[train].max() < days[test].min() for train, test in model.cv)
         return fit(model, X, *arguments)
 
     monkeypatch.setattr(_forecasts.MetricRegressor, "fit", spy)

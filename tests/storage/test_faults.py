@@ -13,11 +13,11 @@ from support import binary_data, refusals
 
 from metricfit import MetricClassifier, metrics, save
 from metricfit._caller import command_line
+from metricfit.estimators._encoder import TableEncoder
 from metricfit.files._conll import looks_like_sentences, read_corpus
 from metricfit.files._costs import read_costs
 from metricfit.files._header import Expected
 from metricfit.files._read import ReadOptions, read_table
-from metricfit.model.schema._encoder import TableEncoder
 
 WORDS = ["tp", "fn", "f1", "mcc", "all", "sqrt", "given", "and", ">=", "<=", "macro_", "precision", "qwk", "1e400", "0"]
 CELLS = [

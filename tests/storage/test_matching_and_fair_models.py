@@ -67,13 +67,13 @@ def test_a_fair_classifier_survives_a_file(tmp_path, make):
         ("matching/matcher", ["temperature"], 2),
         ("matching/table", ["labels"], [1]),
         ("matching/table", ["columns", "left"], None),
-        ("matching/table", ["encoder", "columns"], []),
+        ("matching/table", ["encoder", "fitted", "schema_", "columns"], []),
         ("fairness/classifier", ["fitted", "multipliers_"], np.ones((3, 2))),
         ("fairness/classifier", ["fitted", "flips_"], np.full((4, 2), np.nan)),
         ("fairness/classifier", ["criterion"], "other"),
         ("fairness/classifier", ["sensitive_names"], ["sex"]),
         ("fairness/table", ["classifier", "sensitive_names"], None),
-        ("fairness/table", ["encoder", "columns"], []),
+        ("fairness/table", ["encoder", "fitted", "schema_", "columns"], []),
     ],
 )
 def test_a_damaged_record_is_refused(tmp_path, name, keys, value):

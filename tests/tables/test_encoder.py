@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from metricfit.model.schema import _encoder
-from metricfit.model.schema._encoder import TableEncoder
+from metricfit.estimators._encoder import TableEncoder
+from metricfit.model import _matrix
 from metricfit.model.schema._labels import as_target
 
 TABLE = pd.DataFrame(
@@ -33,7 +33,7 @@ def test_numbers_are_filled_and_scaled_and_text_is_one_hot():
         [(ages - 20) / ages.std(), [0, 1, 0, 1, 0], [0, 0, 1, 0, 0], [1, 0, 0, 0, 1], [0, 1, 0, 1, 0], [0] * 5]
     )
     assert_allclose(encoder.transform(TABLE), expected)
-    assert list(encoder.left_out_) == ["id", "void"]
+    assert list(encoder.schema_.left_out) == ["id", "void"]
 
 
 def test_a_frame_typed_by_pandas_encodes_like_the_files_text():
@@ -48,7 +48,7 @@ def test_a_frame_typed_by_pandas_encodes_like_the_files_text():
 def test_many_categories_make_a_sparse_matrix(monkeypatch):
     table = pd.DataFrame({"town": [f"t{i // 2}" for i in range(60)], "x": range(60)})
     dense = TableEncoder().fit_transform(table)
-    monkeypatch.setattr(_encoder, "_DENSE_CELLS", 100)
+    monkeypatch.setattr(_matrix, "_DENSE_CELLS", 100)
     assert_allclose(TableEncoder().fit_transform(table).toarray(), dense)
 
 

@@ -12,11 +12,12 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_equal
 
+from metricfit.estimators._encoder import TableEncoder
 from metricfit.files import _text
 from metricfit.files._header import Expected
 from metricfit.files._read import ReadOptions, read_pieces, read_table
-from metricfit.model.schema._encoder import TableEncoder
 from metricfit.model.schema._numbers import quantity
+from metricfit.model.schema._schema import Reading
 
 MEASURED = [f"{n}.5" for n in range(12)]
 
@@ -48,15 +49,23 @@ def test_any_amount_is_read_back_under_its_mark(cents, marks, form):
         (["506,96", "3,1"], ["2.400", "2.5"], [2.4, 2.5], "a decimal point, unlike in training, so '2.400' is 2.4"),
         (["506.96", "3.1"], ["2.400", "2,5"], [2400, 2.5], "a decimal comma, unlike in training"),
         (["5", "3"], ["2.400", "2,5"], [2400, 2.5], "a decimal comma, so '2.400' is 2400"),
-        (["5.1", "3"], ["$2", "$3"], [2, 3], "is in '$', but had no unit in training"),
+        (["5.1", "3"], ["$2", "$3"], [2, 3], ""),
         ([*MEASURED, "-", "-", "-", "-"], ["-", "2"], [np.nan, 2], ""),
         ([*MEASURED, *["None"] * 30], ["None"], [np.nan], ""),
         (["01.13.2023", "01.02.2023"], ["11.02.2023"], days("2023-11-02"), ""),
         (["13/01/2023", "01/02/2023"], ["11/02/2023"], days("2023-02-11"), ""),
         (["01/13/2023"], ["11/02/2023", "25/02/2023"], days("2023-02-11", "2023-02-25"), "day first, unlike in"),
         (["01/13/2023"], ["11.02.2023"], days("2023-02-11"), "day first, unlike in training"),
-        (["99-01-13", "98-02-03"], ["23-11-02"], days("2023-11-02"), "as 1969 to 2068"),
-        (["03/15/1940"], ["03/15/68", "15 Mar 69"], days("2068-03-15", "1969-03-15"), "as 1969 to 2068"),
+        (["99-01-13", "98-02-03"], ["23-11-02"], days("2023-11-02"), ""),
+        (["03/15/1940"], ["03/15/68", "15 Mar 69"], days("1968-03-15", "1969-03-15"), ""),
+        (
+            [f"25/03/{year % 100:02}" for year in range(1945, 2005, 3)],
+            ["25/03/41", "25/03/06"],
+            days("1941-03-25", "2006-03-25"),
+            "",
+        ),
+        (["2024-01-30", "2024-03-01"], ["45321", "2024-02-01"], days("2024-01-30", "2024-02-01"), ""),
+        (["0", "1"], ["TRUE", "no", "1"], [1, 0, 1], ""),
     ],
 )
 def test_a_later_file_is_read_as_training_was_unless_it_plainly_differs(column, notes, training, later, expected, told):
@@ -70,6 +79,12 @@ def test_a_later_file_is_read_as_training_was_unless_it_plainly_differs(column, 
     ("training", "later", "message"),
     [
         (["4.1", "7"], ["2k", "3k"], "holds numbers, but line 2 has '2k'"),
+        (["4.1", "7"], ["2 kg"], "holds numbers, but line 2 has '2 kg'"),
+        (["4.1", "7"], ["yes"], "holds numbers, but line 2 has 'yes'"),
+        (["2024-01-30", "2024-03-01"], ["2024"], "holds dates, but line 2 has '2024'"),
+        (["2024-01-30", "2024-03-01"], ["19752"], "holds dates, but line 2 has '19752'"),
+        (["a", "b"] * 2, ["#REF!"], "line 2 has '#REF!', a spreadsheet's error"),
+        (["4.1", "7"], ["x" * 10**6], r"^.{,150}\(1,000,000 characters\).{,150}$"),
         (["4.1", "7"], ["-"], "line 2 has '-'.*--missing"),
         (["4.1", "7"], ["1.5", "2.5", "3,5"], "with a decimal point, but line 4 has '3,5'"),
         (["2023-01-13"], ["01/02/2023"], "--dates dmy or --dates mdy"),
@@ -99,15 +114,17 @@ def test_a_late_row_never_changes_how_earlier_pieces_were_read(column, write, mo
     encoder = TableEncoder().fit(column(["1,5", "2"]))
     monkeypatch.setattr(_text, "BLOCK", 60)
     pieces = read_pieces(write("x;k\n" + "2.400;a\n" * 40 + "2.5;a\n"), ReadOptions(), Expected())
-    assert set(encoder.read(next(pieces))[0]) == {2400}
+    reading = Reading(encoder.schema_)
+    assert set(reading.read(next(pieces)).values[0]) == {2400}
     with pytest.raises(ValueError, match="decimal comma, but line 42 has '2.5'"):
-        list(map(encoder.read, pieces))
+        list(map(reading.read, pieces))
 
 
 @pytest.mark.parametrize(
     ("codes", "category"),
     [
         (["02134", "2134", "10001"], ("x",)),
+        (["02134", "90210", "10001", "10002"], ()),
         (["4000123412341230001", "4000123412341230002"], ()),
         (["250.0", "250.00", "V58"], ()),
     ],
@@ -119,10 +136,9 @@ def test_codes_stay_apart(write, codes, category):
 
 
 def test_a_code_matches_its_category_after_pandas_has_made_it_a_number(column, notes):
-    encoder = TableEncoder(category=("x",)).fit(column(["02134", "10001"]))
+    encoder = TableEncoder().fit(column(["02134", "10001"] * 2))
     assert encoder.transform(pd.DataFrame({"x": [2134, 7], "k": "a"})).tolist() == [[1, 0, 1], [0, 0, 1]]
-    TableEncoder().fit(column(["02134", "10001"]))
-    assert "'02134' looks like a code; --category" in notes[0]
+    assert notes == ["1 value(s) of 'x' are new or rare, so they add nothing: '7', for example."]
 
 
 @pytest.mark.parametrize(("kind", "mark"), list(itertools.product(["xlsx", "parquet"], [None, ","])))

@@ -5,13 +5,13 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_equal
 
+from metricfit.estimators._encoder import TableEncoder
 from metricfit.files import _text
 from metricfit.files._costs import read_costs
 from metricfit.files._header import Expected
 from metricfit.files._read import ReadOptions, read_table
 from metricfit.metrics import CostMatrix
 from metricfit.model.schema._columns import NumberColumn
-from metricfit.model.schema._encoder import TableEncoder
 from metricfit.model.schema._numbers import as_quantities
 from metricfit.model.schema._spelling import Spelling
 

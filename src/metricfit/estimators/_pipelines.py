@@ -4,10 +4,10 @@ from typing import Any
 
 from sklearn.pipeline import Pipeline
 
+from metricfit.estimators._encoder import TableEncoder
 from metricfit.estimators.classifier._priced import PricedPipeline
 from metricfit.estimators.decision._grouped import GroupedPipeline
 from metricfit.model.schema._cost_columns import CostColumns
-from metricfit.model.schema._encoder import TableEncoder
 
 
 def table_pipeline(encoder: TableEncoder, classifier: Any, priced: CostColumns | None) -> Pipeline:

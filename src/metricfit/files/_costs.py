@@ -63,10 +63,7 @@ def read_costs(
         mean = rule_out_classes(grids[0]) if own_actions else grids[0]
         return Costs(CostMatrix(mean, labelled.actions()), None, own_actions)
     names = [str(name) for name in terms if name is not None]
-    spelling = Spelling.of(table)
-    for name in names:
-        spelling.survey(table[name])
-    columns = CostColumns(grids[0], names, grids[1:], spelling.usual_mark, bool(own_actions))
+    columns = CostColumns(grids[0], names, grids[1:], bool(own_actions))
     return Costs(CostMatrix(columns.of(table).mean(axis=0), labelled.actions()), columns, own_actions)
 
 

@@ -12,12 +12,9 @@ from metricfit.files._delimited import choose_delimiter, split_quickly, split_ro
 from metricfit.files._header import Expected
 from metricfit.files._layout import Layout
 from metricfit.files._workbooks import parquet_pieces, workbook_rows
-from metricfit.model.schema._cells import bare_name, written
+from metricfit.model.schema._cells import bare_name
 from metricfit.model.schema._numbers import mostly_numbers, plain_numbers
-from metricfit.model.schema._spelling import Spelling
-
-# What a float would not keep: a leading zero, or more than 15 digits.
-_CODE = re.compile(r"(?m)^(?:0\d|\d{16,}$)")
+from metricfit.model.schema._spelling import Dialect, Spelling
 
 
 @dataclass(frozen=True)
@@ -40,45 +37,49 @@ def read_table(path: str, options: ReadOptions, expected: Expected | None = None
 
 def read_pieces(path: str, options: ReadOptions, expected: Expected) -> Iterator[pd.DataFrame]:
     """Yield a table in pieces of bounded size, indexed by line number. Cells are text as written, or typed."""
-    spelling = Spelling(options.decimal, options.dates)
     with _text.open_bytes(path) as stream:
         kind = _text.binary_format(stream)
         if kind == "Parquet file":
             pieces = parquet_pieces(stream, path)
+            dialect = Dialect(options.decimal, options.dates)
         elif kind == "zip archive":
             rows = workbook_rows(stream, path, options.sheet)
             layout = Layout(iter(rows), path, options.header, expected)
-            spelling.header_size = layout.header.size
+            dialect = _dialect(layout, options, "")
             pieces = iter([layout.table(layout.grid(rows[layout.first_line - 1 :]))])
             layout.tell()
         else:
             blocks = _text.text_blocks(stream, path, options.encoding, _text.BLOCK)
-            pieces = _text_pieces(blocks, path, options, expected, spelling)
+            start, delimiter = _with_delimiter(next(blocks, ""), options.delimiter, expected)
+            layout = Layout(split_rows(start, delimiter, 1, path), path, options.header, expected)
+            dialect = _dialect(layout, options, delimiter)
+            blocks = itertools.chain([start.split("\n", layout.first_line - 1)[-1]], blocks)
+            pieces = _text_pieces(blocks, layout, delimiter, _float_columns(layout, delimiter, dialect))
         is_empty = True
         for piece in filter(len, pieces):
             is_empty = False
-            piece.attrs = {"metricfit": spelling}
+            piece.attrs = {"metricfit": dialect}
             yield piece
     if is_empty:
         raise ValueError(f"{path} has no rows of data; it needs one for each example.")
 
 
-def _text_pieces(
-    blocks: Iterator[str], path: str, options: ReadOptions, expected: Expected, spelling: Spelling
-) -> Iterator[pd.DataFrame]:
-    start, delimiter = _with_delimiter(next(blocks, ""), options.delimiter, expected)
-    layout = Layout(split_rows(start, delimiter, 1, path), path, options.header, expected)
-    spelling.semicolons = delimiter == ";"
-    spelling.header_size = layout.header.size
-    numeric = _float_columns(layout, delimiter, spelling)
+def _dialect(layout: Layout, options: ReadOptions, delimiter: str) -> Dialect:
+    spelling = Spelling()
+    for _, cells in layout.sample.items():
+        if mostly_numbers(cells):
+            spelling.survey(cells)
+    return Dialect(options.decimal, options.dates, delimiter == ";", layout.header.size, spelling.usual_mark)
+
+
+def _text_pieces(blocks: Iterator[str], layout: Layout, delimiter: str, numeric: list[int]) -> Iterator[pd.DataFrame]:
     line = layout.first_line
-    start = start.split("\n", line - 1)[-1]
-    for text, following in itertools.pairwise(itertools.chain([start], blocks, [None])):
+    for text, following in itertools.pairwise(itertools.chain(blocks, [None])):
         text = str(text).rstrip("\n") if following is None else str(text)
         if (grid := split_quickly(text, delimiter, layout.width, numeric)) is not None:
             grid.index = pd.RangeIndex(line, line + len(grid), name="line")
         else:
-            grid = layout.grid(split_rows(text, delimiter, line, path) if text else [])
+            grid = layout.grid(split_rows(text, delimiter, line, layout.path) if text else [])
             for column in numeric:
                 if (numbers := plain_numbers(grid[column])) is not None:
                     grid[column] = numbers
@@ -97,19 +98,23 @@ def _with_delimiter(text: str, given: str | None, expected: Expected) -> tuple[s
     return text, given or ("\t" if is_alone else choose_delimiter(text))
 
 
-def _float_columns(layout: Layout, delimiter: str, spelling: Spelling) -> list[int]:
+def _float_columns(layout: Layout, delimiter: str, dialect: Dialect) -> list[int]:
     """Return the columns that can be parsed while they are split, which is quicker. Their mark must be a point."""
-    if layout.expected.text is None:
+    mark = dialect.decimal or dialect.likely_mark or ("." if delimiter == "," else None)
+    if layout.expected.text is None or mark != ".":
         return []
     text = set(map(bare_name, layout.expected.text))
-    names = [name or str(at + 1) for at, name in enumerate(layout.header.names)]
-    samples = {at: layout.sample[at].rename(name) for at, name in enumerate(names) if bare_name(name) not in text}
-    for cells in filter(mostly_numbers, samples.values()):
-        spelling.survey(cells)
-    if (spelling.usual_mark or ("." if delimiter == "," else None)) != ".":
-        return []
     return [
         at
-        for at, cells in samples.items()
-        if any(cells) and plain_numbers(cells) is not None and not _CODE.search("\n".join(map(written, cells)))
+        for at, cells in layout.sample.items()
+        if bare_name(layout.header.names[at] or at + 1) not in text
+        and any(cells)
+        and plain_numbers(cells) is not None
+        and not _may_be_codes([cell for cell in cells if cell.isdigit()])
     ]
+
+
+def _may_be_codes(digits: list[str]) -> bool:
+    """A float would lose a leading zero, which any later cell of one fixed width may have, or a sixteenth digit."""
+    widths = set(map(len, digits))
+    return any(re.match(r"0\d|\d{16}", cell) for cell in digits) or (len(widths) == 1 and min(widths) > 3)

@@ -16,9 +16,9 @@ from sklearn.utils.validation import check_array
 
 from metricfit._caller import in_terms
 from metricfit._checks import Array, Floats, check_choice
-from metricfit._warnings import warn
 from metricfit.decisions._constraints import check_confidence_for, shortfall
 from metricfit.estimators._convergence import draw_seed
+from metricfit.estimators._encoder import TableEncoder, note_left_out
 from metricfit.estimators.auto._classifier import AutoMetricClassifier
 from metricfit.estimators.classifier._classifier import MetricClassifier
 from metricfit.learning._folds import Fold, make_folds
@@ -27,7 +27,6 @@ from metricfit.learning._training import check_target
 from metricfit.metrics import Metric
 from metricfit.metrics._base import ConstraintReport
 from metricfit.metrics._lookup import MetricLike
-from metricfit.model.schema._encoder import TableEncoder
 from metricfit.report._cases import Cases
 from metricfit.report._folds import OURS, of_rows
 from metricfit.report._goal import Answers, Goal
@@ -194,8 +193,7 @@ def compare(
     encoder = None
     if isinstance(X, pd.DataFrame):
         encoder = TableEncoder().fit(X)
-        for name, reason in encoder.left_out_.items():
-            warn(f"Left out the column {name!r}, which {reason}.")
+        note_left_out(encoder.schema_)
         features = X
     else:
         features = check_array(X, accept_sparse="csr", ensure_all_finite=model not in ("boosted", "auto"))

@@ -12,6 +12,7 @@ from sklearn.base import clone
 from sklearn.linear_model import Ridge
 
 from metricfit._checks import Array, Floats, Ints
+from metricfit.estimators._encoder import TableEncoder
 from metricfit.estimators.regressor._regressor import MetricRegressor
 from metricfit.games.outcome._rows import Rows, context_of
 from metricfit.games.outcome._survey import survey
@@ -19,7 +20,6 @@ from metricfit.learning._folds import Fold
 from metricfit.learning.trees._backends import import_lightgbm
 from metricfit.metrics._decision_cost import Context, DecisionCost
 from metricfit.model.forecasts._rules import ResidualRule
-from metricfit.model.schema._encoder import TableEncoder
 from metricfit.report._cases import Cases
 from metricfit.report._folds import MIN_TESTED, OURS, Plan, held_out_title, of_rows
 from metricfit.report._judge import Result, bootstrap_draws, resampled_means, standing

@@ -11,8 +11,8 @@ from sklearn.base import clone
 
 from metricfit._caller import note
 from metricfit._checks import Array, Floats, Ints
+from metricfit.estimators._encoder import TableEncoder
 from metricfit.learning._folds import Fold
-from metricfit.model.schema._encoder import TableEncoder
 from metricfit.report._cases import Cases
 from metricfit.report._folds import MIN_TESTED, OURS, Plan, held_out_title, of_rows
 from metricfit.report._goal import Answers, Goal

@@ -196,7 +196,7 @@ def predict(saved: Any, options: Options) -> Iterator[pd.DataFrame]:
         with naming(options.data):
             columns = model.columns(model.inputs(table, list(ids)), options.scores)
         yield with_ids(ids, columns)
-    model.unseen.tell()
+    model.reading.tell()
 
 
 def evaluate(saved: Any, options: Options) -> Evaluation:
@@ -211,7 +211,7 @@ def evaluate(saved: Any, options: Options) -> Evaluation:
         check_seen(table, target, y, goal.classes.tolist(), refuse=goal.metric.is_binary)
         inputs = model.inputs(table, [target, *roles.values()])
         answers = goal.answers(model.classifier, *inputs, scores=goal.metric.takes_scores)
-    model.unseen.tell()
+    model.reading.tell()
     cases = read_cases(table, y, inputs.costs, roles, options.data)
     if inputs.groups is None:
         return _evaluation(Judge(goal, cases), answers, options.model_file)

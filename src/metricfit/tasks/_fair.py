@@ -13,12 +13,12 @@ from sklearn.base import clone
 
 from metricfit._caller import note
 from metricfit._checks import Array, Ints, naming, plain
+from metricfit.estimators._encoder import TableEncoder
 from metricfit.estimators.fair._classifier import FairClassifier
 from metricfit.estimators.fair._report import FairnessReport, Outcome
 from metricfit.estimators.fair._table import FairTable
 from metricfit.metrics import get
 from metricfit.metrics._groups import find_groups
-from metricfit.model.schema._encoder import TableEncoder
 from metricfit.model.schema._labels import group_labels
 from metricfit.report._cases import Cases, held_out_rows
 from metricfit.report._fairness_plot import plot_fairness

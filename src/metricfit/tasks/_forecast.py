@@ -10,19 +10,18 @@ from sklearn.pipeline import Pipeline
 
 from metricfit._caller import note
 from metricfit._checks import Array, Floats, listing, naming
+from metricfit.estimators._encoder import TableEncoder
 from metricfit.estimators._pipelines import table_pipeline
 from metricfit.estimators.regressor._regressor import MetricRegressor
 from metricfit.metrics._decision_cost import Context, DecisionCost, as_outcomes
-from metricfit.model.schema._cells import GAPS, as_text, column_of
-from metricfit.model.schema._columns import NumberColumn, needed_numbers
-from metricfit.model.schema._encoder import TableEncoder
+from metricfit.model.schema._cells import GAPS, as_text
+from metricfit.model.schema._schema import Reading, Schema
 from metricfit.report._folds import Plan, affordable_folds
 from metricfit.report._forecasts import SINGLE, ForecastValidation, Ledger, fit_regressor, validate_regressor
 from metricfit.tasks._cores import sharing_cores
 from metricfit.tasks._cost_flags import cost_of
 from metricfit.tasks._page import subject_of
 from metricfit.tasks._reading import (
-    Unseen,
     find_column,
     fit_encoder,
     known_rows,
@@ -108,8 +107,8 @@ def _read_job(options: Options) -> _Job:
     table = table.rename(columns={theirs: ours for ours, theirs in found.items()})
     roles = role_columns(table, target, options)
     with naming(options.data):
-        table, y = _outcomes(table, target)
-        _context(table, cost)
+        table, y = _outcomes(table, target, reading := Reading(Schema()))
+        _context(table, cost, reading)
     cases = read_cases(table, y, None, roles, options.data)
 
     encoder = _fit_encoder(table, target, roles, cost.columns, options)
@@ -135,46 +134,37 @@ def _fit_encoder(
     choices = replace(
         options, model="auto", drop=[name for name in dropped if name not in needed], keep=[*kept, *outside]
     )
-    return fit_encoder(table, target, choices, roles)
+    return fit_encoder(table, target, choices, roles, forecast=True)
 
 
-def _outcomes(table: pd.DataFrame, target: str) -> tuple[pd.DataFrame, Floats]:
+def _outcomes(table: pd.DataFrame, target: str, reading: Reading) -> tuple[pd.DataFrame, Floats]:
     """Return the rows that have an outcome, and their outcomes."""
     missing = np.isin(as_text(table[target]), ["", *GAPS])
     if missing.all():
         raise ValueError(f"The target column {target!r} is empty; name the column of outcomes with --target.")
     table = known_rows(table, missing, [target])
-    return table, as_outcomes(needed_numbers(table[target], "The cost needs"), repr(target))
+    return table, as_outcomes(reading.numbers(table, target, "The cost needs"), repr(target))
 
 
-def _context(table: pd.DataFrame, cost: DecisionCost, columns: Sequence[Any] = ()) -> Context:
-    """Return the outside columns, with the decimal marks that the encoder's ``columns`` had in training."""
-    marks = {column.name: column.decimal for column in columns if isinstance(column, NumberColumn)}
-    return {
-        name: needed_numbers(column_of(table, name, "The cost needs the column"), "The cost needs", marks.get(name))
-        for name in cost.columns
-    }
+def _context(table: pd.DataFrame, cost: DecisionCost, reading: Reading) -> Context:
+    return {name: reading.numbers(table, name, "The cost needs") for name in cost.columns}
 
 
 class _Saved:
     """A regressor behind the encoder of the command line or, if it came from Python, one that reads for itself."""
 
     def __init__(self, saved: Any) -> None:
-        self.has_encoder = isinstance(saved, Pipeline)
-        self.model: MetricRegressor = saved[-1] if self.has_encoder else saved
+        has_encoder = isinstance(saved, Pipeline)
+        self.model: MetricRegressor = saved[-1] if has_encoder else saved
         self.cost = self.model._metric
-        self.encoder = saved[0] if self.has_encoder else self.model._reader.table.encoder or TableEncoder.of_numbers(())
-        self.unseen = Unseen(self.encoder)
+        self.encoder = saved[0] if has_encoder else TableEncoder.of_schema(self.model._reader.table.schema)
+        self.reading = Reading(self.encoder.schema_)
 
     def actions(self, table: pd.DataFrame, others: list[str]) -> tuple[Array, Context]:
         """To a model without names for its columns, all but the ``others`` and the cost's are features."""
-        context = _context(table, self.cost, self.encoder.columns_)
-        if self.has_encoder:
-            values = self.encoder.read(table)
-            self.unseen.count(values)
-            X = self.encoder.frame(values)
-        elif hasattr(self.model, "feature_names_in_"):
-            X = table
+        context = _context(table, self.cost, self.reading)
+        if hasattr(self.model, "feature_names_in_"):
+            X: Any = self.reading.read(table)
         else:
             names = [name for name in table if name not in (*others, *context)]
             X = np.column_stack([np.empty((len(table), 0)), *TableEncoder.of_numbers(names).read(table)])
@@ -187,7 +177,7 @@ def predict(saved: Any, options: Options) -> Iterator[pd.DataFrame]:
         with naming(options.data):
             actions, _ = model.actions(table, list(ids))
         yield with_ids(ids, {"prediction": actions})
-    model.unseen.tell()
+    model.reading.tell()
 
 
 def evaluate(saved: Any, options: Options) -> Evaluation:
@@ -196,9 +186,9 @@ def evaluate(saved: Any, options: Options) -> Evaluation:
     table, target = read_labelled(model.encoder, options, [options.split_by])
     roles = role_columns(table, target, options)
     with naming(options.data):
-        table, y = _outcomes(table, target)
+        table, y = _outcomes(table, target, model.reading)
         actions, context = model.actions(table, [target, *roles.values()])
-    model.unseen.tell()
+    model.reading.tell()
     ledger = Ledger(cost, read_cases(table, y, None, roles, options.data), context)
     single = np.full(len(y), model.model._policy.survey.start)
     ours, idle = ledger.result(cost.open_actions.as_numbers(actions, "actions")), ledger.result(single)

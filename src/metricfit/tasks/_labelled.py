@@ -1,20 +1,19 @@
 """What ``fit`` and ``compare`` make of a table and the options that say how it is judged."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from metricfit._checks import Array, listing, naming, plain
+from metricfit.estimators._encoder import TableEncoder
 from metricfit.files._costs import read_costs
 from metricfit.metrics import Metric, get
 from metricfit.model.schema._cost_columns import CostColumns
-from metricfit.model.schema._encoder import TableEncoder
 from metricfit.model.schema._labels import as_target, group_labels
-from metricfit.model.schema._numbers import as_quantities, mostly_numbers
-from metricfit.model.schema._spelling import Spelling
+from metricfit.model.schema._numbers import mostly_numbers
 from metricfit.report._cases import Cases
 from metricfit.report._goal import Goal
 from metricfit.tasks._reading import find_column, fit_encoder, read_training
@@ -60,7 +59,7 @@ def read_for_fit(options: Options) -> Labelled:
     roles = role_columns(table, target, options)
     names = sensitive_columns(table, target, options)
     table, y = labelled_rows(grouped_rows(table, names) if names else table, target, options.exact_labels)
-    written: tuple[tuple[object, str], ...] = ()
+    written: tuple[tuple[Any, str], ...] = ()
     if metric.is_ordered and not re.search(r"(^|,)\s*0\d", options.levels or ""):  # --levels 02,01 orders codes
         with naming(options.data):
             y, written = as_levels(table[target], y)
@@ -96,18 +95,8 @@ def read_for_fit(options: Options) -> Labelled:
         written=written,
         actions=goal.own_actions,
         gains=goal.gains,
-        other_means=tuple(_means(table[unused])),
     )
     return Labelled(encoder, encoder.read(table), cases, goal, priced, unused, sensitive)
-
-
-def _means(table: pd.DataFrame) -> Iterator[tuple[str, float]]:
-    mark = Spelling.of(table).usual_mark or "."
-    for name, cells in table.items():
-        if mostly_numbers(cells):
-            numbers = as_quantities(cells, mark).numbers
-            if (known := numbers[np.abs(numbers) < 1e150]).size:
-                yield name, float(known.mean())
 
 
 def in_order(metric: Metric, levels: str | None, classes: Array, target: str) -> Metric:

@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from metricfit._checks import Array
-from metricfit.model.schema._columns import TextColumn
-from metricfit.model.schema._encoder import TableEncoder
+from metricfit.estimators._encoder import TableEncoder
+from metricfit.model.schema._columns import CategoryColumn
 from metricfit.report._results import Table
 from metricfit.report._validation import Validation
 from metricfit.tasks._labelled import Labelled
@@ -36,7 +36,7 @@ def fit_page(
         groups = {
             column.name: texts
             for column, texts in zip(encoder.columns_, labelled.values, strict=True)
-            if isinstance(column, TextColumn) and 1 < len(column.categories) <= MAX_GROUPS
+            if isinstance(column, CategoryColumn) and 1 < len(column.categories) <= MAX_GROUPS
         }
     subject = subject_of(options, encoder, labelled.cases.y, labelled.unused)
     return model_page(replace(subject, groups=groups, tables=tables), validation)

@@ -1,6 +1,5 @@
 """Reading a table for a job, choosing its columns, and telling the user what was made of them."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
@@ -8,13 +7,12 @@ import pandas as pd
 
 from metricfit._caller import note
 from metricfit._checks import Array, listing, naming, place_of, suggestion
+from metricfit.estimators._encoder import Conventions, TableEncoder, note_left_out
 from metricfit.files._header import Expected
 from metricfit.files._read import read_pieces, read_table
-from metricfit.model._features import is_free_text
 from metricfit.model.schema._cells import blanked, match_name, written
-from metricfit.model.schema._columns import NumberColumn, TextColumn
-from metricfit.model.schema._encoder import Conventions, TableEncoder
-from metricfit.model.schema._inference import EMPTY
+from metricfit.model.schema._columns import NumberColumn
+from metricfit.model.schema._schema import read_and_tell
 from metricfit.model.schema._spelling import Spelling
 from metricfit.tasks._task import Options
 
@@ -41,7 +39,8 @@ def read_training(options: Options, labels: Iterable[str | None]) -> pd.DataFram
 
 def _expected(encoder: TableEncoder, options: Options, labels: Iterable[str | None], every_row: bool) -> Expected:
     text = _each_name(labels)
-    as_written = [column.name for column in encoder.columns_ if isinstance(column, TextColumn) or column.decimal == ","]
+    columns = (*encoder.columns_, *encoder.schema_.others)
+    as_written = [column.name for column in columns if not isinstance(column, NumberColumn) or column.decimal == ","]
     return Expected(
         text=[*text, *as_written],
         names=[*text, *(column.name for column in encoder.columns_)],
@@ -109,7 +108,11 @@ def refuse_missing(cells: pd.DataFrame) -> None:
 
 
 def fit_encoder(
-    table: pd.DataFrame, target: str, options: Options, roles: Mapping[str, str] | None = None
+    table: pd.DataFrame,
+    target: str,
+    options: Options,
+    roles: Mapping[str, str] | None = None,
+    forecast: bool = False,
 ) -> TableEncoder:
     """Fit an encoder as the options say. A column that has a role, by its flag, is a feature only with ``--keep``."""
     dropped, keep, category = (
@@ -127,50 +130,24 @@ def fit_encoder(
         if name not in (*dropped, *keep, *category):
             note(f"The column of {flag}, {name!r}, is not a feature; --keep makes it one.")
             unused.add(name)
-    is_auto = options.model == "auto"
-    if is_auto:  # it can use prose, which seldom repeats
-        keep += [name for name, cells in table.items() if name not in {*unused, *keep} and is_free_text(cells)]
     encoder = TableEncoder(target, tuple(options.reading.missing), tuple(keep), tuple(category))
-    encoder.conventions_ = Conventions(Spelling.of(table).header_size, options.exact_labels, as_frame=is_auto)
+    header_size = Spelling.of(table).dialect.header_size
+    encoder.conventions_ = Conventions(header_size, options.exact_labels, as_frame=options.model == "auto")
     with naming(options.data):
-        encoder.fit(table.drop(columns=list(unused)))
+        encoder.fit(table if forecast else table.drop(columns=target), unused=unused, counters=forecast)
     _describe(encoder, len(table))
     return encoder
 
 
 def _describe(encoder: TableEncoder, n_rows: int) -> None:
-    for name, reason in encoder.left_out_.items():
-        note(f"Left out the column {name!r}, which {reason}{'' if reason == EMPTY else '; --keep uses it'}.")
+    note_left_out(encoder.schema_)
     numbers = [column for column in encoder.columns_ if isinstance(column, NumberColumn)]
     note(f"Read {n_rows} rows, with {len(numbers)} number and {len(encoder.columns_) - len(numbers)} text column(s).")
     if units := [f"{column.name!r} in {column.unit}" for column in numbers if column.unit]:
         note(f"Numbers with a unit: {', '.join(units)}.")
-    if filled := [column.name for column in numbers if column.flagged]:
+    if filled := [column.name for column in numbers if column.has_gaps]:
         note(f"Filled missing numbers with the median, and marked them, in {listing(filled)}.")
 
 
-class Unseen:
-    """Counts the categories that training did not see, over the pieces of a table."""
-
-    def __init__(self, encoder: TableEncoder) -> None:
-        self.encoder = encoder
-        self.counts: Counter[str] = Counter()
-        self.examples: dict[str, Array] = {}
-
-    def count(self, values: Sequence[Array]) -> "Unseen":
-        for column, texts in zip(self.encoder.columns_, values, strict=True):
-            if not isinstance(column, TextColumn) or self.encoder.may_be_prose(column):
-                continue
-            if (new := texts[column.codes(texts) < 0]).size:
-                self.counts[column.name] += len(new)
-                self.examples.setdefault(column.name, pd.unique(new)[:3])
-        return self
-
-    def tell(self) -> None:
-        for name, count in self.counts.items():
-            examples = listing(self.examples[name])
-            note(f"{count} value(s) of {name!r} are new or rare, so they add nothing: {examples}, for example.")
-
-
 def note_unseen(encoder: TableEncoder, table: pd.DataFrame) -> None:
-    Unseen(encoder).count(encoder.read(table)).tell()
+    read_and_tell(encoder.schema_, table)

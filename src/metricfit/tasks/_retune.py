@@ -15,7 +15,6 @@ from metricfit.estimators.decision._retuned import RetunedClassifier
 from metricfit.files._costs import read_costs
 from metricfit.learning._held_out import HeldOut
 from metricfit.metrics import Metric, get
-from metricfit.model.schema._columns import NumberColumn
 from metricfit.model.schema._labels import as_target
 from metricfit.report._goal import Goal
 from metricfit.report._results import Table, constraint_cells
@@ -43,7 +42,6 @@ def retune(saved: Any, options: Options) -> Fitted:
         metric, priced, actions = read_costs(
             cost_file, old.goal.classes.tolist(), options.reading, _typical_row(old), is_gains
         )
-        priced = priced and replace(priced, decimal=_decimal(old))
         encoder.conventions_ = replace(encoder.conventions_, actions=actions, gains=is_gains)
     elif options.metric is not None:
         metric, priced = _new_metric(old, classifier, options), None
@@ -95,13 +93,7 @@ def _new_metric(old: SavedClassifier, classifier: Any, options: Options) -> Metr
 
 def _typical_row(old: SavedClassifier) -> pd.DataFrame:
     """Return the training mean of each column of numbers, which is all that new costs need to know of them."""
-    means = {column.name: column.mean for column in old.encoder.columns_ if type(column) is NumberColumn}
-    return pd.DataFrame([means | dict(old.encoder.conventions_.other_means)])
-
-
-def _decimal(old: SavedClassifier) -> str | None:
-    marks = [column.decimal for column in old.encoder.columns_ if isinstance(column, NumberColumn)]
-    return next(filter(None, [old.priced.decimal if old.priced else None, *marks]), None)
+    return pd.DataFrame([{name: column.mean for name, column in old.encoder.schema_.number_columns.items()}])
 
 
 def _prevalence(goal: Goal, options: Options) -> dict[Any, float] | None:

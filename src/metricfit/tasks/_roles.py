@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 
 from metricfit._checks import Array, Floats, Ints, naming, place_of
-from metricfit.model.schema._cells import as_text
-from metricfit.model.schema._columns import DateColumn, needed_numbers
-from metricfit.model.schema._dates import looks_like_dates
+from metricfit.model.schema._cells import as_text, shown
+from metricfit.model.schema._columns import needed_numbers
+from metricfit.model.schema._inference import date_column
 from metricfit.model.schema._numbers import mostly_numbers
 from metricfit.model.schema._spelling import Spelling
 from metricfit.report._cases import Cases
@@ -40,8 +40,8 @@ def read_cases(table: pd.DataFrame, y: Array, costs: Floats | None, roles: dict[
 
 def _refuse(cells: pd.Series, wrong: Array, need: str) -> None:
     if wrong.any():
-        cell = str(cells[wrong].iloc[0])
-        raise ValueError(f"{need} in {cells.name!r}, but {place_of(cells.index, wrong)} has {cell!r}; correct it.")
+        cell = shown(cells[wrong].iloc[0])
+        raise ValueError(f"{need} in {cells.name!r}, but {place_of(cells.index, wrong)} has {cell}; correct it.")
 
 
 def _weights(cells: pd.Series) -> Floats:
@@ -61,8 +61,8 @@ def _groups(cells: pd.Series) -> Ints:
 def _times(cells: pd.Series) -> Floats:
     if mostly_numbers(cells):
         return needed_numbers(cells, "--time needs")
-    if looks_like_dates(cells):
-        days = DateColumn(str(cells.name)).read(cells, Spelling.of(cells))
+    if dates := date_column(cells, Spelling.of(cells)):
+        _, days = dates
         _refuse(cells, np.isnan(days), "--time needs a date")
         return days
     periods = pd.Series(as_text(cells))

@@ -8,11 +8,12 @@ from sklearn.pipeline import Pipeline
 
 from metricfit._caller import note
 from metricfit._checks import Array, Floats
+from metricfit.estimators._encoder import TableEncoder
 from metricfit.estimators.classifier._priced import PricedPipeline
 from metricfit.estimators.decision._grouped import GroupedPipeline
-from metricfit.model.schema._encoder import TableEncoder
+from metricfit.model.schema._schema import Reading
 from metricfit.report._goal import Answers, Goal
-from metricfit.tasks._reading import Unseen, refuse_missing
+from metricfit.tasks._reading import refuse_missing
 
 
 class Inputs(NamedTuple):
@@ -39,7 +40,7 @@ class SavedClassifier:
             self.classifier = model
         self.priced = model.columns if isinstance(model, PricedPipeline) else None
         self.sensitive = model.sensitive if isinstance(model, GroupedPipeline) else []
-        self.unseen = Unseen(self.encoder)
+        self.reading = Reading(self.encoder.schema_)
         conventions = self.encoder.conventions_
         self.written = dict(conventions.written)
         self.goal = Goal(
@@ -55,17 +56,17 @@ class SavedClassifier:
     @property
     def text_columns(self) -> list[str]:
         """The columns besides the features that must be read as they were written."""
-        return [*self.sensitive, *(self.priced.names if self.priced and self.priced.decimal == "," else [])]
+        return self.sensitive
 
     def inputs(self, table: pd.DataFrame, others: list[str]) -> Inputs:
         """Read a table's rows. To a model without names for its columns, all but the ``others`` are features."""
         if isinstance(self.model, Pipeline):
-            values = self.encoder.read(table)
-            self.unseen.count(values)
+            values = self.reading.read(table).values
             groups = self.model.groups_of(table) if self.sensitive else None
             if groups is not None:
                 refuse_missing(groups)
-            return Inputs(self.encoder.encode(values), self.priced.of(table) if self.priced else None, groups)
+            costs = self.priced.of(table, self.reading) if self.priced else None
+            return Inputs(self.encoder.encode(values), costs, groups)
         names = list(getattr(self.model, "feature_names_in_", table.columns.drop(others)))
         if len(names) != self.model.n_features_in_:
             raise ValueError(

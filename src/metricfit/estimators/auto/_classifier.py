@@ -20,6 +20,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 from metricfit._checks import Floats, Ints, check_number
 from metricfit.estimators._convergence import draw_seed
 from metricfit.estimators._deciding import DecidingClassifier
+from metricfit.estimators._encoder import read_rows, read_training
 from metricfit.estimators._outputs import fit_outputs, forget, keep_outputs
 from metricfit.learning._folds import held_out_rows, make_folds
 from metricfit.learning._held_out import HeldOut
@@ -36,7 +37,7 @@ from metricfit.learning.blends._training import Clock, Trained, Trainer, enough_
 from metricfit.learning.trees._backends import import_lightgbm
 from metricfit.metrics._lookup import MetricLike
 from metricfit.model._ensemble import Ensemble, Part
-from metricfit.model._features import TableReader, as_table
+from metricfit.model._features import TableReader
 from metricfit.model._views import Views
 
 # The shares of a time limit by which the members stop, those before a refit stop, and the importances are done.
@@ -166,7 +167,6 @@ class AutoMetricClassifier(DecidingClassifier):
         limit = math.inf if self.time_limit is None else check_number(self.time_limit, "time_limit", infinite=True)
         import_lightgbm()
         refuse_dask(X, "AutoMetricClassifier")
-        X = as_table(X)
         forget(self)
         if outputs := metric.per_output(y):
             shared = clone(self).set_params(time_limit=self.time_limit and limit / len(outputs.metrics))
@@ -175,8 +175,9 @@ class AutoMetricClassifier(DecidingClassifier):
                 self, outputs, fit_outputs(shared, outputs, X, y, groups=groups, **arguments).estimators_
             )
 
-        self._table = TableReader.fit(self, X)
-        features = self._table.read(self, X)
+        table = read_training(self, X)
+        self._table = TableReader.fit(table)
+        features = self._table.read(table)
         y = column_or_1d(y, warn=True) if np.ndim(np.asarray(y)) == 2 else y
         data = check_target(metric, features.cells, y, sample_weight, costs, pos_label=self.pos_label)
         if len(data.rows) < features.n_rows:
@@ -200,7 +201,7 @@ class AutoMetricClassifier(DecidingClassifier):
 
         seconds_a_row = sum(one.predict_seconds for one in kept) / len(trained[0].scores)
         n_predictions = min(PREDICTIONS, _IMPORTANCE_SHARE * limit / (seconds_a_row or 1e-9))
-        sources = self._table.sources(X)
+        sources = self._table.sources()
         columns = most_used(trained[0].models, sources, views.contrasts.columns, self.n_features_in_)
         sample = balanced_sample(rows, places, folds, int(n_predictions / len(columns)), seed)
         self.feature_importances_ = np.zeros(self.n_features_in_)
@@ -247,7 +248,9 @@ class AutoMetricClassifier(DecidingClassifier):
 
     def _raw_scores(self, X: Any) -> Floats:
         check_is_fitted(self)
-        return self._ensemble.scores(self._table.read(self, as_table(X)), effective_n_jobs(self.n_jobs))
+        return self._ensemble.scores(
+            self._table.read(read_rows(self, self._table.schema, X)), effective_n_jobs(self.n_jobs)
+        )
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

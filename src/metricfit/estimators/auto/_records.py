@@ -12,6 +12,7 @@ from metricfit.model._features import TableReader
 from metricfit.model._forest import Forest
 from metricfit.model._scorers import Layers, Trees
 from metricfit.model._views import Views
+from metricfit.storage._codec import decode, encode
 from metricfit.storage._records import Record, check_arrays, field
 
 # The kind of model that takes each view.
@@ -37,7 +38,7 @@ def _dump(model: AutoMetricClassifier) -> Record:
     return {
         "parameters": _parameters(model),
         **model._decision_record(),
-        **table.to_record(),
+        "table": encode(table),
         **ensemble.views.to_record(),
         "members": [
             {"view": part.view, "coef": part.coef, "models": [one.to_record() for one in part.models]}
@@ -56,7 +57,7 @@ def _build(record: Record) -> AutoMetricClassifier:
 def _restore(record: Record) -> AutoMetricClassifier:
     model = _build(record["parameters"])
     model._restore_decision(record)
-    model._table = TableReader.from_record(record, model.n_features_in_)
+    model._table = decode(TableReader, record["table"])
     model._ensemble = _restore_ensemble(record, model._table, model._held_out.scores.shape[1])
     members = pd.Index(field(record["leaderboard"], "members", list[str]), name="member")
     model.leaderboard_ = pd.DataFrame(field(record["leaderboard"], "values", Array), members, _LEADERBOARD)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from joblib import effective_n_jobs
 from numpy.typing import ArrayLike
+from scipy import sparse
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
@@ -14,9 +15,9 @@ from metricfit._checks import Array, Floats, Matrix, check_choice, check_confide
 from metricfit._warnings import warn
 from metricfit.decisions._constraints import idle_confidence
 from metricfit.estimators._convergence import draw_seed
+from metricfit.estimators._encoder import read_rows, read_training
 from metricfit.estimators._outputs import fit_outputs, forget
 from metricfit.estimators._predictor import Predictor
-from metricfit.estimators.boosted._features import check_features
 from metricfit.estimators.boosted._parameters import main_parameters
 from metricfit.games._losses import check_smoothing
 from metricfit.learning._folds import Fold, held_out_rows, make_folds
@@ -27,6 +28,8 @@ from metricfit.learning.trees._backends import BACKENDS
 from metricfit.learning.trees._target import Target
 from metricfit.metrics import get
 from metricfit.metrics._lookup import MetricLike
+from metricfit.model._matrix import coded_places, tree_matrix
+from metricfit.model.schema._schema import Schema
 from metricfit.problems import family
 
 # The metric is measured after every so many rounds, and judged by the mean of that and its two neighbours.
@@ -114,8 +117,7 @@ class BoostedMetricClassifier(Predictor):
 
     __module__ = "metricfit.boosting"
 
-    _categories: list[list[str] | None]
-    _dates: Sequence[int] = ()
+    _schema: Schema | None
     _sparse: bool
 
     def __init__(
@@ -194,9 +196,9 @@ class BoostedMetricClassifier(Predictor):
 
         forget(self)
         y = column_or_1d(y, warn=True) if np.ndim(np.asarray(y)) == 2 else y
-        data = check_target(
-            metric, check_features(self, X, reset=True), y, sample_weight, costs, pos_label=self.pos_label
-        )
+        table = read_training(self, X, free_text=False, counters=True)
+        self._schema, self._sparse = getattr(table, "schema", None), sparse.issparse(table)
+        data = check_target(metric, tree_matrix(table, self._sparse), y, sample_weight, costs, pos_label=self.pos_label)
         seed = draw_seed(self)
         plan = self._plan(seed)
         folds = make_folds(self.cv, data, X, y, groups, seed)
@@ -245,7 +247,7 @@ class BoostedMetricClassifier(Predictor):
         boosters = [BACKENDS[self.backend]() for _ in folds]
         validation = Target(held_out, smoothing)
         validation.start = start = Target(data, smoothing).best_start()
-        categorical = [place for place, known in enumerate(self._categories) if known is not None]
+        categorical = coded_places(self._schema)
         for booster, target, (train, _) in zip(boosters, targets, folds, strict=True):
             target.start = start
             booster.start(data.X[train], categorical, target.n_outputs, plan.options)
@@ -304,7 +306,8 @@ class BoostedMetricClassifier(Predictor):
             The same columns, with categories as codes and dates as days.
         """
         check_is_fitted(self)
-        return check_features(getattr(self, "estimators_", [self])[0], X, reset=False)
+        model = getattr(self, "estimators_", [self])[0]
+        return tree_matrix(read_rows(model, model._schema, X), model._sparse)
 
     def _scores(self, X: Any) -> Floats:
         features = self.encode(X)

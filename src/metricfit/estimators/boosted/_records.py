@@ -8,6 +8,8 @@ from metricfit.estimators._predictor_records import dump_predictor, restore_pred
 from metricfit.estimators._records import Kind, dump_fitted, dump_parameters, restore_fitted, restore_parameters
 from metricfit.estimators.boosted._classifier import BoostedMetricClassifier
 from metricfit.learning.trees._target import Head
+from metricfit.model.schema._schema import Schema
+from metricfit.storage._codec import decode, encode
 from metricfit.storage._records import Record, check_arrays, field
 
 _FITTED = {"smoothing_": float, "n_estimators_": int, "best_score_": float, "constraints_": list[dict]}
@@ -25,8 +27,7 @@ def _dump(model: BoostedMetricClassifier) -> Record:
         "fitted": dump_fitted(model, _FITTED),
         "exact": getattr(model, "exact_", None),
         **dump_predictor(model),
-        "categories": model._categories,
-        "dates": model._dates,
+        "schema": encode(model._schema),
         "sparse": model._sparse,
         "backend": model._backend,
         "boosters": model._saved,
@@ -46,11 +47,10 @@ def _restore(record: Record) -> BoostedMetricClassifier:
     if record.get("exact") is not None:
         model.exact_ = field(record, "exact", bool)
     n_outputs, saved = restore_predictor(model, record), field(record, "boosters", list[Array])
-    model._categories = field(record, "categories", list[list[str] | None])
-    model._dates = field({"dates": []} | record, "dates", list[int])
+    model._schema = decode(Schema | None, record["schema"])
     model._sparse = field(record, "sparse", bool)
     model._head = Head(coef, record["intercept"], model._rule)
-    sound = len(saved) > 0 and len(model._categories) in (0, model.n_features_in_)
+    sound = len(saved) > 0 and (model._schema is None or len(model._schema.names) == model.n_features_in_)
     check_arrays((coef, (n_outputs, coef.shape[1])), (record["intercept"], (n_outputs,)), sound=sound)
     model._set_boosters(saved, record["backend"])
     check_arrays(sound=all(booster.shape() == (model.n_features_in_, coef.shape[1]) for booster in model._boosters))

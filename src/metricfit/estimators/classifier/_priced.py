@@ -7,6 +7,7 @@ from sklearn.pipeline import Pipeline
 
 from metricfit._checks import Array
 from metricfit.model.schema._cost_columns import CostColumns
+from metricfit.model.schema._schema import Reading
 
 
 class PricedPipeline(Pipeline):
@@ -26,7 +27,7 @@ class PricedPipeline(Pipeline):
         return PricedPipeline(steps, columns=self.columns) if len(steps) == len(self) else Pipeline(steps)
 
     def _costs(self, X: pd.DataFrame, costs: Any) -> Any:
-        return self.columns.of(X) if costs is None else costs
+        return self.columns.of(X, Reading(self[0].schema_)) if costs is None else costs
 
     def fit(self, X: pd.DataFrame, y: Any, sample_weight: Any = None, costs: Any = None) -> Self:
         self[1].fit(self[0].fit_transform(X), y, sample_weight, costs=self._costs(X, costs))

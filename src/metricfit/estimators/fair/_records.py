@@ -1,6 +1,7 @@
 """``FairClassifier``, and the command line's fair classifier of tables, as they are stored in a model file."""
 
 from metricfit._checks import Array
+from metricfit.estimators._encoder import TableEncoder
 from metricfit.estimators._records import (
     CONVERGENCE,
     Kind,
@@ -11,7 +12,7 @@ from metricfit.estimators._records import (
 from metricfit.estimators.fair._classifier import FairClassifier
 from metricfit.estimators.fair._table import FairTable
 from metricfit.games.fair._game import CRITERIA
-from metricfit.model.schema._records import dump_encoder, restore_encoder
+from metricfit.storage._codec import decode
 from metricfit.storage._records import Record, check_arrays, field
 
 # These names are the file format.
@@ -63,14 +64,14 @@ def _restore(record: Record) -> FairClassifier:
 
 def _dump_table(model: FairTable) -> Record:
     return {
-        "encoder": dump_encoder(model.encoder),
+        "encoder": model.encoder.to_record(),
         "classifier": _dump(model.classifier),
         "alternatives": [_dump(other) for other in model.alternatives_],
     }
 
 
 def _restore_table(record: Record) -> FairTable:
-    encoder = restore_encoder(record["encoder"])
+    encoder = decode(TableEncoder, record["encoder"])
     classifier = _restore(record["classifier"])
     model = FairTable(encoder, classifier, classifier._sensitive_names or [])
     model.alternatives_ = [_restore(other) for other in record["alternatives"]]

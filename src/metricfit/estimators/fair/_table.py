@@ -9,8 +9,8 @@ import pandas as pd
 from sklearn.base import BaseEstimator, clone
 
 from metricfit._checks import Array, Floats
+from metricfit.estimators._encoder import TableEncoder
 from metricfit.estimators.fair._classifier import FairClassifier
-from metricfit.model.schema._encoder import TableEncoder
 from metricfit.model.schema._labels import group_labels
 
 

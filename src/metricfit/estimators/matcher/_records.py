@@ -4,6 +4,7 @@ import math
 
 from metricfit._checks import Array
 from metricfit.decisions._links import link_metric
+from metricfit.estimators._encoder import TableEncoder
 from metricfit.estimators._held_out_records import dump_held_out, restore_held_out
 from metricfit.estimators._records import (
     CONVERGENCE,
@@ -16,7 +17,7 @@ from metricfit.estimators._records import (
 from metricfit.estimators.matcher._matcher import Matcher
 from metricfit.estimators.matcher._table import PairColumns, PairTable
 from metricfit.metrics._lookup import dump_metric, restore_metric
-from metricfit.model.schema._records import dump_encoder, restore_encoder
+from metricfit.storage._codec import decode
 from metricfit.storage._records import Record, check_arrays, field
 
 _FITTED = {"coef_": Array, "unmatched_score_": float, **CONVERGENCE, "n_features_in_": int}
@@ -50,7 +51,7 @@ def _restore(record: Record) -> Matcher:
 
 def _dump_table(model: PairTable) -> Record:
     return {
-        "encoder": dump_encoder(model.encoder),
+        "encoder": model.encoder.to_record(),
         "matcher": _dump(model.matcher),
         "columns": {"group": model.columns.group, "left": model.columns.left, "right": model.columns.right},
         "labels": model.labels,
@@ -58,7 +59,7 @@ def _dump_table(model: PairTable) -> Record:
 
 
 def _restore_table(record: Record) -> PairTable:
-    encoder = restore_encoder(record["encoder"])
+    encoder = decode(TableEncoder, record["encoder"])
     matcher = _restore(record["matcher"])
     names = record["columns"]
     columns = PairColumns(field(names, "group", str | None), field(names, "left", str), field(names, "right", str))

@@ -11,12 +11,12 @@ from sklearn.base import BaseEstimator
 
 from metricfit._caller import in_terms
 from metricfit._checks import Array, Floats, Ints, place_of
+from metricfit.estimators._encoder import TableEncoder
 from metricfit.estimators.matcher._candidates import Candidates
 from metricfit.estimators.matcher._matcher import Matcher
 from metricfit.games.matching._network import Pairs
 from metricfit.metrics._labels import label_array
 from metricfit.model.schema._cells import column_of
-from metricfit.model.schema._encoder import TableEncoder
 
 
 @dataclass(frozen=True)

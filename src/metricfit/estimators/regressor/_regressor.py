@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 from metricfit._checks import Array, check_choice, check_weights
 from metricfit._warnings import warn_unconverged
 from metricfit.estimators._convergence import draw_seed
+from metricfit.estimators._encoder import read_outside, read_rows, read_training, with_context
 from metricfit.estimators._outputs import forget
 from metricfit.games.outcome._rows import Rows, context_of
 from metricfit.games.outcome._survey import survey
@@ -24,9 +25,9 @@ from metricfit.learning._training import refuse_dask
 from metricfit.learning.forecasts._cross_fitting import Folds
 from metricfit.learning.forecasts._learners import TOL
 from metricfit.learning.forecasts._training import RECIPES, Trainer
-from metricfit.metrics._decision_cost import Context, DecisionCost, as_decision_cost, as_outcomes
+from metricfit.metrics._decision_cost import DecisionCost, as_decision_cost, as_outcomes
 from metricfit.metrics._lookup import MetricLike
-from metricfit.model._features import TableReader, as_table
+from metricfit.model._features import TableReader
 from metricfit.model.forecasts._inputs import InputReader
 from metricfit.model.forecasts._policy import Policy
 
@@ -139,14 +140,14 @@ class MetricRegressor(RegressorMixin, BaseEstimator):
         refuse_dask(X, "MetricRegressor")
         if y is None:
             raise ValueError("The fit requires y to be passed, but the target y is None.")
-        X = as_table(X)
         forget(self)
-        table = TableReader.fit(self, X)
-        features = table.read(self, X)
+        columns = read_training(self, with_context(X, cost, context), keep=cost.columns, counters=True)
+        table = TableReader.fit(columns)
+        features = table.read(columns)
         outcome = as_outcomes(column_or_1d(y, warn=True) if np.ndim(np.asarray(y)) == 2 else y, "y")
         if len(outcome) != features.n_rows:
             raise ValueError(f"X has {features.n_rows} rows and y has {len(outcome)}; they must agree.")
-        outside = _outside_columns(cost, X, context, len(outcome))
+        outside = read_outside(cost, table.schema, X, context, len(outcome))
         weights = check_weights(1.0 if sample_weight is None else sample_weight, len(outcome))
         kept = np.flatnonzero(weights)
         if len(kept) < 2:
@@ -201,9 +202,9 @@ class MetricRegressor(RegressorMixin, BaseEstimator):
             Floats, or the whole numbers or listed actions that the cost allows.
         """
         check_is_fitted(self)
-        X = as_table(X)
-        features = self._reader.table.read(self, X)
-        outside = _outside_columns(self._metric, X, context, features.n_rows)
+        table = self._reader.table
+        features = table.read(read_rows(self, table.schema, with_context(X, self._metric, context)))
+        outside = read_outside(self._metric, table.schema, X, context, features.n_rows)
         inputs = self._reader.inputs(features, outside)
         return self._metric.open_actions.as_written(
             self._policy.actions(self._metric, inputs, effective_n_jobs(self.n_jobs))
@@ -225,7 +226,8 @@ class MetricRegressor(RegressorMixin, BaseEstimator):
         float
         """
         actions = self.predict(X, context)
-        return self._metric.sign * self._metric(y, actions, sample_weight, X if context is None else context)
+        outside = read_outside(self._metric, self._reader.table.schema, X, context, len(actions))
+        return self._metric.sign * self._metric(y, actions, sample_weight, outside or None)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "leaderboard_")
@@ -235,12 +237,6 @@ class MetricRegressor(RegressorMixin, BaseEstimator):
         tags.input_tags.allow_nan = tags.input_tags.sparse = True
         tags.regressor_tags.poor_score = True  # score is a cost, and scikit-learn's checks take it for R squared
         return tags
-
-
-def _outside_columns(cost: DecisionCost, X: Any, context: Any, n_rows: int) -> Context:
-    if context is not None and not cost.columns:
-        raise ValueError(f"context has no effect, since the cost {cost.text!r} names no outside column.")
-    return cost.read_context(X if context is None else context, n_rows)
 
 
 def leaderboard(members: list[str], values: Array) -> pd.DataFrame:

@@ -11,6 +11,7 @@ from metricfit.games.outcome._rows import context_of
 from metricfit.metrics._decision_cost import Context
 from metricfit.model._features import Features, TableReader, centre_and_scale
 from metricfit.model._views import Views
+from metricfit.storage._codec import decode, encode
 from metricfit.storage._records import Record, check_arrays, field
 
 VIEWS = ("cells", "linear", "additive")
@@ -48,11 +49,11 @@ class InputReader:
         return replace(row, forecast=np.zeros(1))
 
     def to_record(self) -> Record:
-        return self.table.to_record() | self.views.to_record() | {"outside": self.outside, "scaling": self.scaling}
+        return self.views.to_record() | {"table": encode(self.table), "outside": self.outside, "scaling": self.scaling}
 
     @classmethod
     def from_record(cls, record: Record, n_features: int) -> Self:
-        table, outside = TableReader.from_record(record, n_features), field(record, "outside", list[str])
+        table, outside = decode(TableReader, record["table"]), field(record, "outside", list[str])
         scaling = record["scaling"]
         check_arrays((scaling, (len(outside) + 1, 2)))
         check_arrays(sound=bool((scaling[:, 1] > 0).all()))

@@ -4,14 +4,39 @@ import unicodedata
 from collections.abc import Collection, Iterable
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 
-from metricfit._checks import Array, Ints, listing, suggestion
+from metricfit._caller import in_terms
+from metricfit._checks import Array, Ints, listing, place_of, suggestion
 
 MISSING = frozenset({"", "?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NAN", "NULL", "null", "<NA>"})
 # Folded words that stand for a missing cell among measurements, though elsewhere they are categories.
 GAPS = frozenset({"-", "--", "\u2013", "\u2014", ".", "none", "nil", "missing", "n.a", "na", "n/a", "null", "nan"})
+_TRUTHS = {"1": True, "true": True, "yes": True, "y": True, "t": True}
+_TRUTHS |= {"0": False, "false": False, "no": False, "n": False, "f": False}
+_ERRORS = frozenset({"#ref!", "#div/0!", "#value!", "#name?", "#num!", "#null!", "#spill!", "#calc!"})
+
+
+def as_table(X: Any) -> Any:
+    """Return a frame of any library, or an array that holds text, as a pandas frame. Leave anything else as it is."""
+    if not isinstance(X, pd.DataFrame) and nw.dependencies.is_into_dataframe(X):
+        return pd.DataFrame({one.name: _as_pandas(one) for one in nw.from_native(X, eager_only=True).iter_columns()})
+    if isinstance(X, list | np.ndarray):
+        cells = X if isinstance(X, np.ndarray) else np.array(X, dtype=object)
+        if cells.ndim == 2 and cells.dtype.kind in "OU" and any(isinstance(cell, str) for cell in cells.flat):
+            return pd.DataFrame(cells).infer_objects()
+    return X
+
+
+def _as_pandas(column: nw.Series[Any]) -> Any:
+    """This goes through numpy, since a frame's own conversion needs pyarrow."""
+    if column.dtype in (nw.Categorical, nw.Enum):
+        return pd.Categorical(column.cast(nw.String).to_numpy())
+    if zone := getattr(column.dtype, "time_zone", None):
+        return pd.to_datetime(column.dt.timestamp("us").to_numpy(), unit="us", utc=True).tz_convert(zone)
+    return column.to_numpy()
 
 
 def written(cell: Any) -> str:
@@ -23,10 +48,20 @@ def written(cell: Any) -> str:
     return str(cell).removesuffix(".0") if isinstance(cell, float | np.floating) else str(cell)
 
 
+def shown(cell: Any) -> str:
+    """Quote a cell for a message, cut short if it is long."""
+    return repr(text) if len(text := str(cell)) <= 60 else f"{text[:60]!r}... ({len(text):,} characters)"
+
+
 def fold(cell: Any) -> str:
     """Return text without the differences of case, spacing, width and a last full stop that arise by accident."""
     folded = " ".join(unicodedata.normalize("NFKC", written(cell)).split()).casefold()
     return folded.removesuffix(".") or folded
+
+
+def truth(cell: Any) -> bool | None:
+    """Return what a flag says, however it is spelt, or None if the cell is no flag."""
+    return _TRUTHS.get(fold(cell).removesuffix(".0"))
 
 
 def bare_name(name: Any) -> str:
@@ -51,21 +86,47 @@ def column_of(table: pd.DataFrame, name: str, need: str = "The model needs the c
     names = list(map(str, table.columns))
     if (match := match_name(name, names)) is None:
         raise ValueError(f"{need} {name!r}; the data has {listing(names)}.{suggestion(name, names)}")
+    if names.count(match) > 1:
+        raise ValueError(f"{need} {name!r}, but the data has {names.count(match)} of that name; keep one.")
     return table.iloc[:, names.index(match)]
 
 
 def distinct(cells: pd.Series, missing: Collection[str] = MISSING) -> tuple[Ints, list[Any]]:
     """Return each cell's position among the distinct ones, and those: text is stripped, and "" if it is missing."""
-    codes, values = pd.factorize(cells.to_numpy(object))
-    stripped = (value.strip() if isinstance(value, str) else value for value in values)
+    try:
+        codes, values = pd.factorize(cells.array if cells.dtype != object else cells.to_numpy())
+    except (TypeError, NotImplementedError):  # lists, for example
+        codes, values = pd.factorize(cells.astype(object).map(written).to_numpy())
+    stripped = (value.strip() if isinstance(value, str) else value for value in values.tolist())
     # pandas gives its own missing values the position -1.
     return codes, [*("" if value in missing else value for value in stripped), ""]
+
+
+def sample_of(cells: pd.Series, size: int) -> list[Any]:
+    """Return some of the cells that hold a value. They are drawn at random, since rows often repeat in a cycle."""
+    codes, values = distinct(cells)
+    filled = codes[np.array([value != "" for value in values])[codes]]
+    return [values[code] for code in np.random.default_rng(0).choice(filled, min(size, len(filled)), replace=False)]
 
 
 def as_text(cells: pd.Series) -> Array:
     """Return the cells as categories: folded text, and "" where missing."""
     codes, values = distinct(cells)
-    return np.array(list(map(fold, values)), dtype=object)[codes]
+    texts = np.array(list(map(fold, values)), dtype=object)
+    if not _ERRORS.isdisjoint(texts):
+        raise unreadable(cells, np.isin(texts, list(_ERRORS))[codes], "categories", "a spreadsheet's error")
+    return texts[codes]
+
+
+def unreadable(cells: pd.Series, wrong: Array, kind: str, fault: str = "") -> ValueError:
+    remedy = in_terms(python="make it NaN", command="name it with --missing")
+    if not fault:
+        codes = in_terms(python="as a pandas category or without it", command="in --category or in --drop")
+        remedy += f", or fit with the column {codes}"
+    return ValueError(
+        f"Column {cells.name!r} holds {kind}, but {place_of(cells.index, wrong)} has {shown(cells[wrong].iloc[0])}"
+        f"{fault and f', {fault}'} ({wrong.sum()} such cell(s) in all). Correct it, {'or ' * bool(fault)}{remedy}."
+    )
 
 
 def blanked(cells: pd.Series, marks: Collection[str]) -> pd.Series:

@@ -6,29 +6,31 @@ import numpy as np
 import pandas as pd
 
 from metricfit._checks import Floats
-from metricfit.model.schema._cells import column_of
-from metricfit.model.schema._columns import needed_numbers
+from metricfit.model.schema._schema import Reading, Schema
+from metricfit.storage._records import check_arrays
 
 
 @dataclass(frozen=True)
 class CostColumns:
     """Each row's table is ``fixed`` plus, for each of ``names``, the row's value times that column's ``factors``.
 
-    ``decimal`` is the decimal mark of training. With ``own_actions``, the columns that stand for the classes are not
-    on offer: see ``rule_out_classes``.
+    With ``own_actions``, the columns that stand for the classes are not on offer: see ``rule_out_classes``.
     """
-
-    __module__ = "metricfit.pickled"
 
     fixed: Floats
     names: list[str]
     factors: Floats
-    decimal: str | None = None
     own_actions: bool = False
 
-    def of(self, table: pd.DataFrame) -> Floats:
-        cells = (column_of(table, name, "The costs need the column") for name in self.names)
-        values = np.array([needed_numbers(own, "The costs need", self.decimal) for own in cells])
+    def __post_init__(self) -> None:
+        shape = self.fixed.shape
+        has_actions = len(shape) == 2 and (shape[1] > shape[0] or not self.own_actions)
+        check_arrays((self.fixed, shape), (self.factors, (len(self.names), *shape)), sound=has_actions)
+
+    def of(self, table: pd.DataFrame, reading: Reading | None = None) -> Floats:
+        """A saved model's ``reading`` knows the units and decimal marks of training."""
+        reading = reading or Reading(Schema())
+        values = np.array([reading.numbers(table, name, "The costs need") for name in self.names])
         costs = self.fixed + np.einsum("cn,cja->nja", values, self.factors)
         return rule_out_classes(costs) if self.own_actions else costs
 

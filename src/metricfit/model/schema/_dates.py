@@ -1,14 +1,16 @@
 """Columns of dates, in the spellings that people and spreadsheets use."""
 
 import re
+import zoneinfo
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 import pandas as pd
 
 from metricfit._caller import in_terms, mention, note
 from metricfit._checks import Array, Floats
-from metricfit.model.schema._cells import distinct
+from metricfit.model.schema._cells import distinct, sample_of
 from metricfit.model.schema._spelling import Spelling
 
 ORDERS = {"dmy": "day", "mdy": "month", "ymd": "year"}
@@ -21,6 +23,7 @@ _PLAIN = re.compile(
     rf"|{_MONTH} {_DAY},? \d{{4}}){_TIME}",
     re.IGNORECASE,
 )
+_ZONE = re.compile(r"(?<=[\dMm]) ?(?:(?:UTC|GMT)? ?(?P<sign>[-+])(?P<hours>\d\d?):?(?P<minutes>\d\d)?|Z|UTC|GMT)$")
 
 
 def _texts(cells: pd.Series) -> tuple[Array, list[str]]:
@@ -29,7 +32,9 @@ def _texts(cells: pd.Series) -> tuple[Array, list[str]]:
 
 
 def looks_like_dates(cells: pd.Series) -> bool:
-    texts = list(filter(None, _texts(cells.iloc[:: 1 + len(cells) // 1000])[1]))
+    if cells.dtype.kind == "M" or isinstance(cells.dtype, pd.PeriodDtype):
+        return True
+    texts = list(map(str, sample_of(cells, 1000)))
     return sum(bool(_NUMERIC.fullmatch(text) or _PLAIN.fullmatch(text)) for text in texts) > 0.8 * len(texts)
 
 
@@ -46,8 +51,8 @@ def date_format(
     """Return the order of a column's dates, or None if no cell needs one, and the mark that parts them."""
     dates = [] if cells.dtype.kind == "M" else list(filter(None, map(_NUMERIC.fullmatch, _texts(cells)[1])))
     separator = dates[0]["mark"] if dates else ""
-    if not dates or spelling.dates or cells.name in spelling.settled:
-        return spelling.dates or spelling.settled.get(cells.name, trained), separator
+    if not dates or spelling.dialect.dates or cells.name in spelling.settled:
+        return spelling.dialect.dates or spelling.settled.get(cells.name, trained), separator
     readings = {order: [_parts(date, order) for date in dates] for order in ORDERS}
     fewest_faults = min(parts.count(None) for parts in readings.values())
     possible = [order for order, parts in readings.items() if parts.count(None) == fewest_faults]
@@ -84,35 +89,71 @@ def _may_start_with_years(dates: Sequence[re.Match[str]]) -> bool:
     return n_first < n_third or (n_first == n_third and dates[0]["mark"] == "-")
 
 
-def as_days(cells: pd.Series, order: str | None) -> tuple[Floats, Array]:
-    """Return the days since 1970, NaN where there is no date, and which cells hold something else."""
+def _short_year(text: str, order: str | None) -> int | None:
+    if (date := _NUMERIC.fullmatch(text)) and (parts := _parts(date, order or "dmy")):
+        return int(parts[0]) if len(parts[0]) == 2 else None
+    return int(date["year"]) if (date := _PLAIN.fullmatch(text)) and len(date["year"] or "") == 2 else None
+
+
+def first_year_of(cells: pd.Series, order: str | None) -> int | None:
+    """Return the start of the hundred years that keep a column's two-digit years in one piece, if it has any."""
+    texts = [] if cells.dtype.kind == "M" else _texts(cells)[1]
+    years = np.array(sorted(year for year in {_short_year(text, order) for text in texts} if year is not None))
+    if not len(years):
+        return None
+    gaps = np.diff(years, prepend=years[-1] - 100)
+    if len(years) == 100:
+        raise ValueError(f"Column {cells.name!r} holds every two-digit year, in either century; write four digits.")
+    middle = (years[gaps.argmax()] + (100 - gaps.max()) // 2) % 100
+    return int(middle + (1900 if middle >= 40 else 2000) - 49)
+
+
+def as_days(cells: pd.Series, order: str | None, first_year: int, zone: str | None) -> tuple[Floats, Array]:
+    """Return the days since 1970, NaN where there is no date, and which cells hold something else.
+
+    A time keeps its own clock, unless both it and the column have a ``zone``. Then it is moved to that.
+    """
+    if isinstance(cells.dtype, pd.PeriodDtype):
+        cells = cells.dt.start_time
     if cells.dtype.kind == "M":
-        return days_since_1970(cells), np.zeros(len(cells), bool)
-    short_years = []
+        return _on_the_clock(pd.DatetimeIndex(cells), zone), np.zeros(len(cells), bool)
 
-    def in_full(year: str) -> str:
-        if len(year) > 2:
-            return year
-        short_years.append(year)
-        return f"{19 if int(year) >= 69 else 20}{year}"
-
-    def respelt(text: str) -> str | None:
-        if (date := _NUMERIC.fullmatch(text)) and (parts := _parts(date, order or "dmy")):
-            return f"{in_full(parts[0])}-{parts[1]:02}-{parts[2]:02} {date['time'] or ''}"
-        if (date := _PLAIN.fullmatch(text)) and date["year"]:
-            return text[: date.start("year")] + in_full(date["year"]) + text[date.end("year") :]
-        return text if date else None
+    def respelt(text: str) -> tuple[str | None, float]:
+        """Return a date in a form that leaves no doubt, and its minutes ahead of UTC."""
+        if not (date := _NUMERIC.fullmatch(text) or _PLAIN.fullmatch(text)):
+            return None, np.nan
+        short, time, offset = _short_year(text, order), date["time"] or "", np.nan
+        year = None if short is None else first_year + (short - first_year) % 100
+        if suffix := _ZONE.search(time):
+            time = time[: suffix.start()]
+            offset = int(f"{suffix['sign'] or ''}1") * (60 * int(suffix["hours"] or 0) + int(suffix["minutes"] or 0))
+        if date.re is _NUMERIC:
+            parts = _parts(date, order or "dmy")
+            return parts and f"{year or parts[0]}-{parts[1]:02}-{parts[2]:02} {time}", offset
+        if year:
+            return f"{text[: date.start('year')]}{year} {time}", offset
+        return text[: date.start("time")] + time if time else text, offset
 
     codes, texts = _texts(cells)
-    days = days_since_1970(
-        pd.to_datetime(np.array(list(map(respelt, texts)), object), format="mixed", errors="coerce", utc=True)
-    )
-    if short_years:
-        note(f"Read the two-digit years of {cells.name!r} as 1969 to 2068; write four digits for any others.")
+    spelt, offsets = zip(*map(respelt, texts), strict=True)
+    times = pd.to_datetime(np.array(spelt, object), format="mixed", errors="coerce", utc=True)
+    days = _on_the_clock(times, None)
+    if zone:
+        days = np.where(np.isnan(offsets), days, _on_the_clock(times - pd.to_timedelta(offsets, "min"), zone))
     return days[codes], (np.isnan(days) & (np.array(texts, object) != ""))[codes]
 
 
-def days_since_1970(times: pd.Series | pd.Index) -> Floats:
-    index = pd.DatetimeIndex(times)
-    in_utc = index if index.tz is None else index.tz_convert(None)
-    return (in_utc.to_numpy() - np.datetime64(0, "s")) / np.timedelta64(1, "D")
+def _on_the_clock(times: pd.DatetimeIndex, zone: str | None) -> Floats:
+    local = (times.tz_convert(zone) if zone and times.tz else times).tz_localize(None)
+    return (local.to_numpy() - np.datetime64(0, "s")) / np.timedelta64(1, "D")
+
+
+def zone_of(cells: pd.Series) -> str | None:
+    """Return the zone of a column of typed times, if it has one with a name."""
+    zone = str(pd.DatetimeIndex(cells[:1]).tz) if cells.dtype.kind == "M" else "None"
+    return zone if zone != "None" and is_zone(zone) else None
+
+
+@cache
+def is_zone(name: str) -> bool:
+    return bool(re.fullmatch(r"UTC([-+][01]\d:[0-5]\d)?", name)) or name in zoneinfo.available_timezones()

@@ -1,39 +1,29 @@
 """What kind of column a training table's cells make."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from metricfit._caller import in_terms, mention, note
+from metricfit._caller import mention
 from metricfit._checks import Array, Floats, listing
-from metricfit.model.schema._cells import GAPS, as_text, blanked, distinct, fold
-from metricfit.model.schema._columns import Column, DateColumn, NumberColumn, TextColumn, unreadable_numbers
-from metricfit.model.schema._dates import date_format, looks_like_dates
+from metricfit.model.schema._cells import GAPS, as_text, blanked, distinct, fold, written
+from metricfit.model.schema._columns import CategoryColumn, Column, DateColumn, NumberColumn, unreadable_numbers
+from metricfit.model.schema._dates import date_format, first_year_of, looks_like_dates, zone_of
 from metricfit.model.schema._numbers import FEW, as_quantities
 from metricfit.model.schema._spelling import Spelling
 
 EMPTY = "is empty"
-_IDENTIFIERS = ("id", "identifier", "key", "no", "nr", "number", "row", "uuid")
+_IDENTIFIERS = ("id", "identifier", "index", "key", "no", "nr", "number", "row", "serial", "uuid")
+_TIMES = {"t", "time", "step", "period", "hour", "day", "date", "week", "month", "quarter", "year"}
+_CLOCK = re.compile(r"(?:[01]\d|2[0-4])[0-5]\d")
+
+Inferred = tuple[Column, Array]
 
 
-def infer_column(cells: pd.Series, spelling: Spelling, is_numeric: bool, kept: bool) -> Column | str:
-    """Return how to encode a column, or why it is left out. It ``is_numeric`` if most of its cells are numbers."""
-    if is_numeric and (column := _number_column(cells, spelling, kept)) is not None:
-        return column
-    if not is_numeric and looks_like_dates(blanked(cells, gaps := _gaps(cells))):
-        order, separator = date_format(cells, spelling)
-        dates = DateColumn(str(cells.name), order=order, separator=separator, gaps=_noted(gaps, cells))
-        return dates.fitted_to(dates.read(cells, spelling))
-    texts = as_text(cells)
-    if not kept and len(set(texts) - {""}) > 0.75 * np.count_nonzero(texts != "") and len(cells) > 4:
-        return "is text that seldom repeats, like identifiers or numbers in mixed units"
-    return TextColumn(str(cells.name)).fitted_to(texts)
-
-
-def _number_column(cells: pd.Series, spelling: Spelling, kept: bool) -> NumberColumn | str | None:
-    """Return None for a column of codes."""
-    name = str(cells.name)
+def number_column(cells: pd.Series, spelling: Spelling) -> Inferred | None:
+    """Return a column of numbers and its values, or None if the cells are codes."""
     mark = spelling.mark(cells)
     numbers, wrong, unit = as_quantities(cells, mark or ".")
     known = numbers[~np.isnan(numbers)]
@@ -43,59 +33,76 @@ def _number_column(cells: pd.Series, spelling: Spelling, kept: bool) -> NumberCo
         if len(np.unique(known)) <= FEW:
             return None
         gaps = _gaps(cells[wrong])
-        wrong &= ~np.isin(as_text(cells), list(GAPS))
-        if wrong.any():
-            _doubt_codes(cells, known, wrong, mark or ".", unit)
-            return None
-    if not len(known):
-        return EMPTY
-    if np.abs(known).max() >= 2**53 and _has_long_codes(cells, numbers):
+        wrong &= blanked(cells, gaps).notna().to_numpy()
+        if wrong.any() and (len(known) >= 4 * wrong.sum() or cells[wrong].nunique() <= 2):
+            raise unreadable_numbers(cells, wrong, mark or ".", unit)
+    if wrong.any() or (not unit and not (known % 1).any() and _are_codes(cells, numbers)):
         return None
-    if not kept and not unit and _numbers_the_rows(name, known):
-        return "looks like an identifier"
-    if padded := re.search(r"(?m)^0\d{2,}$", "" if cells.dtype.kind in "iuf" else "\n".join(map(str, cells[:1000]))):
-        note(f"Read {name!r} as numbers, though {padded[0]!r} looks like a code; {_as_codes()} keeps codes apart.")
-    return NumberColumn(name, unit=unit, decimal=mark, gaps=_noted(gaps, cells)).fitted_to(numbers)
+    return NumberColumn(str(cells.name), unit=unit, decimal=mark, gaps=_mentioned(gaps, cells)), numbers
 
 
-def _as_codes() -> str:
-    return in_terms(python="a pandas category", command="--category")
+def date_column(cells: pd.Series, spelling: Spelling) -> Inferred | None:
+    """Return a column of dates and its values, or None if the cells are something else."""
+    if not looks_like_dates(blanked(cells, gaps := _gaps(cells))):
+        return None
+    order, separator = date_format(cells, spelling)
+    column = DateColumn(
+        str(cells.name), gaps=_mentioned(gaps, cells), order=order, separator=separator, zone=zone_of(cells)
+    )
+    if first_year := first_year_of(cells, order):
+        column = replace(column, first_year=first_year)
+    days = column.read(cells, spelling)
+    if not first_year and not np.isnan(days).all():
+        middle = np.nanquantile(days, [0.01, 0.99]).mean()
+        column = replace(column, first_year=1970 + round(middle / 365.2425) - 50)
+    return column, days
+
+
+def category_column(cells: pd.Series) -> Inferred:
+    return CategoryColumn(str(cells.name)), as_text(cells)
+
+
+def reason_to_omit(column: Column, values: Array, keeps_counters: bool) -> str | None:
+    """Say why a model should not learn from a column."""
+    if isinstance(column, CategoryColumn) and len(values) > 4:
+        filled = values[values != ""]
+        if len(pd.unique(filled)) > max(0.75 * len(filled), 2):
+            return "is text that seldom repeats, like identifiers or numbers in mixed units"
+    if type(column) is NumberColumn and not column.unit:
+        return "looks like an identifier" if _numbers_the_rows(column.name, values, keeps_counters) else None
+    return None
 
 
 def _gaps(cells: pd.Series) -> tuple[str, ...]:
     values = [] if cells.dtype.kind == "M" else distinct(cells)[1]
-    return tuple(
-        sorted({value for value in values if isinstance(value, str) and len(value) < 9 and fold(value) in GAPS})
-    )
+    return tuple(sorted(value for value in values if isinstance(value, str) and len(value) < 9 and fold(value) in GAPS))
 
 
-def _noted(gaps: tuple[str, ...], cells: pd.Series) -> tuple[str, ...]:
+def _mentioned(gaps: tuple[str, ...], cells: pd.Series) -> tuple[str, ...]:
     if gaps:
         mention(f"Read {listing(gaps)} in {cells.name!r} as missing.")
     return gaps
 
 
-def _doubt_codes(cells: pd.Series, known: Floats, wrong: Array, mark: str, unit: str) -> None:
-    """Refuse many different numbers mixed with words, or say that they become categories."""
-    words = cells[wrong].unique()
-    if len(known) >= 4 * wrong.sum() or (len(words) <= 2 and (known % 1).any()):
-        raise unreadable_numbers(cells, wrong, mark, unit)
-    remedy = in_terms(python="make it NaN", command="name it with --missing")
-    note(f"Read {cells.name!r} as text, since it holds {listing(words, 3)}. If such a word marks a gap, {remedy}.")
+def _are_codes(cells: pd.Series, numbers: Floats) -> bool:
+    """Whether whole numbers are too long for floats to tell apart, or are padded as 02134 is, and are no times."""
+    filled = ~np.isnan(numbers)
+    if np.abs(numbers[filled]).max(initial=0) >= 2**53 and cells[filled].nunique() > len(np.unique(numbers[filled])):
+        return all(map(str.isdigit, map(written, cells[filled])))
+    texts = [] if cells.dtype.kind in "iufm" else list(map(written, distinct(cells[filled])[1][:-1]))
+    is_padded = any(len(text) > 3 and text[0] == "0" for text in texts)
+    return is_padded and all(map(str.isdigit, texts)) and not all(map(_CLOCK.fullmatch, texts))
 
 
-def _has_long_codes(cells: pd.Series, numbers: Floats) -> bool:
-    """Whether floats would merge whole numbers that differ."""
-    filled = cells[~np.isnan(numbers)]
-    return filled.nunique() > len(np.unique(numbers[~np.isnan(numbers)])) and all(map(str.isdigit, map(str, filled)))
-
-
-def _numbers_the_rows(name: str, numbers: Floats) -> bool:
-    """Whether whole numbers count the rows off, or seldom repeat under a name such as ``id``."""
+def _numbers_the_rows(name: str, values: Floats, keeps_counters: bool) -> bool:
+    """Whether whole numbers seldom repeat under a name such as ``id``, or count the rows off and are not time."""
+    numbers = values[~np.isnan(values)]
     if len(numbers) < 10 or (numbers % 1).any():
         return False
-    n_distinct = len(np.unique(numbers))
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", name).lower().split()
-    if words and (words[-1] in _IDENTIFIERS or words[0] in ("id", "unnamed")):
+    n_distinct = len(pd.unique(numbers))
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", name).lower().split() or ["unnamed"]
+    if words[-1] != "id" and _TIMES.intersection(word.removesuffix("s") for word in words):
+        return False
+    if words[-1] in _IDENTIFIERS or words[0] in ("id", "unnamed"):
         return n_distinct > 0.75 * len(numbers)
-    return n_distinct == len(numbers) == np.ptp(numbers) + 1
+    return (name == "1" or not keeps_counters) and n_distinct == len(numbers) == np.ptp(numbers) + 1

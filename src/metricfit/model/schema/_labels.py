@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from metricfit._checks import Array
-from metricfit.model.schema._cells import MISSING, column_of, distinct, fold, written
+from metricfit.model.schema._cells import MISSING, as_text, column_of, distinct, fold, truth, written
 from metricfit.model.schema._numbers import bare_number
 
 _WHOLE = re.compile(r"[-+]?(?:0|[1-9]\d*)(?:[.,]0{1,2})?(?:[eE]\+?\d+)?")
@@ -22,6 +22,8 @@ def as_target(cells: pd.Series, known: Iterable[Any] | None = None, exact: bool 
     or else the commonest. With ``exact`` they stay apart, and only an empty cell is missing.
     """
     codes, values = distinct(cells, missing=[""])
+    if not exact and any(written(value).startswith("#") for value in values):
+        as_text(cells)  # refuses a spreadsheet's errors
     texts = list(map(written, values))
     missing = {""} if exact else MISSING
     if known is None:
@@ -58,11 +60,14 @@ def _known_labels(texts: Sequence[str], known: Sequence[Any], exact: bool) -> di
     by_text = {str(label): label for label in known}
     by_fold = {} if exact else {fold(label): label for label in known}
     by_number = {bare_number(label): label for label in known if not (exact and isinstance(label, str))}
+    by_truth = {} if exact or {*map(truth, known)} != {True, False} else {truth(label): label for label in known}
     are_numbers = not any(isinstance(label, str) for label in known)
 
     def label_of(text: str) -> Any:
         if text in by_text or text in ({""} if exact else MISSING):
             return by_text.get(text)
+        if len(known) == 2 and truth(text) in by_truth:
+            return by_truth[truth(text)]
         if fold(text) in by_fold or (number := bare_number(text)) is None:
             return by_fold.get(fold(text), text)
         unseen = (int(number) if number.is_integer() else number) if are_numbers else text

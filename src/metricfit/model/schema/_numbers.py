@@ -1,5 +1,6 @@
 """Numbers as people write them: ``1.200,50``, ``(3.5)``, ``$1,200``, ``12.5 kg`` or ``45%``."""
 
+import datetime
 import math
 import re
 from collections import Counter
@@ -11,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from metricfit._checks import Array, Floats
-from metricfit.model.schema._cells import GAPS, MISSING, distinct, fold, written
+from metricfit.model.schema._cells import GAPS, MISSING, distinct, fold, sample_of
 
 _SIGNS = "$€£¥₹₩₽₺₪"
 # Other letters before a number make a code, such as A12.
@@ -21,6 +22,9 @@ _SHARES = {"%": 100.0, "‰": 1000.0}
 # Beside a bare number, these would change the scale.
 _MULTIPLIER = re.compile(r"(?i:[kmb]|m[mn]|bn|mi[lo]|mrd|tsd|thousands?|[mb]illions?|lakhs?|cr|crores?)\.?|%|‰")
 _ACCOUNTANTS_MINUS = re.compile(r"\((.*\d.*)\)|(.*\d)-")
+# A duration, as pandas writes it.
+_DURATION = re.compile(r"-?\d{1,5} days \+?\d\d:\d\d:\d\d(?:\.\d+)?")
+_LONGEST_NUMBER = 100
 # A column of this few values holds codes, such as 4G and 5G, rather than measurements.
 FEW = 10
 
@@ -53,11 +57,15 @@ class Quantities(NamedTuple):
 
 
 def quantity(cell: Any, mark: str = ".") -> Quantity:
-    """Read a cell under a decimal mark. A percentage counts as hundredths, and a typed number stays as it is."""
+    """Read a cell under a decimal mark. A percentage counts as hundredths, and a duration as days."""
+    if isinstance(cell, datetime.timedelta) or (isinstance(cell, str) and _DURATION.fullmatch(cell)):
+        return Quantity(pd.Timedelta(cell) / pd.Timedelta(days=1))
     if not isinstance(cell, str):
         is_number = isinstance(cell, Real | Decimal) and not isinstance(cell, bool) and math.isfinite(cell)
         return Quantity(float(cell)) if is_number else Quantity()
     text = cell.strip().replace("\u2212", "-")
+    if len(text) > _LONGEST_NUMBER:
+        return Quantity()
     if negative := _ACCOUNTANTS_MINUS.fullmatch(text):
         text = f"-{negative[1] or negative[2]}"
     if not (parts := _PATTERNS[mark].fullmatch(text)):
@@ -81,13 +89,9 @@ def bare_number(cell: Any) -> float | None:
 
 
 def mostly_numbers(cells: pd.Series) -> bool:
-    if cells.dtype.kind in "iuf":
-        return True
-    filled = cells.to_numpy(object)
-    filled = filled[pd.notna(filled)]
-    filled = filled[filled != ""]
-    sample = filled[:: 1 + len(filled) // 200]
-    votes = [is_number(cell) for cell in sample if written(cell).strip() not in MISSING and fold(cell) not in GAPS]
+    if cells.dtype.kind in "iufmM":
+        return cells.dtype.kind != "M"
+    votes = [is_number(cell) for cell in sample_of(cells, 200) if fold(cell) not in GAPS]
     return 2 * sum(votes) >= len(votes)
 
 
@@ -107,8 +111,11 @@ def plain_numbers(cells: pd.Series, mark: str = ".") -> Floats | None:
 def as_quantities(cells: pd.Series, mark: str = ".", unit: str | None = None) -> Quantities:
     """Read a column in the unit of training, "" if that had none, or else in its own commonest.
 
-    A bare number goes with any unit but a percentage, beside which 45 could mean 45% or 4500%.
+    A bare number goes with any unit but a percentage, beside which 45 could mean 45% or 4500%. Numbers that
+    had no unit may gain only a currency, since 12 kg may have been 12000.
     """
+    if cells.dtype.kind == "m":
+        cells = cells / pd.Timedelta(days=1)
     numbers = cells.to_numpy(np.float64, na_value=np.nan) if cells.dtype.kind in "iuf" else plain_numbers(cells, mark)
     if numbers is not None and unit not in _SHARES and not np.isinf(numbers).any():
         return Quantities(numbers, np.zeros(len(numbers), bool), unit or "")
@@ -117,7 +124,8 @@ def as_quantities(cells: pd.Series, mark: str = ".", unit: str | None = None) ->
     own = unit or next((str(name) for name, _ in Counter(units[codes]).most_common(2) if name), "")
     bare = (units == "") & ~np.isnan(numbers)
     are_codes = unit is None and joined.any() and len(values) <= FEW + 1
-    if are_codes or (not unit and _MULTIPLIER.fullmatch(own) and (unit == "" or numbers[bare].any())):
+    is_new_unit = unit == "" and not re.fullmatch(CURRENCY, own)
+    if are_codes or is_new_unit or (not unit and _MULTIPLIER.fullmatch(own) and numbers[bare].any()):
         own = ""
     fits = (units == own) | (bare & ((own not in _SHARES) | (numbers == 0)))
     numbers = np.where(fits, numbers, np.nan)

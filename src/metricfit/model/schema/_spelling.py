@@ -6,11 +6,12 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import pandas as pd
 
 from metricfit._caller import in_terms, note
+from metricfit.model.schema._cells import shown
 from metricfit.model.schema._numbers import quantity
 
 MARK_NAMES = {".": "a decimal point", ",": "a decimal comma"}
@@ -18,35 +19,44 @@ _MARKED = re.compile(r"(?m)^.*[.,].*$")
 # A number under either mark, such as 2.400 or 1,234.
 _DOUBTFUL = re.compile(r"(?m)^[^\d\n]{0,5}[1-9]\d{0,2}[.,]\d{3}(?![\d.,]).*$")
 _WHOLE = re.compile(r"(?m)^ *-?\d+ *$")
+# Where these currencies are written first, a comma parts the thousands.
+_POINT_CURRENCY = re.compile(r"[-+(]?(?:(?:US)?[$£¥₹]|USD|GBP)")
 
 
-@dataclass(eq=False)
-class Spelling:
-    """How one file writes numbers and dates. Every table that is read from the file holds it in ``attrs``.
+class Dialect(NamedTuple):
+    """What is known of a file before its cells are interpreted. A table from a file holds it in ``attrs``.
 
-    ``decimal`` and ``dates`` are what the user said. ``proofs`` has the mark of each column with a cell that only one
-    mark can read. ``settled`` has each mark or order of dates that was relied on, so that later rows are read alike.
+    ``decimal`` and ``dates`` are what the user said, and ``likely_mark`` is the decimal mark of the first rows.
     """
 
     decimal: str | None = None
     dates: str | None = None
     semicolons: bool = False
     header_size: int | None = None
+    likely_mark: str | None = None
+
+
+@dataclass(eq=False)
+class Spelling:
+    """What the cells of one table have shown so far.
+
+    ``proofs`` has the mark of each column with a cell that only one mark can read. ``settled`` has each mark or order
+    of dates that was relied on, so that later rows are read alike.
+    """
+
+    dialect: Dialect = field(default_factory=Dialect)
     unlike_training: bool = False
     proofs: dict[Any, str] = field(default_factory=dict)
     settled: dict[Any, str] = field(default_factory=dict)
 
-    def __deepcopy__(self, memo: Any) -> Self:
-        return self  # pandas copies attrs at every step
-
     @classmethod
     def of(cls, table: pd.DataFrame | pd.Series) -> Self:
-        return table.attrs.get("metricfit") or cls()
+        return cls(table.attrs.get("metricfit") or Dialect())
 
     @property
     def usual_mark(self) -> str | None:
         """The mark that the user named, or that most columns prove."""
-        return self.decimal or _majority(self.proofs.values())
+        return self.dialect.decimal or _majority(self.proofs.values()) or self.dialect.likely_mark
 
     def survey(self, cells: pd.Series, trained: str | None = None) -> None:
         """Look for a proof in a column of numbers. If that contradicts training, the whole file is taken to differ."""
@@ -61,19 +71,21 @@ class Spelling:
         """Return the mark of a column of numbers, or None if nothing shows it and no cell depends on it."""
         if not (text := _joined(cells)).strip():  # typed cells have no mark
             return "." if self.usual_mark == "." else None
-        if self.decimal or cells.name in self.settled:
-            return self.decimal or self.settled[cells.name]
+        if self.dialect.decimal or cells.name in self.settled:
+            return self.dialect.decimal or self.settled[cells.name]
         self.survey(cells, trained)
         proof = self.proofs.get(cells.name)
         mark = proof or (None if self.unlike_training else trained) or self.usual_mark or trained
         doubtful = next((cell[0] for cell in _DOUBTFUL.finditer(text) if _is_doubtful(cell[0])), None)
         if not (proof or doubtful):
             return mark
-        if mark is None and ("," in str(doubtful) or (self.semicolons and _WHOLE.search(text))):
+        if mark is None and _POINT_CURRENCY.match(str(doubtful)) and not self.dialect.semicolons:
+            return "."
+        if mark is None and ("," in str(doubtful) or (self.dialect.semicolons and _WHOLE.search(text))):
             raise _question(cells, str(doubtful))
         self.settled[cells.name] = mark = mark or "."
-        is_as_in_python = mark == "." and "," not in str(doubtful) and (bool(self.proofs) or not self.semicolons)
-        if mark != trained and (trained or (doubtful and not is_as_in_python)):
+        as_in_python = mark == "." and "," not in str(doubtful) and (self.usual_mark or not self.dialect.semicolons)
+        if mark != trained and (trained or (doubtful and not as_in_python)):
             contrast = ", unlike in training" if trained else ""
             example = f", so {doubtful!r} is {quantity(doubtful, mark).number:g}" if doubtful else ""
             remedy = in_terms(python="", command="; --decimal overrules that")
@@ -82,7 +94,7 @@ class Spelling:
 
 
 def _joined(cells: pd.Series) -> str:
-    return "" if cells.dtype.kind in "iuf" else "\n".join([c for c in cells.to_numpy(object) if isinstance(c, str)])
+    return "" if cells.dtype.kind in "iufm" else "\n".join([c for c in cells.to_numpy(object) if isinstance(c, str)])
 
 
 def _majority(marks: Iterable[str]) -> str | None:
@@ -108,4 +120,4 @@ def _question(cells: pd.Series, cell: str) -> ValueError:
         python="Convert the column to numbers", command="Name the decimal mark: --decimal . or --decimal ,"
     )
     meanings = " or ".join(f"{quantity(cell, mark).number:g}" for mark in ".,")
-    return ValueError(f"On {place}, in column {cells.name!r}, {cell!r} may mean {meanings}. {remedy}")
+    return ValueError(f"On {place}, in column {cells.name!r}, {shown(cell)} may mean {meanings}. {remedy}")

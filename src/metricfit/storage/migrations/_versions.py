@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from metricfit.storage._records import Record, field
+from metricfit.storage.migrations import _reading
 
 
 def upgrade_stream(stream: Record, pos_label: Any, classes: Any) -> Record:
@@ -36,7 +37,7 @@ def _from_version_2(record: Record) -> Record:
 
 # The parts of a model are rewritten first, each where it lies, and then the estimator that holds them.
 _PARTS_OF_VERSION_2: list[Any] = [
-    # reading
+    _reading,
     # scoring
     # deciding
     # estimators
