@@ -27,7 +27,7 @@ from metricfit.estimators.decision._retuned import RetunedClassifier
 from metricfit.estimators.fair import _records as _fair_records
 from metricfit.estimators.matcher import _records as _matcher_records
 from metricfit.estimators.regressor import _records as _regressor_records
-from metricfit.estimators.taggers import _records as _tagger_records
+from metricfit.estimators.taggers import _text  # noqa: F401  (it registers the taggers)
 from metricfit.metrics import Metric, get
 from metricfit.metrics._lookup import MetricLike, dump_metric, restore_metric
 from metricfit.metrics._unsaved import UnsavedFunction
@@ -45,7 +45,6 @@ _KINDS = {
     **_fair_records.KINDS,
     **_matcher_records.KINDS,
     **_regressor_records.KINDS,
-    **_tagger_records.KINDS,
 }
 # What a wrong record raises, and what else the zip, JSON and npy readers raise on bytes that they cannot use.
 _WRONG_RECORD = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)

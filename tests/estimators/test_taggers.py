@@ -222,8 +222,8 @@ def test_forbidden_transitions_never_come_out():
     assert pairs() & invalid
     assert not pairs(forbidden="bio") & invalid
     assert not pairs(forbidden=[*invalid, ("B-NP", None)]) & {*invalid, ("B-NP", None)}
-    with pytest.warns(UserWarning, match="40 training example.* forbidden transition, the first in example 0"):
-        assert ("B-VP", "B-NP") not in pairs(forbidden=[("B-VP", "B-NP")])
+    with pytest.raises(ValueError, match="40 training example.* forbidden rules out, the first in example 0"):
+        pairs(forbidden=[("B-VP", "B-NP")])
 
 
 def test_labels_of_any_type_extra_actions_and_absent_levels():

@@ -18,6 +18,7 @@ from metricfit.files._conll import looks_like_sentences, read_corpus
 from metricfit.files._costs import read_costs
 from metricfit.files._header import Expected
 from metricfit.files._read import ReadOptions, read_table
+from metricfit.storage._archive import write_archive
 
 WORDS = ["tp", "fn", "f1", "mcc", "all", "sqrt", "given", "and", ">=", "<=", "macro_", "precision", "qwk", "1e400", "0"]
 CELLS = [
@@ -89,6 +90,29 @@ def test_any_file_is_a_corpus_or_is_refused(folder, rows, delimiter, format):
         corpus = read_corpus(str(folder / "data"), format)
         assert {len(token) for sentence in corpus.sentences for token in sentence} == {corpus.width}
         assert list(map(len, corpus.heads())) == list(map(len, corpus.sentences))
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it needs signals that can be caught")
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP"])
+def test_a_termination_during_two_writes_leaves_only_the_old_file(tmp_path, name):
+    (tmp_path / "old").write_text("whole")
+    script = f"""
+import signal
+from metricfit.storage._atomic import replacing
+signal.signal(signal.{name}, signal.SIG_DFL)
+with replacing("old") as outer, replacing("new"):
+    outer.write(b"part")
+    signal.raise_signal(signal.{name})
+"""
+    assert subprocess.run([sys.executable, "-c", script], cwd=tmp_path).returncode == -getattr(signal, name)
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"old": "whole"}
+
+
+def test_a_write_leaves_the_handlers_of_signals_as_they_were(tmp_path):
+    for handler in (signal.SIG_DFL, print):
+        before = signal.signal(signal.SIGTERM, handler)
+        write_archive(tmp_path / "m", {})
+        assert signal.signal(signal.SIGTERM, before) is handler
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="it needs a signal that cannot be caught")

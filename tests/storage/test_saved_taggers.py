@@ -1,4 +1,5 @@
 import json
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -35,6 +36,21 @@ def test_a_tagger_comes_back_whole(model, examples, y, tmp_path):
     assert loaded.score(examples, y) == model.score(examples, y)
 
 
+def test_a_stored_tagger_does_not_spell_out_its_sentences(tmp_path):
+    sentences = [["zoe", "owes", "ada"], ["max", "is", "ill"], ["left", "out", "secret"]]
+    examples = [([{"word": word} for word in words], [{"to": word} for word in words[1:]]) for words in sentences]
+    tags = [["B-x", "O", "B-x"], ["B-x", "O", "O"], ["O", "O", "B-x"]]
+    model = SequenceTagger(C=100).fit(examples, tags, sample_weight=[1, 1, 0])
+    assert model.feature_names_in_.tolist() == [f"word:{word}" for word in ("ada", "ill", "is", "max", "owes", "zoe")]
+    assert model.classes_[model.coef_.argmax(axis=0)].tolist() == ["B-x", "O", "O", "B-x", "O", "B-x"]
+    assert model.edge_coef_[1, 0].argmax() == 0  # of the sorted edge features, "to:ada" leads from O to B-x
+    assert model.predict(examples[:2]) == tags[:2]
+    save(model, tmp_path / "m")
+    for stored in ((tmp_path / "m").read_bytes(), pickle.dumps(model)):
+        assert stored.index(b"to:ada") < stored.index(b"to:owes")
+        assert b"secret" not in stored
+
+
 @pytest.mark.parametrize("name", ["sequence.model", "graph.model", "text.model", "tree.model"])
 def test_files_of_the_first_format_predict_as_recorded(name):
     case, model = json.loads((SAVED / "expected.json").read_text())[name], load(SAVED / name)
@@ -48,10 +64,10 @@ def test_files_of_the_first_format_predict_as_recorded(name):
 @pytest.mark.parametrize(
     "change",
     [
-        lambda record: record["fitted"].update(weights=record["fitted"]["weights"][:-1]),
-        lambda record: record["fitted"].update(temperature=2),
-        lambda record: record["features"][0].update(names=["one"]),
-        lambda record: record.update(banned=np.zeros((2, 2), dtype=bool)),
+        lambda record: record["fitted"].update(_coef=record["fitted"]["_coef"][:-1]),
+        lambda record: record["fitted"].update(_temperature=2),
+        lambda record: record["fitted"]["_spaces"][0].update(names=["one"]),
+        lambda record: record["fitted"].update(_transitions={"banned": np.zeros((2, 2), dtype=bool)}),
     ],
 )
 def test_arrays_that_do_not_fit_together_are_refused(change, tmp_path):

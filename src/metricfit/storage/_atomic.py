@@ -4,10 +4,12 @@ import os
 import re
 import secrets
 import shutil
+import signal
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 PathLike = str | os.PathLike[str]
 
@@ -18,6 +20,29 @@ def _open_descriptor(path: Path) -> int | None:
     if numbered := re.fullmatch(r"/(?:dev|proc/self)/fd/(\d+)", name):
         return int(numbered[1])
     return {"/dev/stdout": 1, "/dev/stderr": 2}.get(name)
+
+
+@contextmanager
+def _unwinding_on_termination() -> Iterator[None]:
+    """Let the block clean up before a signal ends the process. A handler of the user's own is left in charge."""
+    received = []
+
+    def unwind(number: int, frame: Any) -> None:
+        received.append(number)
+        raise SystemExit(128 + number)
+
+    endings = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    may_handle = threading.current_thread() is threading.main_thread()
+    unhandled = [number for number in endings if may_handle and signal.getsignal(number) == signal.SIG_DFL]
+    try:
+        for number in unhandled:
+            signal.signal(number, unwind)
+        yield
+    finally:
+        for number in unhandled:
+            signal.signal(number, signal.SIG_DFL)
+        if received:
+            signal.raise_signal(received[0])
 
 
 @contextmanager
@@ -34,7 +59,13 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
         with given.open("wb") as stream:
             yield stream
         return
-    final = given.resolve()
+    with _unwinding_on_termination(), _temporary_beside(path) as stream:
+        yield stream
+
+
+@contextmanager
+def _temporary_beside(path: PathLike) -> Iterator[BinaryIO]:
+    final = Path(path).resolve()
     temporary = final.with_name(f".{final.name[:100]}.{secrets.token_hex(4)}.tmp")
     try:
         with temporary.open("xb") as stream:

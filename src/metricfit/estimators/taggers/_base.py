@@ -5,7 +5,6 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
@@ -15,6 +14,7 @@ from metricfit._warnings import warn, warn_unconverged
 from metricfit.decisions._constraints import check_confidence_for
 from metricfit.decisions._tags import Scored, TagRule, rule_for, tagger_metric
 from metricfit.estimators._convergence import draw_seed, record_convergence, warn_if_short
+from metricfit.estimators._stored import Stored
 from metricfit.estimators.taggers._examples import (
     Examples,
     FeatureSpaces,
@@ -29,11 +29,12 @@ from metricfit.games.graph._decoding import Forbidden, Transitions
 from metricfit.games.graph._schedule import INFERENCE, Graphs
 from metricfit.learning._progress import gap_progress
 from metricfit.learning._training import check_not_continuous, code_labels
-from metricfit.metrics._base import CostTable, Metric
+from metricfit.metrics._base import ConstraintReport, CostTable, Metric
 from metricfit.metrics._labels import factorize, label_array, locate
 from metricfit.metrics._lookup import MetricLike
 from metricfit.solvers._result import Settings
 from metricfit.solvers.graph._fit import fit_graphs
+from metricfit.storage._records import Record, check_arrays
 
 # A prediction's game is solved to this gap for each node, in at most this many sweeps. A gap above the last warns.
 _PREDICTION_TOL = 1e-4
@@ -41,8 +42,6 @@ _MAX_SWEEPS = 1000
 _POOR_GAP = 1e-2
 # Every edge's table has the square of this many entries.
 MAX_CLASSES = 1000
-# The first release's pickles use these names.
-_OLD_NAMES = {"_weights": "_coef", "_unit": "_mean_node_weight", "_constants": "_has_intercept"}
 
 
 def _is_smoothed(model: "Tagger") -> bool:
@@ -55,7 +54,7 @@ def by_example(values: Array, n_nodes: Ints) -> list[Array]:
     return np.split(values, np.cumsum(n_nodes)[:-1])
 
 
-class Tagger(BaseEstimator):
+class Tagger(Stored):
     """A linear model on graphs. A cost for each node is decided by the game, and any other metric by a ``TagRule``."""
 
     _chains: ClassVar[bool]
@@ -69,9 +68,23 @@ class Tagger(BaseEstimator):
     max_iter: int
     random_state: int | np.random.RandomState | None
     verbose: int
+
+    classes_: Array
+    C_: float
+    exact_: bool
     objective_: float
     dual_gap_: float
     n_iter_: int
+    held_out_score_: float | None
+    constraints_: list[ConstraintReport]
+    _coef: Floats
+    _temperature: float
+    _mean_node_weight: float
+    _has_intercept: bool
+    _metric: Metric
+    _spaces: FeatureSpaces
+    _transitions: Transitions | None
+    _rule_parameters: Floats | None
 
     @property
     def _inference(self) -> str:
@@ -159,18 +172,19 @@ class Tagger(BaseEstimator):
             held_out = model.held_out(dev_data, fit.weights, dev_classes)
         result = rule.tune(held_out, self.confidence) if rule else None
 
-        self.classes_: Array = label_array(classes)
+        self.classes_ = label_array(classes)
         self.C_ = C
         self.exact_ = not design.game.graphs.relaxed.any()
         record_convergence(self, fit)
         self._coef = fit.weights
         self._temperature = temperature
         self._mean_node_weight = mean_node_weight
-        self._spaces: FeatureSpaces = spaces
+        self._spaces = spaces
         self._metric = metric
         self._transitions = transitions
         self._has_intercept = model.fit_intercept
         self._rule_parameters = rule.parameters if rule else None
+        self._sort_features(drop_unused=not sample_weight.all())
         self.constraints_ = result.constraints if result else []
         self.held_out_score_ = metric.sign * result.value if result else None
         if dev and not rule:
@@ -178,11 +192,37 @@ class Tagger(BaseEstimator):
         warn_if_short(self)
         return self
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        state = {"confidence": None} | {_OLD_NAMES.get(name, name): value for name, value in state.items()}
-        if "classes_" in state:
-            state = {"C_": state["C"], "constraints_": [], "held_out_score_": None, "_rule_parameters": None} | state
-        super().__setstate__(state)
+    def _sort_features(self, drop_unused: bool) -> None:
+        """Sort the named features, since in the order in which they were met they spell out the training sentences.
+
+        ``drop_unused`` removes those without any coefficient, which only examples of no weight had.
+        """
+        (nodes, edges), tables = self._spaces, self._edge_tables()
+        rows = self._coef[: self._n_node_rows * len(self.classes_)].reshape(self._n_node_rows, len(self.classes_))
+        nodes, rows = nodes.sorted_with(rows, drop_unused)
+        if edges is not None:
+            edges, tables = edges.sorted_with(tables, drop_unused)
+        self._spaces, self._coef = (nodes, edges), np.concatenate([rows.ravel(), tables.ravel()])
+
+    def _saved_parameters(self) -> Record:
+        return _with_pairs(super()._saved_parameters())
+
+    @classmethod
+    def _restored_parameters(cls, record: Record) -> Record:
+        return _with_pairs(super()._restored_parameters(record))
+
+    def _check_restored(self) -> None:
+        n_classes, edges = len(self.classes_), self._spaces[1]
+        n_tables = 1 if edges is None else 1 + edges.width
+        size = n_classes * self._n_node_rows + n_classes**2 * n_tables
+        check_arrays((self._coef, (size,)), sound=n_classes >= 2 and self.classes_.ndim == 1)
+        check_arrays(sound=0 <= self._temperature <= 1 and self._mean_node_weight > 0)
+        untuned = rule_for(tagger_metric(self._metric, self._chains), self.classes_.tolist())
+        if untuned is not None:
+            check_arrays((self._rule_parameters, untuned.parameters.shape))
+        if self._transitions is not None:
+            banned, side = self._transitions.banned, len(self._cost_table(untuned).actions) + 1
+            check_arrays(sound=banned.dtype == bool and banned.shape == (side, side))
 
     @property
     def _n_node_rows(self) -> int:
@@ -388,13 +428,19 @@ class Tagger(BaseEstimator):
         return tags
 
 
+def _with_pairs(parameters: Record) -> Record:
+    forbidden = parameters["forbidden"]
+    is_named = forbidden is None or isinstance(forbidden, str)
+    return parameters if is_named else parameters | {"forbidden": [tuple(pair) for pair in forbidden]}
+
+
 def _check_labels_are_allowed(transitions: Transitions, graphs: Graphs, actions: Ints) -> None:
     broken = transitions.broken(graphs, np.arange(len(graphs)), actions)
     if broken.any():
-        warn(
-            f"The labels of {broken.sum()} training example(s) make a forbidden transition, the first in "
-            f"{graphs.name(int(np.argmax(broken))).lower()}. Predictions never will; check "
-            "forbidden against the labels."
+        raise ValueError(
+            f"The labels of {broken.sum()} training example(s) make a transition that forbidden rules out, the first "
+            f"in {graphs.name(int(np.argmax(broken))).lower()}, so the model could never predict them. Correct the "
+            "labels, or change forbidden. Tags whose spans start with I-, as in IOB1, need converting to BIO."
         )
 
 

@@ -12,7 +12,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from metricfit._checks import Ints, check_finite, listing
+from metricfit._checks import Floats, Ints, check_finite, listing
+from metricfit.storage._records import check_arrays
 
 _LISTS = (list, tuple, set, frozenset, np.ndarray)
 
@@ -70,8 +71,6 @@ class _Growing(dict[str, int]):
 
 
 class _Fixed(dict[str, int]):
-    __module__ = "metricfit.pickled"
-
     def __missing__(self, name: str) -> int:
         return -1
 
@@ -157,11 +156,12 @@ def _read_matrices(parts: Sequence[Any], width: int | None, what: str) -> tuple[
 class FeatureSpace:
     """The columns that a model was fitted on. ``names`` come from feature dicts if ``named``, or from DataFrames."""
 
-    __module__ = "metricfit.pickled"
-
     width: int
     names: list[str] | None
     named: bool
+
+    def __post_init__(self) -> None:
+        check_arrays(sound=self.width >= 0 and not self.named if self.names is None else len(self.names) == self.width)
 
     @classmethod
     def learn(cls, parts: Sequence[Any], what: str) -> tuple["FeatureSpace", sparse.csr_array, Ints]:
@@ -184,6 +184,15 @@ class FeatureSpace:
             return _read_names(parts, self._columns, what)
         self._check_columns(parts, what)
         return _read_matrices(parts, self.width, what)
+
+    def sorted_with(self, coef: Floats, drop_unused: bool) -> tuple["FeatureSpace", Floats]:
+        """Sort the names of feature dicts, and with them the first rows of ``coef``, which has one for each."""
+        if not (self.named and self.names):
+            return self, coef
+        is_used = coef[: self.width].reshape(self.width, -1).any(axis=1)
+        order = sorted(np.flatnonzero(is_used | (not drop_unused)).tolist(), key=self.names.__getitem__)
+        space = FeatureSpace(len(order), [self.names[column] for column in order], named=True)
+        return space, np.concatenate([coef[order], coef[self.width :]])
 
     @cached_property
     def _columns(self) -> _Fixed:

@@ -36,7 +36,7 @@ class SequenceTagger(Tagger):
         0 is the published loss; ``inf`` is a conditional random field followed by the cheapest labels.
     forbidden : {"bio", "bioes"} or list of pairs, optional
         Pairs of labels that predictions never put next to each other, in that order. None in a pair stands for the
-        start or the end. A scheme's name forbids what would make its spans invalid.
+        start or the end. A scheme's name forbids what would make its spans invalid. The training labels must obey it.
     fit_intercept : bool, default=True
         Give each class a score of its own everywhere, at the start and at the end. They are penalised.
     confidence : float, optional
@@ -77,7 +77,8 @@ class SequenceTagger(Tagger):
     n_iter_ : int
     n_features_in_ : int
     feature_names_in_ : ndarray of shape (n_features,)
-        Set by feature dicts and DataFrames. ``{"word": "cat"}`` gives the name ``"word:cat"``.
+        Set by feature dicts and DataFrames. ``{"word": "cat"}`` gives the name ``"word:cat"``. Such names are
+        sorted.
 
     Examples
     --------

@@ -4,14 +4,17 @@ import re
 import sys
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator
 
 from metricfit.decisions._tags import Span
+from metricfit.estimators._stored import Stored
+from metricfit.estimators.taggers._base import Tagger
 from metricfit.estimators.taggers._examples import read_labels
 from metricfit.estimators.taggers._taggers import GraphTagger, SequenceTagger
+from metricfit.storage._codec import decode
+from metricfit.storage._records import Record, check_arrays
 
 Token = str | Sequence[str]
 _WINDOW = (-2, -1, 0, 1, 2)
@@ -51,7 +54,7 @@ def sentence_features(tokens: Sequence[Sequence[str]], heads: Sequence[int] | No
     return rows
 
 
-class TextTagger(BaseEstimator):
+class TextTagger(Stored):
     """A tagger of words, as :func:`metricfit.load` returns it from a file that the command line wrote.
 
     Parameters
@@ -65,13 +68,19 @@ class TextTagger(BaseEstimator):
         The file's column of tags.
     """
 
-    __module__ = "metricfit.pickled"
-
     def __init__(self, tagger: SequenceTagger | GraphTagger, format: str, inputs: Sequence[int], target: int) -> None:
         self.tagger = tagger
         self.format = format
         self.inputs = inputs
         self.target = target
+
+    @classmethod
+    def _restored_parameters(cls, record: Record) -> Record:
+        hints = {"tagger": Tagger, "format": Literal["conll", "conllu"], "inputs": list[int], "target": int}
+        return {name: decode(hint, record[name], name) for name, hint in hints.items()}
+
+    def _check_restored(self) -> None:
+        check_arrays(sound=len(self.inputs) > 0 and min(self.target, *self.inputs) >= 0)
 
     def _examples(
         self, sentences: Iterable[Sequence[Token]], heads: Sequence[Sequence[int]] | None = None

@@ -11,6 +11,7 @@ import numpy as np
 
 from metricfit.storage._records import Record, field
 from metricfit.storage.migrations import _reading
+from metricfit.storage.migrations import _structures
 
 
 def upgrade_stream(stream: Record, pos_label: Any, classes: Any) -> Record:
@@ -41,6 +42,7 @@ _PARTS_OF_VERSION_2: list[Any] = [
     # scoring
     # deciding
     # estimators
+    _structures,
 ]
 # Each function is given every record of a file that has a kind, the inner ones first, and returns the next version's.
 _MIGRATIONS: dict[int, Callable[[Record], Record]] = {1: _from_version_1, 2: _from_version_2}
