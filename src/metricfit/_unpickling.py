@@ -11,7 +11,7 @@ from metricfit.metrics import Metric, get
 from metricfit.metrics._lookup import restore_metric
 from metricfit.metrics._unsaved import UnsavedFunction
 from metricfit.storage._records import Record
-from metricfit.storage._released import VERSION, Attributes, Bag, estimator_record, metric_record
+from metricfit.storage._released import VERSION, Attributes, Bag, estimator_record, metric_record, objective_record
 from metricfit.storage.migrations._versions import FORMAT_VERSION, migrate
 
 
@@ -46,6 +46,11 @@ def open_released_estimator(model: Any, name: str, state: Record) -> None:
     for key, value in attributes.unread.items():
         if not (key.endswith("_") and hasattr(model, key)):
             vars(model).setdefault(key, value)
+
+
+def released_objective(state: Record) -> Record:
+    """Return the state of an ``Objective`` in the form that it has since."""
+    return state | {"$record": objective_record(SimpleNamespace(**state)), "$version": VERSION}
 
 
 def _build(content: Any) -> Any:

@@ -16,7 +16,7 @@ from typing import Any
 _HOMES = {
     "": """Equilibrium FairClassifier GraphTagger Matcher MetricClassifier MetricClassifierCV SequenceTagger
         load save solve solve_graph solve_matching""",
-    "._unpickling": "open_metric open_released_estimator open_released_metric reduced_metric",
+    "._unpickling": "open_metric open_released_estimator open_released_metric reduced_metric released_objective",
     ".boosting": "BoostedMetricClassifier Objective",
     ".estimators._stored": "new_estimator",
     ".estimators.fair._report": "FairnessReport Outcome",

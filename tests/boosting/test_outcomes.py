@@ -74,5 +74,5 @@ def test_misuse_is_named(monkeypatch):
     priced.set_context(data := lightgbm.Dataset(X, UNIFORM), {"fine": 9})
     with pytest.raises(ValueError, match="1,500 rows, .* at most 1,000"):
         boost(priced, data)
-    with pytest.warns(UserWarning, match="smoothing has no effect"):
+    with pytest.raises(ValueError, match="smoothing is 3, but it has no effect"):
         boost(Objective("pinball@0.5", smoothing=3), lightgbm.Dataset(X, UNIFORM), 1)

@@ -234,18 +234,16 @@ def _boosted(m: Any) -> Record:
 
 def objective_record(m: Any) -> Record:
     """Return what an ``Objective`` has learnt. No file held one."""
-    if target := getattr(m, "_target", None):
+    if (outcomes := getattr(m, "_outcomes", None)) is not None:
+        if outcomes.head is None:
+            return {}
+        return _pick(outcomes, "head origin") | {"survey": _survey(outcomes.survey), "grid": _grid(outcomes.grid)}
+    if (target := getattr(m, "_target", None)) is not None:  # the first release kept all that it trained on
         head, metric = target.plain, target.data.metric
     else:
         head, metric = getattr(m, "_head", None), getattr(m, "_bound_metric", m.metric)
-    outcomes = getattr(m, "_outcomes", None)
-    if outcomes is not None and outcomes.head is not None:
-        survey = _survey(outcomes.survey)
-        return _as_in_a_file(_pick(outcomes, "head origin") | {"survey": survey, "grid": _grid(outcomes.grid)})
-    if head is None:
-        return {}
-    record = _pick(head, "coef intercept") | {"rule": _rule(head.rule), "start": getattr(m, "_start", None)}
-    return _as_in_a_file(record | {"metric": metric})
+    head = head and _pick(head, "coef intercept") | {"rule": _as_in_a_file(_rule(head.rule))}
+    return {"head": head, "start": getattr(m, "_start", None), "metric": metric}
 
 
 # Tables

@@ -6,6 +6,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import ArrayLike
 
+from metricfit import pickled
 from metricfit._checks import Array, Floats, Ints, check_finite
 from metricfit.estimators.boosted._outcome_objective import OutcomeObjective
 from metricfit.games._losses import check_smoothing
@@ -13,6 +14,9 @@ from metricfit.learning._training import check_target
 from metricfit.learning.trees._target import Head, Target
 from metricfit.metrics import Metric, get
 from metricfit.metrics._lookup import MetricLike
+from metricfit.storage._codec import decode, encode
+from metricfit.storage._records import Record
+from metricfit.storage.migrations._versions import FORMAT_VERSION, migrate
 
 
 class _DataSet(NamedTuple):
@@ -78,16 +82,20 @@ class Objective:
     def __deepcopy__(self, memo: Any) -> "Objective":
         return self  # LightGBM copies its parameters, but the user's object must learn the classes
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_data_sets"}
+    def __getstate__(self) -> Record:
+        learnt = {"head": self._head, "start": self._start, "metric": self._bound_metric}
+        record = encode(learnt if self._outcomes is None else self._outcomes.learnt())
+        return {"metric": self.metric, "smoothing": self.smoothing, "$record": record, "$version": FORMAT_VERSION}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: Record) -> None:
+        state = state if "$version" in state else pickled.released_objective(state)
         Objective.__init__(self, state["metric"], smoothing=state["smoothing"])
-        if "_head" in state:
-            vars(self).update(state)
-        elif (target := state["_target"]) is not None:  # pickled by the first release
-            self._head = target.plain
-            self._bound_metric = target.data.metric
+        record = migrate(state["$record"], state["$version"])
+        if self._outcomes is not None:
+            self._outcomes.restore(record)
+        else:
+            self._head = decode(Head | None, record["head"])
+            self._start, self._bound_metric = record["start"], record["metric"]
 
     def __call__(self, scores: Array, data: Any) -> tuple[Floats, Floats]:
         """Return the derivatives of the loss, as the library asks for them in each round.

@@ -1,18 +1,20 @@
 """What an ``Objective`` does under a ``DecisionCost``."""
 
+from dataclasses import asdict
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from metricfit._checks import Array, Floats, check_weights
-from metricfit._warnings import warn
 from metricfit.games._losses import temperature_of
 from metricfit.games.outcome._grid import MIN_TEMPERATURE, N_LEVELS, Grid, Tables, cost_tables, likeliest_action, play
 from metricfit.games.outcome._rows import Rows, context_of
 from metricfit.games.outcome._survey import Survey, survey
 from metricfit.learning.trees._outcomes import DirectTarget, GridTarget
 from metricfit.metrics._decision_cost import Context, DecisionCost, as_outcomes
+from metricfit.storage._codec import decode
+from metricfit.storage._records import Record
 
 _PIECE = 1024
 # With outside columns each row has a game of its own, whose table takes about 7 kB.
@@ -21,8 +23,6 @@ _MAX_ROW_GAMES = 50_000
 
 class OutcomeObjective:
     """The first round studies the cost on the training rows. ``head`` then turns raw scores into a target's outputs."""
-
-    __module__ = "metricfit.pickled"
 
     survey: Survey
     grid: Grid
@@ -37,11 +37,16 @@ class OutcomeObjective:
         self.contexts: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
         self.targets: WeakKeyDictionary[Any, DirectTarget | GridTarget] = WeakKeyDictionary()
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("contexts", "targets")}
+    def learnt(self) -> Record:
+        """Return what ``actions`` needs of the training, which is nothing before the first round."""
+        if self.head is None:
+            return {}
+        return {"head": self.head, "origin": self.origin, "survey": asdict(self.survey), "grid": asdict(self.grid)}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, contexts=WeakKeyDictionary(), targets=WeakKeyDictionary())
+    def restore(self, learnt: Record) -> None:
+        if learnt:
+            self.head, self.origin = decode(tuple[Floats, Floats], learnt["head"]), learnt["origin"]
+            self.survey, self.grid = decode(Survey, learnt["survey"]), decode(Grid, learnt["grid"])
 
     def context(self, data: Any, n_rows: int) -> Context:
         """Return a data set's outside columns. A fold of ``lightgbm.cv`` takes its rows of the whole set's."""
@@ -75,7 +80,10 @@ class OutcomeObjective:
         if self.survey.is_convex and n_columns > 1:
             raise ValueError(f"The booster gives {n_columns} scores a row, but this cost needs 1; leave num_class out.")
         if self.survey.is_convex and self.smoothing != 1:
-            warn("smoothing has no effect: a cost that is convex in the action is minimised directly.")
+            raise ValueError(
+                f"smoothing is {self.smoothing:g}, but it has no effect: a cost that is convex in the action is "
+                "minimised directly. Leave it out."
+            )
 
     def _target(self, rows: Rows, n_columns: int) -> DirectTarget | GridTarget:
         if self.survey.is_convex:

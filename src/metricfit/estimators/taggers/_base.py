@@ -165,6 +165,7 @@ class Tagger(Stored):
             if rule and not dev:
                 held_out = model.cross_fit(data, classes, rule, settings, every_fold=self.confidence is not None)
             labels, sample_weight = data.labels, data.sample_weight[filled]
+            columns = data.examples.columns_of(np.flatnonzero(data.sample_weight))
             del data  # the design has its own copy of the features
             fit = fit_graphs(design, labels, sample_weight, temperature, settings)
         if rule and dev:
@@ -184,7 +185,7 @@ class Tagger(Stored):
         self._transitions = transitions
         self._has_intercept = model.fit_intercept
         self._rule_parameters = rule.parameters if rule else None
-        self._sort_features(drop_unused=not sample_weight.all())
+        self._sort_features(columns)
         self.constraints_ = result.constraints if result else []
         self.held_out_score_ = metric.sign * result.value if result else None
         if dev and not rule:
@@ -192,16 +193,16 @@ class Tagger(Stored):
         warn_if_short(self)
         return self
 
-    def _sort_features(self, drop_unused: bool) -> None:
+    def _sort_features(self, columns: list[Ints]) -> None:
         """Sort the named features, since in the order in which they were met they spell out the training sentences.
 
-        ``drop_unused`` removes those without any coefficient, which only examples of no weight had.
+        Only the given ``columns`` of nodes and of edges stay, so an example of no weight leaves no word behind.
         """
         (nodes, edges), tables = self._spaces, self._edge_tables()
         rows = self._coef[: self._n_node_rows * len(self.classes_)].reshape(self._n_node_rows, len(self.classes_))
-        nodes, rows = nodes.sorted_with(rows, drop_unused)
+        nodes, rows = nodes.sorted_with(rows, columns[0])
         if edges is not None:
-            edges, tables = edges.sorted_with(tables, drop_unused)
+            edges, tables = edges.sorted_with(tables, columns[1])
         self._spaces, self._coef = (nodes, edges), np.concatenate([rows.ravel(), tables.ravel()])
 
     def _saved_parameters(self) -> Record:

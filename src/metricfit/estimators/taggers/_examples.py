@@ -95,6 +95,13 @@ class Examples:
         edges = None if self.edges is None else [self.edges[number] for number in numbers]
         return Examples(self.spaces, nodes, self.n_nodes[numbers], edge_features, edges)
 
+    def columns_of(self, numbers: Ints) -> list[Ints]:
+        """Return the columns of nodes, and of any edges, without those that only other examples than these use."""
+        if len(numbers) == len(self.n_nodes):
+            return [np.arange(space.width) for space in self.spaces if space is not None]
+        some = self.subset(numbers)
+        return [np.unique(part.indices) for part in (some.nodes, some.edge_features) if part is not None]
+
     def graphs(self, n_classes: int, inference: str) -> Graphs:
         if self.edges is None:
             filled = self.filled

@@ -185,12 +185,11 @@ class FeatureSpace:
         self._check_columns(parts, what)
         return _read_matrices(parts, self.width, what)
 
-    def sorted_with(self, coef: Floats, drop_unused: bool) -> tuple["FeatureSpace", Floats]:
-        """Sort the names of feature dicts, and with them the first rows of ``coef``, which has one for each."""
+    def sorted_with(self, coef: Floats, columns: Ints) -> tuple["FeatureSpace", Floats]:
+        """Keep these columns of feature dicts, sorted by name. ``coef`` starts with a row for each column."""
         if not (self.named and self.names):
             return self, coef
-        is_used = coef[: self.width].reshape(self.width, -1).any(axis=1)
-        order = sorted(np.flatnonzero(is_used | (not drop_unused)).tolist(), key=self.names.__getitem__)
+        order = sorted(columns.tolist(), key=self.names.__getitem__)
         space = FeatureSpace(len(order), [self.names[column] for column in order], named=True)
         return space, np.concatenate([coef[order], coef[self.width :]])
 

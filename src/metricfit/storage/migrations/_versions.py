@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from metricfit.storage._records import Record, field
-from metricfit.storage.migrations import _reading
-from metricfit.storage.migrations import _structures
+from metricfit.storage.migrations import _reading, _structures
 
 
 def upgrade_stream(stream: Record, pos_label: Any, classes: Any) -> Record:
