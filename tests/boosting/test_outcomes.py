@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from metricfit.boosting import Objective, _outcome_objective
+from metricfit.boosting import Objective
+from metricfit.estimators.boosted import _outcome_objective
 from metricfit.metrics import DecisionCost
 
 RNG = np.random.default_rng(0)

@@ -67,20 +67,26 @@ def test_a_fair_classifier_survives_a_file(tmp_path, make):
         ("matching/matcher", ["temperature"], 2),
         ("matching/table", ["labels"], [1]),
         ("matching/table", ["columns", "left"], None),
-        ("matching/table", ["encoder", "fitted", "schema_", "columns"], []),
+        ("matching/table", ["encoder", "columns"], []),
         ("fairness/classifier", ["fitted", "multipliers_"], np.ones((3, 2))),
         ("fairness/classifier", ["fitted", "flips_"], np.full((4, 2), np.nan)),
         ("fairness/classifier", ["criterion"], "other"),
         ("fairness/classifier", ["sensitive_names"], ["sex"]),
         ("fairness/table", ["classifier", "sensitive_names"], None),
-        ("fairness/table", ["encoder", "fitted", "schema_", "columns"], []),
+        ("fairness/table", ["encoder", "columns"], []),
     ],
 )
 def test_a_damaged_record_is_refused(tmp_path, name, keys, value):
-    part = record = read_archive((SAVED / f"{name}.model").read_bytes())
-    for key in keys[:-1]:
-        part = part[key]
-    part[keys[-1]] = value
-    write_archive(tmp_path / "m", record)
+    with pytest.MonkeyPatch.context() as patch:  # the file is read and written in the format that it has
+        patch.setattr("metricfit.storage._archive.migrate", lambda record, version: record)
+        patch.setattr("metricfit.storage._archive.FORMAT_VERSION", 1)
+        part = record = read_archive((SAVED / f"{name}.model").read_bytes())
+        write_archive(tmp_path / "whole", record)
+        for key in keys[:-1]:
+            part = part[key]
+        assert keys[-1] in part
+        part[keys[-1]] = value
+        write_archive(tmp_path / "m", record)
+    load(tmp_path / "whole")
     with pytest.raises(ValueError, match="is damaged"):
         load(tmp_path / "m")

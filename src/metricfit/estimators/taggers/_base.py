@@ -240,12 +240,12 @@ class Tagger(Stored):
         return self._coef[self._n_node_rows * n_classes :].reshape(-1, n_classes, n_classes)
 
     @property
-    def n_features_in_(self) -> int:
+    def n_features_in_(self) -> int:  # type: ignore[override]
         check_is_fitted(self)
         return self._spaces[0].width
 
     @property
-    def feature_names_in_(self) -> Array:
+    def feature_names_in_(self) -> Array:  # type: ignore[override]
         check_is_fitted(self)
         if self._spaces[0].names is None:
             raise AttributeError("feature_names_in_ is set only by feature dicts and DataFrames.")
