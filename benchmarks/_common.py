@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import train_test_split
 from sklearn.preprocessing import StandardScaler
 
@@ -23,6 +24,11 @@ def load(folder, name):
         raise SystemExit(f"{folder}/{name} is not under {DATA}; set METRICFIT_DATA to the folder of data sets.")
     frame = pd.read_csv(paths[0], na_values="?")
     return pd.get_dummies(frame.drop(columns="target")).to_numpy(float), frame["target"].to_numpy()
+
+
+def logistic_grid(Cs):
+    """Return values of C as a grid for ``LogisticRegression``, which takes ``alpha`` from scikit-learn 1.10 on."""
+    return {"alpha": 1 / np.asarray(Cs)} if "alpha" in LogisticRegression().get_params() else {"C": Cs}
 
 
 def split(X, y, seed, test_size=0.3):

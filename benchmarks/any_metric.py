@@ -12,7 +12,7 @@ import warnings
 from collections import defaultdict
 
 import numpy as np
-from _common import DATA, header, load, paired, row, split
+from _common import DATA, header, load, logistic_grid, paired, row, split
 from _tables import numbers
 from lightgbm import LGBMClassifier
 from scipy import sparse
@@ -141,7 +141,7 @@ def rankings(n_splits, is_boosted=False):
             values[name]["log loss"].append(metrics.get(name)(y_test, plain))
             if not is_boosted:
                 ours = MetricClassifierCV(name, Cs=CS, smoothings=[model.smoothing], cv=FOLDS)
-                theirs = GridSearchCV(LINEAR, {"C": CS}, scoring=metrics.get(name).scorer, cv=FOLDS)
+                theirs = GridSearchCV(LINEAR, logistic_grid(CS), scoring=metrics.get(name).scorer, cv=FOLDS)
                 for label, search in {"metricfit": ours, "log loss": theirs}.items():
                     values[f"{name}, C tuned"][label].append(search.fit(X, y).score(X_test, y_test))
     show("boosted" if is_boosted else "linear", values)

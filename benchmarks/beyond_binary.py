@@ -7,7 +7,7 @@ import sys
 import warnings
 
 import numpy as np
-from _common import BINARY, header, load, names, paired, row, split
+from _common import BINARY, header, load, logistic_grid, names, paired, row, split
 from lightgbm import LGBMClassifier, LGBMRegressor
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.linear_model import LogisticRegression, Ridge
@@ -48,8 +48,8 @@ class CutPoints(ClassifierMixin, BaseEstimator):
         return self.classes_[np.searchsorted(np.sort(self.cuts_), self.regressor_.predict(X))]
 
 
-def tuned(model, metric, name="C", values=LINEAR_CS):
-    return GridSearchCV(model, {name: values}, scoring=metric.scorer, cv=FOLDS)
+def tuned(model, metric, grid=None):
+    return GridSearchCV(model, grid or logistic_grid(LINEAR_CS), scoring=metric.scorer, cv=FOLDS)
 
 
 def compare(metric, folder, sets, models):
@@ -73,7 +73,7 @@ def show(name, found):
 
 def kappa():
     metric = metrics.get("qwk")
-    regression = tuned(CutPoints(Ridge()), metric, "regressor__alpha", 1 / np.array(LINEAR_CS))
+    regression = tuned(CutPoints(Ridge()), metric, {"regressor__alpha": 1 / np.array(LINEAR_CS)})
     rivals = {"log loss": tuned(LogisticRegression(max_iter=1000), metric), "regression": regression}
     compare(metric, "ordinal", names("ordinal"), rivals | {"metricfit": MetricClassifierCV(metric, cv=FOLDS)})
 

@@ -6,7 +6,7 @@ The rival is scikit-learn's, tuned by the same cost on the same folds over the s
 import warnings
 
 import numpy as np
-from _common import header, load, paired, row, split
+from _common import header, load, logistic_grid, paired, row, split
 from empulse.models import CSLogitClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, KFold
@@ -50,7 +50,9 @@ def cheapest_action(metric):
 
 def run(metric, X_train, X_test, y_train, y_test):
     """Return the test costs of the rival, our defaults, smoothing 0 and empulse, and whether inf was chosen."""
-    rival = GridSearchCV(LogisticRegression(max_iter=2000), {"C": LINEAR_CS}, scoring=cheapest_action(metric), cv=FOLDS)
+    rival = GridSearchCV(
+        LogisticRegression(max_iter=2000), logistic_grid(LINEAR_CS), scoring=cheapest_action(metric), cv=FOLDS
+    )
     models = [rival, MetricClassifierCV(metric, cv=FOLDS), MetricClassifierCV(metric, smoothings=[0], cv=FOLDS)]
     if len(np.unique(y_train)) == 2:
         peer = CSLogitClassifier(fp_cost=metric.costs[0, 1], fn_cost=metric.costs[1, 0])

@@ -10,7 +10,7 @@ import time
 import warnings
 
 import numpy as np
-from _common import header, load, paired, row
+from _common import header, load, logistic_grid, paired, row
 from joblib import Parallel, delayed
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
@@ -67,7 +67,10 @@ def defaults(name, kernel):
     grid = {key: np.unique(ours.cv_results_[f"param_{key}"]) for key in ours.best_params_ if key != "smoothing"}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
-        rival = GridSearchCV(SVC() if kernel == "rbf" else LogisticRegression(max_iter=2000), grid, cv=FOLDS)
+        model, grid = (
+            (SVC(), grid) if kernel == "rbf" else (LogisticRegression(max_iter=2000), logistic_grid(grid["C"]))
+        )
+        rival = GridSearchCV(model, grid, cv=FOLDS)
         theirs = refit(rival.fit(*first).best_estimator_, name)[0]
     return np.array([refit(ours.best_estimator_, name)[0], theirs, np.full(20, ours.smoothing_)])
 

@@ -2,8 +2,10 @@ import _thread
 import errno
 import runpy
 import signal
+import sys
 import time
 from functools import partial
+from types import ModuleType
 
 import numba
 import numpy as np
@@ -39,6 +41,20 @@ def test_a_kernel_in_a_thread_is_stopped_by_an_interrupt_and_passes_its_errors_o
     with pytest.raises(KeyboardInterrupt):
         run_interruptibly(lambda stop: (time.sleep(0.1), wait_for(stop)))
     assert ended == [True]
+
+
+def test_a_cache_that_names_a_class_which_is_gone_is_replaced(tmp_path, monkeypatch):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    path = tmp_path / "upgraded.py"
+    for name in "Before", "Afterwards":
+        path.write_text(
+            f"import collections\nfrom metricfit.games._jit import kernel\n"
+            f"{name} = collections.namedtuple('{name}', 'x')\n@kernel\ndef first(pair):\n    return pair.x\n"
+        )
+        module = ModuleType("upgraded")
+        monkeypatch.setitem(sys.modules, "upgraded", module)
+        exec(compile(path.read_text(), path, "exec"), vars(module))
+        assert module.first(getattr(module, name)(3)) == 3
 
 
 @pytest.mark.parametrize("failing", ["_save_index", "_save_data", "_load_index"])

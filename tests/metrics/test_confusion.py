@@ -169,7 +169,8 @@ def test_scorer_plugs_into_a_search_with_the_right_sign():
         "errors": ConfusionMetric("(fp + fn) / all", greater_is_better=False).scorer,
         "accuracy": "accuracy",
     }
-    found = GridSearchCV(LogisticRegression(), {"C": [0.01, 1]}, scoring=scoring, refit="ours").fit(X, y).cv_results_
+    grid = {"class_weight": [None, "balanced"]}
+    found = GridSearchCV(LogisticRegression(), grid, scoring=scoring, refit="ours").fit(X, y).cv_results_
     assert found["mean_test_ours"] == pytest.approx(found["mean_test_theirs"])
     assert found["mean_test_errors"] == pytest.approx(found["mean_test_accuracy"] - 1)
     assert "f2" in repr(pickle.loads(pickle.dumps(scoring["ours"])))

@@ -99,11 +99,8 @@ def test_infinite_smoothing_is_logistic_regression_with_the_cheapest_action(k):
     X, y = multiclass_data(n_classes=k)
     costs, padded = random_costs(k, 1), np.column_stack([X, np.ones(len(X))])
     model = MetricClassifier(CostMatrix(costs), C=0.5, smoothing=np.inf, tol=1e-12).fit(X, y)
-    expected = (
-        LogisticRegression(C=0.5, fit_intercept=False, tol=1e-10, solver="newton-cg")
-        .fit(padded, y)
-        .predict_proba(padded)
-    )
+    peer = LogisticRegression(fit_intercept=False, tol=1e-10, solver="newton-cg")
+    expected = peer.fit(padded, y, sample_weight=np.full(len(y), model.C)).predict_proba(padded)
     assert_allclose(model.predict_proba(X), expected, atol=1e-6)
     assert model.predict(X).tolist() == (expected @ costs).argmin(axis=1).tolist()
 

@@ -21,11 +21,15 @@ class _OptionalCache(FunctionCache):
             return super().load_overload(signature, context)
         except OSError:
             return None
+        except (AttributeError, ImportError):  # an older version's index names a class that is gone
+            with suppress(OSError):
+                self.flush()
+            return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         try:
             super().save_overload(signature, compiled)
-        except OSError:
+        except (OSError, AttributeError, ImportError):
             # The index is written first, and may now name a file that holds an older version's code.
             with suppress(OSError):
                 self.flush()
