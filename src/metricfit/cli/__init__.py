@@ -89,7 +89,7 @@ _task_options = _together(
     ),
     click.option("--bounds", metavar="LOW,HIGH", help="With --cost: the range of actions. Either may be left out."),
     click.option("--actions", metavar="LIST", help="With --cost: integer, or a list such as sell=-1,hold=0,buy=1."),
-    click.option("--positive", metavar="LABEL", help="The positive class.  [default: the rarer one]"),
+    click.option("--positive", metavar="LABEL", help="The positive class.  [default: 1, true or yes; else the rarer]"),
     click.option("--drop", metavar="COLUMN", multiple=True, help="Leave out a column; repeatable, or a list: A,B."),
     click.option("--keep", metavar="COLUMN", multiple=True, help="Use a column that looks like an identifier."),
     click.option("--category", metavar="COLUMN", multiple=True, help="Read a column as codes, not as numbers."),

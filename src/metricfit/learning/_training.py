@@ -16,7 +16,7 @@ from metricfit._caller import in_terms
 from metricfit._checks import Array, Floats, Ints, Matrix, check_weights, plain
 from metricfit.metrics import Metric
 from metricfit.metrics._costs import MAX_CLASSES
-from metricfit.metrics._labels import as_labels, factorize, in_order, locate, positive_sign, unknown_pos_label
+from metricfit.metrics._labels import as_labels, factorize, in_order, locate, positive_sign, settled_positive, unknown_pos_label
 from metricfit.metrics._row_costs import arranged, check_costs, mean_costs
 from metricfit.problems import Batch, Options, Problem, bind
 from metricfit.solvers.spaces._blocks import Blocks, is_dask
@@ -158,8 +158,15 @@ def check_target(
     if metric.is_ordered and metric.levels is None and listed is None and len(classes) > max(100, len(labels) // 2):
         remedy = in_terms(python="use MetricRegressor", command="forecast the number with --cost")
         raise ValueError(f"y has {len(classes)} different values, so it looks continuous; make levels, or {remedy}.")
-    metric = metric.for_target(target, classes)
+    metric = with_positive(metric.for_target(target, classes), classes, np.bincount(codes, minlength=2))
     return Training(X, array, codes, weights, costs, rows, metric)
+
+
+def with_positive(metric: Metric, classes: list[Any], counts: Array) -> Metric:
+    """Return the metric with its positive class settled, so that no later rows can change it."""
+    if not metric.is_binary or metric.pos_label is not None or len(classes) != 2:
+        return metric
+    return metric.with_pos_label(settled_positive(classes, counts, metric.is_symmetric))
 
 
 def code_labels(

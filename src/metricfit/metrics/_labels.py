@@ -9,6 +9,9 @@ from scipy import sparse
 
 from metricfit._checks import Array, Floats, Ints, listing, plain
 
+# The negative label of each comes first.
+_USUAL_PAIRS = (("0", "1"), ("-1", "1"), ("false", "true"), ("no", "yes"))
+
 
 def label_array(labels: Iterable[Any]) -> Array:
     """Make an array that keeps each label's type, where numpy would turn ``[1, "refer"]`` into text."""
@@ -120,6 +123,37 @@ def positive_label(labels: list[Any], pos_label: Any, name: str) -> Any:
     if labels[0] in (-1, 0, 1):
         return 1
     raise ValueError(f"The only label is {labels[0]!r}, so the positive class is unknown; pass pos_label.")
+
+
+def usual_positive(labels: Sequence[Any]) -> Any:
+    """Return the positive one of a usual pair of labels, such as no and yes, or None for any other pair."""
+    words = [str(label).strip().casefold().removeprefix("+").removesuffix(".0") for label in labels]
+    for pair in _USUAL_PAIRS:
+        if sorted(words) == sorted(pair):
+            return labels[words.index(pair[1])]
+    return None
+
+
+def default_positive(labels: Sequence[Any], counts: Sequence[float] | Array) -> Any:
+    """Return the positive one of two sorted labels: that of a usual pair, or else the rarer, or else the later."""
+    usual = usual_positive(labels)
+    return labels[int(counts[1] <= counts[0])] if usual is None else usual
+
+
+def settled_positive(labels: Sequence[Any], counts: Sequence[float] | Array, is_symmetric: bool = False) -> Any:
+    """Return ``default_positive``, unless that is the rarer label and scikit-learn would take the other.
+
+    Either could then be meant, which is refused if the choice matters.
+    """
+    positive = default_positive(labels, counts)
+    if positive == labels[1] or usual_positive(labels) is not None:
+        return positive
+    if is_symmetric:
+        return labels[1]
+    raise ValueError(
+        f"The positive class could be {labels[0]!r}, which is the rarer, or {labels[1]!r}, which sorts last; "
+        f"pass pos_label={labels[0]!r} or pos_label={labels[1]!r}."
+    )
 
 
 def positive_sign(pos_label: Any, classes: Sequence[Any] | Array) -> int:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from metricfit._caller import note
 from metricfit._checks import Array, Ints, listing, place_of, plain
-from metricfit.metrics._labels import label_array
+from metricfit.metrics._labels import default_positive, label_array, usual_positive
 from metricfit.model.schema._labels import as_target, group_labels, spellings_of
 from metricfit.model.schema._numbers import as_quantities, bare_number
 from metricfit.model.schema._spelling import Spelling
@@ -61,20 +61,18 @@ def check_seen(table: pd.DataFrame, target: str, y: Array, classes: Sequence[Any
 
 
 def positive_class(classes: Array, counts: Array, positive: str | None) -> Any:
-    """Return the label that ``--positive`` names or, without it, the rarer of two."""
+    """Return the label that ``--positive`` names or, without it, the usual or else the rarer of two."""
     if positive is not None:
         label = as_target(pd.Series([positive]), classes.tolist())[0]
         if label not in classes.tolist():
             raise ValueError(f"--positive is {positive!r}, but the target's labels are {listing(classes)}.")
         return label
-    rarer = int(counts[1] <= counts[0])
-    why = "the rarer one"
-    if counts[0] == counts[1]:
-        why = "the later of two equally common"
-        numbers = [bare_number(label) or 0 for label in classes.tolist()]
-        rarer = int(numbers[1] >= numbers[0])  # +1 is later than -1, though not as text
-    label = plain(classes[rarer])
-    note(f"The positive class is {label!r}, {why} ({counts[rarer]} of {counts.sum()} rows); --positive changes that.")
+    labels = classes.tolist()
+    label = default_positive(labels, counts)
+    why = "the later of two equally common" if counts[0] == counts[1] else "the rarer one"
+    why = why if usual_positive(labels) is None else "as is usual"
+    size = f"{counts[labels.index(label)]} of {counts.sum()} rows"
+    note(f"The positive class is {label!r}, {why} ({size}); --positive changes that.")
     return label
 
 
