@@ -13,23 +13,17 @@ from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from metricfit.decisions._joint import JointDecision
+from metricfit.estimators._base import Classifier
 from metricfit.estimators._encoder import TableEncoder
-from metricfit.estimators._outputs import keep_outputs
 from metricfit.estimators._pipelines import table_pipeline
 from metricfit.estimators._stored import Stored, restore
-from metricfit.estimators.auto import _records as _auto_records
-from metricfit.estimators.boosted import _records as _boosted_records
-from metricfit.estimators.classifier import _records as _classifier_records
 from metricfit.estimators.classifier._priced import PricedPipeline
-from metricfit.estimators.decision import _records as _decision_records
-from metricfit.estimators.decision._retuned import RetunedClassifier
 from metricfit.estimators.fair import _records as _fair_records
 from metricfit.estimators.matcher import _records as _matcher_records
 from metricfit.estimators.regressor import _records as _regressor_records
 from metricfit.estimators.taggers import _text  # noqa: F401  (it registers the taggers)
 from metricfit.metrics import Metric, get
-from metricfit.metrics._lookup import MetricLike, dump_metric, restore_metric
+from metricfit.metrics._lookup import MetricLike
 from metricfit.metrics._unsaved import UnsavedFunction
 from metricfit.model.schema._cost_columns import CostColumns
 from metricfit.storage._archive import NewerFileError, read_archive, starts_archive, write_archive
@@ -38,16 +32,12 @@ from metricfit.storage._codec import decode, encode
 from metricfit.storage._records import Record
 
 _KINDS = {
-    **_auto_records.KINDS,
-    **_boosted_records.KINDS,
-    **_classifier_records.KINDS,
-    **_decision_records.KINDS,
     **_fair_records.KINDS,
     **_matcher_records.KINDS,
     **_regressor_records.KINDS,
 }
 # What a wrong record raises, and what else the zip, JSON and npy readers raise on bytes that they cannot use.
-_WRONG_RECORD = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+_WRONG_RECORD = (ArithmeticError, LookupError, TypeError, ValueError)
 _WRONG_BYTES = (*_WRONG_RECORD, EOFError, RuntimeError, SyntaxError, tokenize.TokenError, zipfile.BadZipFile)
 
 
@@ -131,13 +121,13 @@ def _supply_functions(
         _supply(inner, metric)
         last.metric = inner.metric
     saved = getattr(inner, "_kernel", None)
-    if saved is not None and isinstance(saved.kind, UnsavedFunction):
+    if saved is not None and isinstance(saved["kind"], UnsavedFunction):
         if not callable(kernel):
             raise ValueError(
-                f"{name} was trained with the kernel function {saved.kind.name!r}, which a model file stores by "
+                f"{name} was trained with the kernel function {saved['kind'].name!r}, which a model file stores by "
                 "name only; open it with metricfit.load(path, kernel=...)."
             )
-        last.kernel, inner.kernel, inner._kernel = kernel, kernel, replace(saved, kind=kernel)
+        last.kernel, inner.kernel, inner._kernel = kernel, kernel, saved | {"kind": kernel}
     elif kernel is not None:
         raise ValueError(f"kernel= is for a model trained with a Python function as its kernel, and {name} was not.")
 
@@ -161,25 +151,22 @@ def _supply(model: BaseEstimator, metric: MetricLike) -> None:
         raise ValueError(
             f"metric is {given!r}; pass the function {saved.unsaved_function!r} that the model was trained on."
         )
-    model.metric, model._metric = metric, get(given, pos_label=saved.pos_label)
+    model.metric, given = metric, get(given, pos_label=saved.pos_label)
+    if isinstance(model, Classifier):
+        model._set_policy(replace(model._policy, metric=given))
+    else:
+        model._metric = given
 
 
 def _dump(model: Any) -> Record:
     if isinstance(model, Pipeline) and len(model) == 2 and isinstance(model[0], TableEncoder):
         costs = encode(model.columns) if isinstance(model, PricedPipeline) else None
-        parts = {"encoder": model[0].to_record(), "held_out": model[0].held_out_, "costs": costs}
-        return {"kind": "table", **parts, "classifier": _dump(model[1])}
-    if isinstance(model, RetunedClassifier):
-        return {"kind": "retuned", **model.to_record(), "classifier": _dump(model.classifier_)}
+        return {"kind": "table", "encoder": model[0].to_record(), "costs": costs, "classifier": _dump(model[1])}
     if isinstance(model, Stored):
         return model.to_record()
     for name, kind in _KINDS.items():
         if type(model) is kind.cls:
             check_is_fitted(model)
-            if kind.shell and hasattr(model, "estimators_"):
-                each: Record = {"metric": dump_metric(model._metric), "outputs": list(map(_dump, model.estimators_))}
-                each |= {} if model._joint is None else {"joint": model._joint.to_record()}
-                return {"kind": name, "parameters": kind.shell[0](model), **each}
             return {"kind": name, **kind.dump(model)}
     raise TypeError(
         f"save takes a fitted metricfit estimator, then a path, but got a {type(model).__name__}. "
@@ -190,23 +177,12 @@ def _dump(model: Any) -> Record:
 def _restore(record: Record) -> Any:
     if record["kind"] == "table":
         encoder, classifier = decode(TableEncoder, record["encoder"]), _restore(record["classifier"])
-        encoder.held_out_ = record.get("held_out")
         if len(encoder.get_feature_names_out()) != classifier.n_features_in_:
             raise ValueError("its columns and its weights disagree")
         priced = decode(CostColumns | None, record["costs"])
         if priced and priced.fixed.shape != classifier._metric.costs.shape:
             raise ValueError("its arrays do not fit together")
         return table_pipeline(encoder, classifier, priced)
-    if record["kind"] == "retuned":
-        return RetunedClassifier.from_record(record, _restore(record["classifier"]))
     if record["kind"] not in _KINDS:
         return restore(record)
-    kind = _KINDS[record["kind"]]
-    if kind.shell and "outputs" in record:
-        metric = get(restore_metric(record["metric"])).per_output()
-        each = list(map(_restore, record["outputs"]))
-        if metric is None or len(metric.metrics) != len(each):
-            raise ValueError("its metrics and its outputs disagree")
-        joint = JointDecision.from_record(record["joint"], metric.whole, len(each)) if metric.is_joint else None
-        return keep_outputs(kind.shell[1](record["parameters"]), metric, each, joint)
-    return kind.restore(record)
+    return _KINDS[record["kind"]].restore(record)

@@ -169,10 +169,10 @@ def test_a_gap_between_groups_is_closed():
     assert abs(predicted[group].mean() - predicted[~group].mean()) < 0.2 < y[group].mean() - y[~group].mean()
 
 
-def test_groups_keep_copies_of_a_row_from_flattering_the_held_out_score():
+def test_copies_of_a_row_do_not_flatter_the_held_out_score():
     rng, groups = np.random.default_rng(0), np.arange(400) // 4
     X, y = rng.normal(size=(100, 5))[groups], rng.integers(2, size=100)[groups]
-    assert AutoMetricClassifier(cv=2).fit(X, y).held_out_score_ > 0.8
+    assert AutoMetricClassifier(cv=2).fit(X, y).held_out_score_ < 0.68
     assert AutoMetricClassifier(cv=2).fit(X, y, groups=groups).held_out_score_ < 0.68
 
 

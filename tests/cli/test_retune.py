@@ -45,7 +45,7 @@ def test_a_new_constraint_holds_on_new_rows_with_the_same_trained_model():
     assert "600 held-out rows" in shown
     truth, predicted = pd.read_csv("new.csv")["y"], output_table("predict strict new.csv")["prediction"]
     assert 0.9 < recall_score(truth, predicted, pos_label="bad") < 0.98
-    assert_allclose(load("strict")[1].classifier_.dual_coef_, load("m")[1].dual_coef_)
+    assert_allclose(load("strict")[1].dual_coef_, load("m")[1].dual_coef_)
     assert json.loads(run("evaluate strict new.csv --json").stdout)["constraints"][0]["met"]
 
 

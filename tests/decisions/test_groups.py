@@ -138,7 +138,7 @@ def test_groups_that_cannot_be_used_are_refused():
         model.predict(scores)
     with pytest.raises(ValueError, match="group 2.*not seen"):
         model.predict(scores, sensitive_features=groups + 1)
-    with pytest.raises(ValueError, match="wrap that model in MetricDecision"):
+    with pytest.raises(ValueError, match="pass each row's group to fit"):
         MetricClassifier(PARITY).fit(scores[:, None], y)
     with pytest.raises(ValueError, match="compares groups"):
         solve("worst(f1)", scores, n_positive=5)

@@ -129,14 +129,15 @@ def test_repeated_folds_do_not_count_a_row_twice():
     assert report["confidence_bound"] == pytest.approx(beta.ppf(0.1, hits, y.sum() - hits + 1))
 
 
-def test_groups_keep_copies_of_a_row_in_one_fold(tmp_path):
+def test_copies_of_a_row_stay_in_one_fold_with_groups_or_without(tmp_path):
     (X, y), (X_new, y_new), groups = draw(150, 0), draw(3000, 1), np.tile(np.arange(150), 4)
     model = MetricClassifier(FLOOR, C=10, smoothing=np.inf, cv=GroupKFold(5))
     apart = model.fit(X[groups], y[groups], groups=groups).predict(X_new)
     save(model, tmp_path / "m")
     assert load(tmp_path / "m").cv == 5
-    leaked = model.set_params(cv=5).fit(X[groups], y[groups]).predict(X_new)
-    assert apart[y_new == 1].mean() > 0.7 > leaked[y_new == 1].mean()
+    found = model.set_params(cv=5).fit(X[groups], y[groups]).predict(X_new)
+    assert apart[y_new == 1].mean() > 0.7
+    assert found[y_new == 1].mean() > 0.7
 
 
 @pytest.mark.parametrize("model", [MetricClassifier("f2", C=10), MetricClassifierCV("f2", Cs=[10], cv=3)], ids=str)
@@ -170,7 +171,7 @@ def test_a_narrow_model_keeps_part_of_its_own_slope_where_held_out_rows_show_non
 
 
 def test_confidence_without_a_constraint_does_not_pass_in_silence():
-    with pytest.warns(UserWarning, match="confidence=0.9 has no effect"):
+    with pytest.raises(ValueError, match="confidence=0.9 has no effect"):
         MetricClassifier("f1", confidence=0.9).fit(*draw(100, 0, 2))
     with pytest.raises(ValueError, match="confidence=0.9 has no effect"):
         MetricDecision("precomputed", "f1", confidence=0.9).fit([0.1, 0.9], [0, 1])

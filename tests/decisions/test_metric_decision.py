@@ -100,23 +100,26 @@ def test_every_shape_of_two_classes_scores_gives_one_decision():
         assert (other == first).mean() > 0.995
 
 
-def test_scores_of_the_wrong_class_or_kind_are_remarked_on():
+def test_scores_of_the_wrong_class_or_kind_are_refused():
     probabilities, y = known(500, 2, 0)
-    with pytest.warns(UserWarning, match="higher scores go with 0"):
+    with pytest.raises(ValueError, match="Higher scores go with 0"):
         MetricDecision("precomputed").fit(probabilities[:, 0], y)
-    with pytest.warns(UserWarning, match="were probabilities, and these are not"):
+    with pytest.raises(ValueError, match="were probabilities, but these run from -2 to 3"):
         MetricDecision("precomputed").fit(probabilities[:, 1], y).predict([-2.0, 3.0])
 
 
-def test_costs_for_each_row_are_followed_and_their_absence_is_remarked_on():
+def test_costs_for_each_row_are_followed_and_their_absence_is_refused():
     probabilities, y = known(4000, 2, 0)
     costs = np.random.default_rng(0).uniform(1, 20, (4000, 2, 2)) * (1 - np.eye(2))
     for model in (MetricDecision("precomputed"), MetricClassifier(smoothing=np.inf)):
         model.fit(np.log(probabilities), y, costs=costs)
         cheapest = np.einsum("ij,ija->ia", probabilities, costs).argmin(axis=1)
         assert (model.predict(np.log(probabilities), costs) == cheapest).mean() > 0.98
-        with pytest.warns(UserWarning, match="scored without them"):
-            model.score(np.log(probabilities), y)
+        for twin in (model, model.retune(prevalence=0.3)):
+            with pytest.raises(ValueError, match="needs the costs of these rows too"):
+                twin.score(np.log(probabilities), y)
+            with pytest.raises(ValueError, match="needs the costs of these rows too"):
+                twin.predict(np.log(probabilities))
 
 
 def table(n_samples, seed):
@@ -174,18 +177,21 @@ def test_several_labels_from_each_kind_of_estimator(tmp_path):
     assert_array_equal(load(tmp_path / "m").predict(X), model.predict(X))
 
 
-def test_retuning_equals_fitting_anew_and_leaves_the_model_alone(tmp_path):
+def test_retuning_on_bins_is_as_good_as_fitting_anew_and_leaves_the_model_alone(tmp_path):
     probabilities, y = known(800, 2, 0)
     model = MetricDecision("precomputed", "f1").fit(probabilities, y)
     before = model.predict(probabilities)
     save(model, tmp_path / "m")
     for metric, confidence in [("recall given precision >= 0.7", 0.9), (Abstain(0.2), None), ("f0.5", None)]:
         fresh = MetricDecision("precomputed", metric, confidence=confidence).fit(probabilities, y)
-        for source in (model, load(tmp_path / "m")):
-            retuned = source.retune(metric, confidence=confidence)
-            assert_array_equal(retuned.predict(probabilities), fresh.predict(probabilities))
-            assert retuned.get_params() == fresh.get_params()
-            assert retuned.constraints_ == fresh.constraints_
+        retuned, from_file = (one.retune(metric, confidence=confidence) for one in (model, load(tmp_path / "m")))
+        assert_array_equal(retuned.predict(probabilities), from_file.predict(probabilities))
+        assert (retuned.predict(probabilities) != fresh.predict(probabilities)).sum() <= 5  # the rows of one bin
+        assert retuned.get_params() == fresh.get_params()
+        # Its threshold lies on the edge of a bin, so what it reports is exactly so of the rows that it no longer has.
+        exact = get(metric).check_constraints(y, retuned.predict(probabilities))
+        assert [one["value"] for one in retuned.constraints_] == pytest.approx([one["value"] for one in exact])
+        assert all(one["met"] for one in retuned.constraints_)
     assert_array_equal(model.predict(probabilities), before)
 
 

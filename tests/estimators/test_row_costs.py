@@ -46,7 +46,7 @@ def test_one_table_for_every_row_is_that_cost_matrix(kernel, smoothing):
     model = MetricClassifier(**options).fit(X, y, costs=each)
     expected = MetricClassifier(CostMatrix(table), **options).fit(X, y)
     assert model.objective_ == pytest.approx(expected.objective_, rel=1e-3)
-    assert_array_equal(model.predict(X, costs=each), model.predict(X))
+    assert_array_equal(model.predict(X, costs=each), expected.predict(X))
     assert model.score(X, y, costs=each) == pytest.approx(expected.score(X, y))
 
 
@@ -57,7 +57,8 @@ def test_decisions_follow_each_row_s_costs_in_any_currency(smoothing):
     predicted, rows = model.predict(X, costs=costs), np.arange(len(y))
     assert model.score(X, y, costs=costs) == pytest.approx(-costs[rows, y, predicted].mean())
     assert costs[rows, y, predicted].mean() < 1.05 * costs[rows, y, cheapest.astype(int)].mean()
-    assert costs[rows, y, predicted].mean() < 0.85 * costs[rows, y, model.predict(X)].mean()
+    by_mean = model.predict(X, costs=np.broadcast_to(costs.mean(axis=0), costs.shape))
+    assert costs[rows, y, predicted].mean() < 0.85 * costs[rows, y, by_mean].mean()
     assert_array_equal(model.fit(X, y, costs=100 * costs - 5).predict(X, costs=costs), predicted)
 
 

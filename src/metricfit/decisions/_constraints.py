@@ -30,17 +30,11 @@ def unmet(reports: Sequence[ConstraintReport]) -> list[str]:
     return [] if all(report["met"] for report in reports) else [unmet_message(reports)]
 
 
-def idle_confidence(metric: Metric, confidence: float | None) -> str | None:
-    """Say so if ``confidence`` has no constraint to act on."""
-    if confidence is None or metric.constraints:
-        return None
-    return (
-        f"confidence={confidence:g} has no effect, since {str(metric)!r} has no constraint; leave it out, or add one, "
-        "as in 'precision given recall >= 0.8'."
-    )
-
-
 def check_confidence_for(confidence: Any, metric: Metric) -> None:
+    """Also refuse a confidence that has no constraint to act on."""
     check_confidence(confidence)
-    if complaint := idle_confidence(metric, confidence):
-        raise ValueError(complaint)
+    if confidence is not None and not metric.constraints:
+        raise ValueError(
+            f"confidence={confidence:g} has no effect, since {str(metric)!r} has no constraint; leave it out, or add "
+            "one, as in 'precision given recall >= 0.8'."
+        )

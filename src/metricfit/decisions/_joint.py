@@ -17,7 +17,6 @@ from metricfit.metrics import Metric
 from metricfit.metrics._base import ConstraintReport
 from metricfit.metrics._class_metric import ClassMetric, break_even, two_class_costs
 from metricfit.metrics._counts import Counts
-from metricfit.storage._records import Record, check_arrays, field
 
 _N_SHIFTS = 200
 
@@ -36,8 +35,6 @@ class JointDecision:
 
     ``state`` holds the counts of that decision on held-out or recent rows.
     """
-
-    __module__ = "metricfit.pickled"
 
     shift: float
     at_least_one: bool
@@ -88,21 +85,6 @@ class JointDecision:
 
     def report_constraints(self, metric: ClassMetric) -> list[ConstraintReport]:
         return metric.report_constraints(Counts(*self.state.class_counts[:, :, None]))
-
-    def to_record(self) -> Record:
-        counts, log2_multipliers = self.state
-        return {
-            "shift": self.shift,
-            "at_least_one": self.at_least_one,
-            "counts": counts,
-            "multipliers": log2_multipliers,
-        }
-
-    @classmethod
-    def from_record(cls, record: Record, metric: Metric, n_labels: int) -> Self:
-        state, shift = TangentState(record["counts"], record["multipliers"]), field(record, "shift", float)
-        check_arrays((state[0], (4, n_labels)), (state[1], (len(metric.constraints),)), sound=np.isfinite(shift))
-        return cls(shift, field(record, "at_least_one", bool), state)
 
 
 def _cells_above(label: LabelScores, shifts: Floats) -> Floats:

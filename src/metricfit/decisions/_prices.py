@@ -3,61 +3,21 @@
 At its optimum a smooth metric of counts acts as the prices of its tangent, which the method of Frank and Wolfe finds.
 """
 
-from dataclasses import dataclass
-from typing import Self
-
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import softmax
 
-from metricfit._checks import Array, Floats, Ints
+from metricfit._checks import Floats, Ints
 from metricfit.games.tangent._game import TangentGame, TangentState
 from metricfit.games.tangent._losses import cheapest_class
 from metricfit.metrics._class_metric import ClassMetric, prices
 from metricfit.metrics._counts import Counts
-from metricfit.model._rules import Decision
-from metricfit.storage._records import Record, check_arrays
 
 _N_STEPS = 30
 _N_CONSTRAINED_STEPS = 80
 # Offsets are tuned on decisions that are softened to this temperature, with this penalty, in rows, on their squares.
 _SOFTNESS = 0.25
 _PENALTY = 0.1
-
-
-@dataclass(frozen=True)
-class PriceRule(Decision):
-    """The cheapest class under the softmax of the scores, where taking t for a costs ``miss[t] + alarm[a]``."""
-
-    __module__ = "metricfit.pickled"
-
-    kind = "prices"
-    miss: Floats
-    alarm: Floats
-
-    @classmethod
-    def of_offsets(cls, classes: Array, offsets: Floats) -> Self:
-        """Return the rule that takes the largest of ``scores + offsets``."""
-        return cls(classes, 1.0, miss=np.exp(offsets - offsets.max()), alarm=np.zeros(len(offsets)))
-
-    def choose(self, scores: Floats) -> Ints:
-        return cheapest_class(self.predict_proba(scores), self.miss, self.alarm)
-
-    def predict_proba(self, scores: Floats) -> Floats:
-        return softmax(scores, axis=1)
-
-    def action_scores(self, scores: Floats) -> Floats:
-        """Return the log of each class's expected gain, counted from the dearest false alarm."""
-        gains = self.predict_proba(scores) * (self.miss + self.alarm) + (self.alarm.max() - self.alarm)
-        return np.log(np.maximum(gains, 1e-300))
-
-    def to_record(self) -> Record:
-        return super().to_record() | {"miss": self.miss, "alarm": self.alarm}
-
-    @classmethod
-    def from_record(cls, record: Record, actions: Array, temperature: float, n_classes: int) -> Self:
-        check_arrays((record["miss"], (n_classes,)), (record["alarm"], (n_classes,)), sound=len(actions) == n_classes)
-        return cls(actions, temperature, record["miss"], record["alarm"])
 
 
 def prior_offsets(scores: Floats, codes: Ints, weights: Floats) -> Floats:

@@ -3,19 +3,16 @@
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator
 
 from metricfit._checks import Array, Floats
 from metricfit.decisions._joint import LabelScores
 from metricfit.estimators._joint import SURE
-from metricfit.estimators._records import Kind
-from metricfit.storage._records import Record, check_arrays, field
+from metricfit.estimators._stored import Stored
+from metricfit.storage._records import check_arrays
 
 
-class ConstantLabel(BaseEstimator):
+class ConstantLabel(Stored):
     """It always answers ``classes[answer]``. ``weight`` is that of the rows which it stands for."""
-
-    __module__ = "metricfit.pickled"
 
     exact_ = True
 
@@ -46,18 +43,8 @@ class ConstantLabel(BaseEstimator):
     def _held_out_scores(self) -> LabelScores:
         return LabelScores(self.decision_function([0]), np.array([self.answer == 1]), np.array([self.weight]))
 
+    def _check_restored(self) -> None:
+        check_arrays(sound=self.classes.shape == (2,) and self.answer in (0, 1) and self.weight >= 0)
+
     def __sklearn_is_fitted__(self) -> bool:
         return True
-
-
-def _dump(model: ConstantLabel) -> Record:
-    return {"classes": model.classes, "answer": model.answer, "weight": model.weight}
-
-
-def _restore(record: Record) -> ConstantLabel:
-    model = ConstantLabel(field(record, "classes", Array), field(record, "answer", int), field(record, "weight", float))
-    check_arrays(sound=model.classes.shape == (2,) and model.answer in (0, 1))
-    return model
-
-
-KIND = Kind(ConstantLabel, _dump, _restore)

@@ -83,7 +83,6 @@ class TableEncoder(TransformerMixin, Stored):
             free_text=self.conventions_.as_frame,
             counters=counters,
         )
-        self.held_out_ = None
         return self
 
     def fit_transform(self, X: Any, y: Any = None) -> Any:

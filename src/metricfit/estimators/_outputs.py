@@ -1,10 +1,11 @@
 """Targets of several columns. Each output gets a model of its own; ``_joint`` ties labels together where need be."""
 
-from typing import Any, TypeVar
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, clone
+from sklearn.base import clone
 
 from metricfit._checks import Array, Floats, check_weights, listing, naming
 from metricfit._warnings import warn
@@ -12,83 +13,152 @@ from metricfit.decisions._constraints import unmet
 from metricfit.decisions._joint import JointDecision
 from metricfit.estimators._constant import ConstantLabel
 from metricfit.estimators._joint import cross_validated
+from metricfit.estimators._stored import Stored
 from metricfit.games._losses import temperature_of
-from metricfit.learning._training import refuse_dask
-from metricfit.metrics import PerOutput
+from metricfit.learning._training import Given, refuse_dask
+from metricfit.metrics import PerOutput, get
+from metricfit.metrics._base import ConstraintReport
 from metricfit.metrics._labels import indicators
 from metricfit.problems._options import refuse_confidence
+from metricfit.storage._records import check_arrays
 
-Model = TypeVar("Model", bound=BaseEstimator)
 _LEAST_SCORE_SCALE = 0.2
 
 
-def fit_outputs(
-    model: Model, metric: PerOutput, X: Any, y: Any, twins: list[Model] | None = None, **arguments: Any
-) -> Model:
+@dataclass(frozen=True)
+class Outputs:
+    """A classifier for each column, answering as one. ``joint`` ties their decisions together, if the metric does."""
+
+    metric: PerOutput
+    models: list[Stored]
+    joint: JointDecision | None = None
+
+    def __post_init__(self) -> None:
+        n_outputs, state = len(self.metric.metrics), self.joint and self.joint.state
+        check_arrays(sound=len(self.models) == n_outputs and self.metric.is_joint == (self.joint is not None))
+        if self.joint and state:
+            shapes = (4, n_outputs), (len(self.metric.whole.constraints),)
+            check_arrays(*zip(state, shapes, strict=True), sound=np.isfinite(self.joint.shift))
+
+    @property
+    def first_trained(self) -> Any:
+        return next(one for one in self.models if type(one) is not ConstantLabel)
+
+    @property
+    def classes(self) -> list[Array]:
+        return [one.classes_ for one in self.models]
+
+    @property
+    def constraints(self) -> list[ConstraintReport]:
+        if self.joint is None:
+            raise AttributeError("This model has several outputs; each of estimators_ has its own constraints_.")
+        return self.joint.report_constraints(self.metric.whole)
+
+    @property
+    def is_exact(self) -> bool:
+        return all(one.exact_ for one in self.models) and not (self.joint and self.metric.whole.averages_rows)
+
+    def decision_function(self, X: Any, groups: Any) -> Any:
+        scores = _side_by_side([one.decision_function(X, groups) for one in self.models])
+        return scores if self.joint is None else self.joint.apply(scores)
+
+    def predict(self, X: Any, costs: Any, groups: Any) -> Array:
+        if self.joint is None:
+            return _side_by_side([one.predict(X, costs, groups) for one in self.models])
+        if costs is not None:
+            raise ValueError(f"costs do not apply to a model of {str(self.metric)!r}; leave them out.")
+        called = (self.decision_function(X, groups) > 0).astype(np.intp)
+        return _side_by_side([classes[column] for classes, column in zip(self.classes, called.T, strict=True)])
+
+    def predict_proba(self, X: Any) -> Any:
+        return [one.predict_proba(X) for one in self.models]
+
+    def score(self, X: Any, y: Any, sample_weight: Any, costs: Any, groups: Any) -> float:
+        if (whole := self.metric.whole) is not None:
+            judged = self.decision_function(X, groups) if whole.takes_scores else self.predict(X, costs, groups)
+            return whole.sign * whole(y, judged, sample_weight)
+        pairs = zip(self.models, self.metric.columns(y, "y"), strict=True)
+        values = [one.score(X, column, sample_weight, costs, groups) for one, column in pairs]
+        return float(np.average(values, weights=self.metric.weights))
+
+
+def fit_outputs(model: Any, metric: PerOutput, X: Any, given: Given, twins: list[Any] | None = None) -> Outputs:
     """Fit a copy of the model, or one of the given ``twins``, to each column."""
     if metric.is_joint:
         refuse_dask(X, f"The metric {str(metric)!r}")
-    columns, fitted = _columns(metric, y, arguments), []
+    columns, fitted = _columns(metric, given), []
     for twin, (column, weights) in zip(twins or copies_for_outputs(model, metric), columns, strict=True):
         with naming(f"Output {column.name!r}"):
             constant = metric.whole and _constant(column, weights)
-            fitted.append(constant or twin.fit(X, column, **arguments | {"sample_weight": weights}))
+            fitted.append(constant or twin.fit(X, *given._replace(y=column, sample_weight=weights)))
     if names := [column.name for one, (column, _) in zip(fitted, columns, strict=True) if type(one) is ConstantLabel]:
         if len(names) == len(fitted):
             raise ValueError("No label of y has both a 0 and a 1; a model needs both to tell apart.")
         warn(f"The label(s) {listing(names)} never vary in the training rows, so each is always predicted alike.")
-    joint = None
-    if metric.is_joint:
-        groups = arguments.get("groups")
-        held_out = [
-            one._held_out_scores() or cross_validated(one, X, column.to_numpy(), weights, groups)
-            for one, (column, weights) in zip(fitted, columns, strict=True)
-        ]
-        joint = decide_jointly(metric, held_out)
-    forget(model)
-    return keep_outputs(model, metric, fitted, joint)
+    if not metric.is_joint:
+        return Outputs(metric, fitted)
+    held_out = [
+        one._held_out_scores() or cross_validated(one, X, column.to_numpy(), weights, given.groups)
+        for one, (column, weights) in zip(fitted, columns, strict=True)
+    ]
+    return Outputs(metric, fitted, _decide_jointly(metric, held_out))
 
 
-def decide_jointly(metric: PerOutput, held_out: list[Any]) -> JointDecision:
+def _decide_jointly(metric: PerOutput, held_out: list[Any]) -> JointDecision:
     joint = JointDecision.best(metric.whole, held_out)
     for message in unmet(joint.report_constraints(metric.whole)):
         warn(message)
     return joint
 
 
-def partial_fit_outputs(model: Model, metric: PerOutput, X: Any, y: Any, classes: Any, **arguments: Any) -> Model:
+def retuned_outputs(model: Any, old: Outputs, metric: Any, confidence: float | None, prevalence: Any) -> Outputs:
+    n_outputs = len(old.models)
+    new = (old.metric if metric is None else get(metric)).per_output(np.zeros((1, n_outputs)))
+    if new is None or len(new.metrics) != n_outputs or prevalence is not None:
+        raise ValueError(
+            f"This model has {n_outputs} outputs; pass a metric for each, and set a prevalence on each of estimators_."
+        )
+    pairs = zip(old.models, copies_for_outputs(model, new), strict=True)
+    models = [one.retune(own.metric, confidence=confidence and own.confidence) for one, own in pairs]
+    return Outputs(
+        new, models, _decide_jointly(new, [one._held_out_scores() for one in models]) if new.is_joint else None
+    )
+
+
+def partial_fit_outputs(model: Any, metric: PerOutput, X: Any, given: Given, classes: Any) -> Outputs:
     """Give one more piece to the model of each column. ``classes`` has a list for each, or is one list for all."""
-    earlier = getattr(model, "estimators_", None)
-    twins = earlier or copies_for_outputs(model, metric)
+    earlier = model._outputs
+    twins, joint = (earlier.models, earlier.joint) if earlier else (copies_for_outputs(model, metric), None)
     if classes is None or np.ndim(next(iter(classes))) == 0:
         classes = [classes] * len(twins)
     if len(classes) != len(twins):
         raise ValueError(f"classes has {len(classes)} lists; pass one for each of the {len(twins)} outputs.")
-    columns, joint = _columns(metric, y, arguments), model._joint
+    columns = _columns(metric, given)
 
-    def observed(joint: JointDecision, models: list[Model]) -> JointDecision:
+    def observed(joint: JointDecision, models: list[Any]) -> JointDecision:
         scores = np.column_stack([one.decision_function(X) for one in models])
-        weights = check_weights(1.0 if arguments["sample_weight"] is None else arguments["sample_weight"], len(scores))
-        return joint.observed(metric.whole, scores, indicators(y, "y", unknown=True), weights)
+        weights = check_weights(1.0 if given.sample_weight is None else given.sample_weight, len(scores))
+        return joint.observed(metric.whole, scores, indicators(given.y, "y", unknown=True), weights)
 
     if joint is not None:  # the rows are counted before they are learnt, so they count as held out
         joint = observed(joint, twins)
         for twin, costs in zip(twins, joint.label_costs(metric.whole), strict=True):
-            twin.metric = twin._metric = costs
+            if type(twin) is not ConstantLabel:
+                twin.metric, twin._policy = costs, replace(twin._policy, metric=costs)
     fitted = []
     for place, (twin, (column, weights), known) in enumerate(zip(twins, columns, classes, strict=True)):
         if type(twin) is ConstantLabel:
             twin, known = copies_for_outputs(model, metric)[place], twin.classes_
         if weights is None or weights.any() or not twin.__sklearn_is_fitted__():
             with naming(f"Output {column.name!r}"):
-                twin.partial_fit(X, column, known, **arguments | {"sample_weight": weights})
+                twin.partial_fit(X, column, known, sample_weight=weights)
         fitted.append(twin)
     if metric.is_joint and joint is None:
         joint = observed(JointDecision.first(metric.whole, len(fitted)), fitted)
-    return keep_outputs(model, metric, fitted, joint)
+    return Outputs(metric, fitted, joint)
 
 
-def copies_for_outputs(model: Model, metric: PerOutput) -> list[Model]:
+def copies_for_outputs(model: Any, metric: PerOutput) -> list[Any]:
     """Return a copy of the model for each output. An output's weight, against the mean weight, multiplies its C."""
     if metric.is_joint:
         refuse_confidence(metric.whole, model.confidence)
@@ -112,14 +182,14 @@ def copies_for_outputs(model: Model, metric: PerOutput) -> list[Model]:
     return twins
 
 
-def _columns(metric: PerOutput, y: Any, arguments: dict[str, Any]) -> list[tuple[pd.Series, Any]]:
+def _columns(metric: PerOutput, given: Given) -> list[tuple[pd.Series, Any]]:
     """Return each column with the weights of its rows. In a matrix of labels, an unknown cell gets the weight 0."""
-    if arguments["costs"] is not None:
+    if given.costs is not None:
         raise ValueError("costs are for a target of one column; fit each output on its own.")
-    columns, weights = metric.columns(y, "y"), arguments["sample_weight"]
+    columns, weights = metric.columns(given.y, "y"), given.sample_weight
     if metric.whole is None:
         return [(column, weights) for column in columns]
-    truth = indicators(y, "y", unknown=True)
+    truth = indicators(given.y, "y", unknown=True)
     counted = check_weights(1.0 if weights is None else weights, len(truth))
     if not np.isnan(truth).any():
         return [(column, None if weights is None else counted) for column in columns]
@@ -138,37 +208,7 @@ def _constant(column: pd.Series, weights: Floats | None) -> ConstantLabel | None
     return ConstantLabel(np.array([0, 1], values.dtype), int(values.any()), float(total))
 
 
-def forget(model: BaseEstimator) -> None:
-    """Remove what an earlier fit learnt."""
-    for name in list(vars(model)):
-        if name.endswith("_") or name in ("_rule", "_metric", "_kernel", "_stream", "_start", "_held_out", "_joint"):
-            delattr(model, name)
-
-
-def keep_outputs(model: Model, metric: PerOutput, fitted: list[Model], joint: JointDecision | None = None) -> Model:
-    """Without a ``joint`` decision where one is needed, the models' own held-out scores make it."""
-    model.estimators_ = fitted
-    model._metric = metric
-    model.classes_ = [one.classes_ for one in fitted]
-    model._joint = joint
-    if metric.is_joint:
-        model._joint = joint or decide_jointly(metric, [one._held_out_scores() for one in fitted])
-        model.constraints_ = model._joint.report_constraints(metric.whole)
-    trained = first_trained(model)
-    if hasattr(trained, "exact_"):
-        model.exact_ = all(one.exact_ for one in fitted) and not (metric.is_joint and metric.whole.averages_rows)
-    for name in ("n_features_in_", "feature_names_in_"):
-        if hasattr(trained, name):
-            setattr(model, name, getattr(trained, name))
-    return model
-
-
-def first_trained(model: Any) -> Any:
-    """Return the model itself, or the first of its outputs' models that has learnt anything."""
-    return next((one for one in getattr(model, "estimators_", ()) if type(one) is not ConstantLabel), model)
-
-
-def side_by_side(columns: list[Array]) -> Any:
+def _side_by_side(columns: list[Array]) -> Any:
     """Return vectors as the columns of one array, each label keeping its type; matrices stay a list."""
     if any(column.ndim > 1 for column in columns):
         return columns

@@ -15,15 +15,11 @@ CONVERGENCE = {"objective_": float, "dual_gap_": float, "n_iter_": int}
 
 
 class Kind(NamedTuple):
-    """How one class of model is written and read. ``restore`` refuses arrays that do not fit together.
-
-    A class that takes several outputs has ``shell``: the functions that write and read its parameters alone.
-    """
+    """How one class of model is written and read. ``restore`` refuses arrays that do not fit together."""
 
     cls: Any
     dump: Callable[[Any], Record]
     restore: Callable[[Record], Any]
-    shell: tuple[Callable[[Any], Record], Callable[[Record], Any]] | None = None
 
 
 def dump_fitted(model: BaseEstimator, hints: Record) -> Record:

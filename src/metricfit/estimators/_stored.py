@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from metricfit import pickled
 from metricfit._checks import Array
 from metricfit.metrics._lookup import dump_metric, restore_metric
+from metricfit.metrics._unsaved import UnsavedFunction, function_name
 from metricfit.storage._archive import NewerFileError
 from metricfit.storage._codec import READERS, decode, encode, hints_of
 from metricfit.storage._records import Record, check_arrays
@@ -59,6 +60,8 @@ class Stored(BaseEstimator):
         parameters = self.get_params(deep=False)
         if "metric" in parameters:
             parameters["metric"] = dump_metric(parameters["metric"])
+        if "kernel" in parameters:
+            parameters["kernel"] = saved_function(parameters["kernel"])
         if isinstance(parameters.get("random_state"), np.random.RandomState):
             parameters["random_state"] = None
         if not isinstance(cv := parameters.get("cv"), Integral | str | None):
@@ -68,6 +71,8 @@ class Stored(BaseEstimator):
     @classmethod
     def _restored_parameters(cls, record: Record) -> Record:
         parameters = {name: tuple(value) if isinstance(value, list) else value for name, value in record.items()}
+        if "kernel" in record:
+            parameters["kernel"] = restored_function(record["kernel"], "kernel")
         return parameters | ({"metric": restore_metric(record["metric"])} if "metric" in record else {})
 
     def to_record(self) -> Record:
@@ -108,9 +113,18 @@ class Stored(BaseEstimator):
         return twin
 
 
+def saved_function(value: Any) -> Any:
+    return {"function": function_name(value)} if callable(value) else value
+
+
+def restored_function(record: Any, argument: str) -> Any:
+    return UnsavedFunction(str(record["function"]), argument) if isinstance(record, dict) else record
+
+
 def class_of(kind: str) -> type[Stored]:
-    if kind not in _KINDS:
-        import_module("metricfit._model_files")  # which imports every kind
+    for package in ("metricfit", "metricfit.boosting", "metricfit._model_files"):  # classes load when first asked for
+        if kind not in _KINDS:
+            getattr(import_module(package), kind, None)
     if kind not in _KINDS:
         raise NewerFileError(f"holds a model of the unknown kind {kind!r}")
     return _KINDS[kind]
@@ -126,7 +140,12 @@ new_estimator.__module__ = "metricfit.pickled"
 def restore(record: Record) -> Stored:
     cls = class_of(record["kind"])
     model = cls(**cls._restored_parameters(record["parameters"]))._restore_fitted(record["fitted"])
-    model._check_restored()
+    try:
+        model._check_restored()
+    except AttributeError as error:
+        if error.name not in hints_of(cls):
+            raise
+        raise KeyError(error.name) from None
     return model
 
 

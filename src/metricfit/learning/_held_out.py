@@ -1,114 +1,96 @@
-"""Held-out scores with their truth: all that is needed to decide, for any metric, without the model."""
+"""Held-out rows with their scores, as a fit hands them to the setting of a decision."""
 
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from dataclasses import replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
 from metricfit._checks import Array, Floats, Ints, listing
+from metricfit.decisions._clusters import row_weights
 from metricfit.decisions._group_thresholds import MAX_GROUPS
+from metricfit.learning._folds import Fold, held_out_rows
 from metricfit.learning._training import Training, check_target
 from metricfit.metrics import Metric
-from metricfit.metrics._groups import as_columns, column_names, find_groups, locate_groups
-from metricfit.storage._records import Record, check_arrays, field
+from metricfit.metrics._groups import as_columns, column_names, find_groups
+from metricfit.model._held_out import HeldOutScores
+from metricfit.problems import Batch
 
 
-@dataclass(frozen=True)
-class Groups:
-    """The group of each row, as a place among ``labels``. ``names`` are those of the columns that they came in."""
+class HeldOut(NamedTuple):
+    """``group_labels`` names the sensitive groups, and ``clusters`` numbers the rows that are not independent.
 
-    __module__ = "metricfit.pickled"
-
-    codes: Ints
-    labels: list[Any]
-    names: list[str] | None
-
-    @classmethod
-    def of(cls, sensitive_features: Any, n_samples: int, rows: Ints) -> Self:
-        """Return the groups of some of the rows."""
-        columns = as_columns(sensitive_features, n_samples)
-        codes, labels = find_groups(columns)
-        if not 2 <= len(labels) <= MAX_GROUPS:
-            raise ValueError(
-                f"sensitive_features has {len(labels)} group(s): {listing(labels)}. Pass from 2 to {MAX_GROUPS}; "
-                "merge small groups, or cut a number into bands."
-            )
-        if absent := sorted(set(range(len(labels))) - set(codes[rows].tolist())):
-            raise ValueError(
-                f"The group {labels[absent[0]]!r} has no held-out row with any weight; add rows, or merge it."
-            )
-        return cls(codes[rows], labels, column_names(columns))
-
-    @property
-    def index(self) -> pd.Index:
-        index = pd.Index(self.labels)
-        return index.set_names(self.names) if self.names else index
-
-    def locate(self, sensitive_features: Any, n_samples: int) -> Ints:
-        return locate_groups(as_columns(sensitive_features, n_samples), self.labels, self.names)
-
-
-@dataclass(frozen=True)
-class HeldOut:
-    """``scores`` is one column that rises with the second class, or a column for each; any scale will do.
-
-    ``costs`` are as the user gave them. ``levels`` is the order of the classes, if the target was an ordered category.
+    ``costs`` are as the user gave them. ``known[row, class]`` is False for a class that the row's model never saw.
     """
 
-    __module__ = "metricfit.pickled"
-
-    scores: Floats
+    rows: HeldOutScores
     classes: Array
-    codes: Ints
-    weights: Floats | None = None
+    group_labels: pd.Index | None = None
+    pos_label: Any = None
+    clusters: Ints | None = None
     costs: Floats | None = None
-    levels: list[Any] | None = None
-    groups: Groups | None = None
+    known: Array | None = None
 
     @classmethod
-    def of(cls, scores: Floats, data: Training, rows: Ints, y: Any, sensitive_features: Any = None) -> Self:
-        """Keep the ``scores`` of some ``rows`` of the checked data, which came from the target ``y``."""
-        own = data.targets(rows)
-        levels = y.dtype.categories.tolist() if getattr(getattr(y, "dtype", None), "ordered", False) else None
-        groups = (
-            None if sensitive_features is None else Groups.of(sensitive_features, len(np.asarray(y)), data.rows[rows])
-        )
-        return cls(scores, data.classes, own.codes, own.weights, own.costs, levels, groups)
-
-    def judged_by(self, metric: Metric, pos_label: Any) -> Training:
-        """Return the rows as checked for this metric."""
-        labels = self.classes[self.codes]
-        y = labels if self.levels is None else pd.Categorical(labels, self.levels, ordered=True)
-        data = check_target(metric, None, y, self.weights, self.costs, self.classes, pos_label)
-        return replace(data, classes=self.classes)
-
-    def to_record(self) -> Record:
-        groups = self.groups and {"codes": self.groups.codes, "labels": self.groups.labels, "names": self.groups.names}
-        rows = {"scores": self.scores, "codes": self.codes, "weights": self.weights, "costs": self.costs}
-        return rows | {"classes": self.classes, "levels": self.levels, "groups": groups}
-
-    @classmethod
-    def from_record(cls, record: Record) -> Self:
-        classes, codes = field(record, "classes", Array), field(record, "codes", Array)
-        _check_codes(codes, len(codes), len(classes))
-        check_arrays(
-            (record["scores"], (len(codes), 1 if len(classes) == 2 else len(classes))), sound=classes.ndim == 1
-        )
-        groups = None
-        if (stored := record["groups"]) is not None:
-            labels = [
-                tuple(label) if isinstance(label, list) else label for label in field(stored, "labels", list[object])
-            ]
-            groups = Groups(field(stored, "codes", Array), labels, field(stored, "names", list[str] | None))
-            _check_codes(groups.codes, len(codes), len(labels))
-        weights, costs = field(record, "weights", Array | None), field(record, "costs", Array | None)
+    def of(
+        cls, scores: Floats, data: Training, rows: Ints, clusters: Ints | None = None, sensitive_features: Any = None
+    ) -> Self:
+        """Keep the ``scores`` of some ``rows`` of the checked data. ``clusters`` are those of all the checked rows."""
+        own, codes, labels = data.targets(rows), None, None
+        if sensitive_features is not None:
+            codes, labels = _groups(as_columns(sensitive_features, data.n_given), data.rows[rows])
+        entries = HeldOutScores(scores, own.codes, own.counted, codes, data.total, data.levels)
         return cls(
-            record["scores"], classes, codes, weights, costs, field(record, "levels", list[object] | None), groups
+            entries, data.classes, labels, data.pos_label, None if clusters is None else clusters[rows], own.costs
         )
 
+    @classmethod
+    def of_folds(
+        cls, scores: Floats, data: Training, folds: list[Fold], clusters: Ints | None, sensitive_features: Any
+    ) -> Self:
+        """``scores`` are those of the folds' test rows, laid end to end."""
+        own, places = held_out_rows(data, folds, once=True)
+        seen = np.array([np.bincount(data.codes[train], minlength=len(data.classes)) > 0 for train, _ in folds])
+        known = None if seen.all() else np.repeat(seen, [len(test) for _, test in folds], axis=0)[places]
+        return cls.of(scores[places], data, own.rows, clusters, sensitive_features)._replace(known=known)
 
-def _check_codes(codes: Array, n_rows: int, n_labels: int) -> None:
-    check_arrays(
-        sound=codes.shape == (n_rows,) and codes.dtype.kind == "i" and 0 <= codes.min() <= codes.max() < n_labels
-    )
+    def with_scores(self, scores: Floats) -> Self:
+        return self._replace(rows=replace(self.rows, scores=scores))
+
+    def _row_weights(self) -> Floats | None:
+        """Return what one independent row weighs, if the rows of two classes come in clusters."""
+        rows = self.rows
+        if self.clusters is None or rows.scores.shape[1] > 1:
+            return None
+        return row_weights(rows.scores[:, 0], rows.codes, rows.weights, self.clusters, rows.groups)
+
+    def binned(self) -> HeldOutScores:
+        return replace(self.rows, row_weights=self._row_weights()).binned()
+
+    def batch_of(self, rows: Training) -> Batch:
+        """Return these rows, as checked, for a problem to decide on and to prove constraints with."""
+        worth = self._row_weights() if rows.metric.constraints else None
+        return rows.batch._replace(row_weights=None if worth is None else rows.scale * worth)
+
+    def judged_by(self, metric: Metric) -> Training:
+        """Return the rows as checked for this metric."""
+        rows = self.rows
+        labels = self.classes[rows.codes]
+        y = labels if rows.levels is None else pd.Categorical(labels, rows.levels, ordered=True)
+        weights = None if (rows.weights == 1).all() else rows.weights
+        data = check_target(metric, None, y, weights, self.costs, self.classes, self.pos_label)
+        return replace(data, classes=self.classes, total=rows.total)
+
+
+def _groups(columns: pd.DataFrame, rows: Ints) -> tuple[Ints, pd.Index]:
+    """Return the groups of some of the rows, as places among the labels of all, and those labels."""
+    codes, labels = find_groups(columns)
+    if not 2 <= len(labels) <= MAX_GROUPS:
+        raise ValueError(
+            f"sensitive_features has {len(labels)} group(s): {listing(labels)}. Pass from 2 to {MAX_GROUPS}; "
+            "merge small groups, or cut a number into bands."
+        )
+    if absent := sorted(set(range(len(labels))) - set(codes[rows].tolist())):
+        raise ValueError(f"The group {labels[absent[0]]!r} has no held-out row with any weight; add rows, or merge it.")
+    index, names = pd.Index(labels), column_names(columns)
+    return codes[rows], index.set_names(names) if names else index

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,15 +16,39 @@ from metricfit._caller import in_terms
 from metricfit._checks import Array, Floats, Ints, Matrix, check_weights, plain
 from metricfit.metrics import Metric
 from metricfit.metrics._costs import MAX_CLASSES
-from metricfit.metrics._labels import as_labels, factorize, in_order, locate, positive_sign, settled_positive, unknown_pos_label
+from metricfit.metrics._counts import Counts, evaluate
+from metricfit.metrics._labels import (
+    as_labels,
+    factorize,
+    in_order,
+    is_ordered_category,
+    locate,
+    positive_sign,
+    settled_positive,
+    unknown_pos_label,
+)
 from metricfit.metrics._row_costs import arranged, check_costs, mean_costs
 from metricfit.problems import Batch, Options, Problem, bind
 from metricfit.solvers.spaces._blocks import Blocks, is_dask
 
 
+class Given(NamedTuple):
+    """The arguments of a classifier's ``fit`` that follow ``X``, as the user gave them."""
+
+    y: Any
+    sample_weight: Any = None
+    costs: Any = None
+    groups: Any = None
+    sensitive_features: Any = None
+
+
 @dataclass(frozen=True)
 class Training:
-    """The rows that have any weight, which are ``rows`` of those given. ``metric`` leaves nothing to later data."""
+    """The rows that have any weight, which are ``rows`` of the ``n_given``. ``metric`` leaves nothing to later data.
+
+    ``total`` is the weight of all training rows, also where these are only some. ``levels`` is the order of the
+    classes, if the target had one, and ``pos_label`` is the model's, for a metric that has none.
+    """
 
     X: Matrix
     classes: Array
@@ -33,6 +57,10 @@ class Training:
     costs: Floats | None
     rows: Ints
     metric: Metric
+    n_given: int
+    total: float
+    levels: list[Any] | None = None
+    pos_label: Any = None
 
     @property
     def labels(self) -> Array:
@@ -53,10 +81,16 @@ class Training:
         return self.codes == int(self.sign > 0)
 
     @cached_property
+    def scale(self) -> float:
+        """The factor on the weights by which some rows stand for all under a bound on a count, and else 1."""
+        own = float(self.counted.sum())
+        return self.total / own if abs(self.total - own) > 1e-9 * own and counts_rows(self.metric) else 1.0
+
+    @cached_property
     def batch(self) -> Batch:
         """The rows as a problem takes them."""
         if self.costs is None:
-            return Batch(self.codes, self.weights)
+            return Batch(self.codes, self.weights if self.scale == 1 else self.scale * self.counted)
         classes = self.classes.tolist()
         costs = arranged(self.metric, self.costs, classes, self.metric.cost_table(classes).actions)
         return Batch(self.codes, self.weights, costs)
@@ -138,7 +172,8 @@ def check_target(
     if y is None:
         raise ValueError("The fit requires y to be passed, but the target y is None.")
     target, labels = y, as_labels(y, "y")
-    rows = np.arange(len(labels))
+    n_given = len(labels)
+    rows = np.arange(n_given)
     if X is not None and X.shape[0] != len(labels):
         raise ValueError(f"X has {X.shape[0]} rows and y has {len(labels)}; they must agree.")
     weights = None if sample_weight is None else check_weights(sample_weight, len(labels))
@@ -159,7 +194,9 @@ def check_target(
         remedy = in_terms(python="use MetricRegressor", command="forecast the number with --cost")
         raise ValueError(f"y has {len(classes)} different values, so it looks continuous; make levels, or {remedy}.")
     metric = with_positive(metric.for_target(target, classes), classes, np.bincount(codes, minlength=2))
-    return Training(X, array, codes, weights, costs, rows, metric)
+    total = float(len(codes) if weights is None else weights.sum())
+    levels = target.dtype.categories.tolist() if is_ordered_category(target) else None
+    return Training(X, array, codes, weights, costs, rows, metric, n_given, total, levels, pos_label)
 
 
 def with_positive(metric: Metric, classes: list[Any], counts: Array) -> Metric:
@@ -167,6 +204,17 @@ def with_positive(metric: Metric, classes: list[Any], counts: Array) -> Metric:
     if not metric.is_binary or metric.pos_label is not None or len(classes) != 2:
         return metric
     return metric.with_pos_label(settled_positive(classes, counts, metric.is_symmetric))
+
+
+def counts_rows(metric: Metric) -> bool:
+    """Whether a decision depends on the number of rows, as it does under ``pp <= 400`` or ``precision@50``."""
+    if (n_top := metric.n_top(1e6)) is not None:
+        return n_top == metric.n_top(2e6)
+    if not metric.is_binary:
+        return False
+    cells = np.array([[31.0, 17.0], [13.0, 11.0], [7.0, 19.0], [53.0, 41.0]])[:, :, None]
+    few, many = (Counts.of_groups(Counts(*scale * cells)) for scale in (1, 2))
+    return not all(np.allclose(evaluate(one.formula, few), evaluate(one.formula, many)) for one in metric.constraints)
 
 
 def code_labels(

@@ -94,6 +94,8 @@ class Metric(ABC):
     takes_fractional_labels = False
     # It judges an action against an outcome that is any number, and knows no classes: it is a `DecisionCost`.
     takes_outcomes = False
+    # The columns of the data that its costs depend on.
+    columns: tuple[str, ...] = ()
 
     def __call__(self, y_true: ArrayLike, y_pred: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """Return the metric of the predictions.

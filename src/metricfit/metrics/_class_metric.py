@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from metricfit._checks import Array, Floats, Ints, check_weights, listing
 from metricfit.metrics._base import ConstraintReport, Metric, check_rows
 from metricfit.metrics._confusion import ConfusionMetric
-from metricfit.metrics._costs import CostMatrix
+from metricfit.metrics._cost_matrix import CostMatrix
 from metricfit.metrics._counts import Counts
 from metricfit.metrics._formula import Average, Constraint, Formula
 from metricfit.metrics._labels import coded, factorize, in_order, indicators, is_matrix, label_array, locate

@@ -7,7 +7,8 @@ import numpy as np
 
 from metricfit._checks import Array, Floats, check_finite, listing
 from metricfit.metrics._base import Metric
-from metricfit.metrics._costs import Abstain, CostMatrix
+from metricfit.metrics._cost_matrix import CostMatrix
+from metricfit.metrics._costs import Abstain
 from metricfit.metrics._labels import factorize, locate
 
 
@@ -30,6 +31,8 @@ def mean_costs(metric: Metric, costs: Floats, weights: Floats | None, classes: S
         if costs.shape[1:] != metric.costs.shape:
             raise ValueError(f"costs has shape {costs.shape}, but the metric's table has shape {metric.costs.shape}.")
         labels = metric.labelled(classes).actions()
+        if metric.columns or metric.own_actions:
+            return metric.labelled(classes).averaged(np.average(costs, axis=0, weights=weights))
     elif costs.shape[1] != len(classes):
         raise ValueError(
             f"costs has {costs.shape[1]} classes, but y has {len(classes)}: {listing(classes)}. "
@@ -67,4 +70,4 @@ def pooled_costs(earlier: Metric, earlier_total: float, later: Metric, later_tot
     """Return the mean table of two sets of rows, given the mean table and the total weight of each."""
     if not (isinstance(earlier, CostMatrix) and isinstance(later, CostMatrix)):
         return later
-    return CostMatrix(np.average([earlier.costs, later.costs], 0, [earlier_total, later_total]), later.labels)
+    return later.averaged(np.average([earlier.costs, later.costs], 0, [earlier_total, later_total]))

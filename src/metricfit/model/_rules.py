@@ -2,18 +2,17 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, softmax
 
 from metricfit._checks import Array, Floats, Ints
 from metricfit.games._losses import class_scores
 from metricfit.games.cost._game import CostGame, RowCostGame
+from metricfit.games.tangent._losses import cheapest_class
 from metricfit.metrics._base import CostTable
-from metricfit.storage._records import Record, check_arrays, field
-
-_KINDS: dict[str, type["Decision"]] = {}
+from metricfit.storage._records import check_arrays
 
 
 @dataclass(frozen=True)
@@ -27,8 +26,20 @@ class Decision(ABC):
     actions: Array
     temperature: float
 
-    def __init_subclass__(cls) -> None:
-        _KINDS[cls.kind] = cls
+    def check(self, n_classes: int) -> None:
+        """Refuse a rule that does not suit this many classes, as a damaged file may hold."""
+        is_sound = 0 <= self.temperature <= 1 and self.actions.ndim == 1 and 2 <= n_classes <= len(self.actions)
+        check_arrays(
+            *self._arrays(n_classes), sound=is_sound and (self.kind == "game" or len(self.actions) == n_classes)
+        )
+
+    def _arrays(self, n_classes: int) -> list[tuple[Any, tuple[int, ...]]]:
+        """Return the rule's arrays, each with the shape that it must have."""
+        return []
+
+    def cost_table(self) -> Floats | None:
+        """Return the ``costs[class, action]`` whose cheapest action the rule takes, if it has any."""
+        return None
 
     @abstractmethod
     def choose(self, scores: Floats) -> Ints:
@@ -48,19 +59,6 @@ class Decision(ABC):
     def predict_proba(self, scores: Floats) -> Floats:
         raise ValueError("The scores of this model do not estimate probabilities; use decision_function.")
 
-    def to_record(self) -> Record:
-        return {"kind": self.kind, "actions": self.actions, "temperature": self.temperature}
-
-    @classmethod
-    @abstractmethod
-    def from_record(cls, record: Record, actions: Array, temperature: float, n_classes: int) -> Self: ...
-
-
-def restore_decision(record: Record, n_classes: int) -> Decision:
-    actions, temperature = field(record, "actions", Array), field(record, "temperature", float)
-    check_arrays(sound=0 <= temperature <= 1 and actions.ndim == 1 and 2 <= n_classes <= len(actions))
-    return _KINDS[record["kind"]].from_record(record, actions, temperature, n_classes)
-
 
 @dataclass(frozen=True)
 class CutRule(Decision):
@@ -69,8 +67,6 @@ class CutRule(Decision):
     ``link`` holds knots of the second class's log-odds against the score. Outside them, the log-odds follow the score
     at the slope ``1 / temperature``.
     """
-
-    __module__ = "metricfit.pickled"
 
     kind = "cut"
     link: Floats
@@ -84,14 +80,8 @@ class CutRule(Decision):
         log_odds = np.interp(inside, knots, values) + (scores[:, 0] - inside) / self.temperature
         return np.column_stack([expit(-log_odds), expit(log_odds)])
 
-    def to_record(self) -> Record:
-        return super().to_record() | {"link": self.link}
-
-    @classmethod
-    def from_record(cls, record: Record, actions: Array, temperature: float, n_classes: int) -> Self:
-        link = field(record, "link", Array)
-        check_arrays((link, (2, max(1, link.size // 2))), sound=len(actions) == 2)
-        return cls(actions, temperature, link)
+    def _arrays(self, n_classes: int) -> list[tuple[Any, tuple[int, ...]]]:
+        return [(self.link, (n_classes, max(1, self.link.size // 2)))]
 
 
 @dataclass(frozen=True)
@@ -101,8 +91,6 @@ class GameRule(Decision):
     A two-class model's score is its game's score less ``shift``, so that its sign tells the cheaper class. If the model
     was trained on costs ``per_row``, ``costs`` is their mean.
     """
-
-    __module__ = "metricfit.pickled"
 
     kind = "game"
     costs: Floats
@@ -134,24 +122,17 @@ class GameRule(Decision):
             return rows.adversary + 1e-9 * (1 - self.temperature) * (rows.predictor - rows.adversary)
         return rows.adversary
 
-    def to_record(self) -> Record:
-        own = {"costs": self.costs, "positions": self.positions, "shift": self.shift, "per_row": self.per_row}
-        return super().to_record() | own
+    def cost_table(self) -> Floats:
+        return self.costs
 
-    @classmethod
-    def from_record(cls, record: Record, actions: Array, temperature: float, n_classes: int) -> Self:
-        costs, positions, shift = record["costs"], record["positions"], field(record, "shift", float)
-        check_arrays((costs, (n_classes, len(actions))), sound=np.isfinite(shift))
-        if positions is not None:
-            check_arrays((positions, (len(actions),)))
-        return cls(actions, temperature, costs, positions, shift, field(record, "per_row", bool))
+    def _arrays(self, n_classes: int) -> list[tuple[Any, tuple[int, ...]]]:
+        placed = [] if self.positions is None else [(self.positions, self.actions.shape)]
+        return [(self.costs, (n_classes, len(self.actions))), (np.array(self.shift, np.float64), ()), *placed]
 
 
 @dataclass(frozen=True)
 class LargestRule(Decision):
     """The class of the largest score, or the sign of a single one."""
-
-    __module__ = "metricfit.pickled"
 
     kind = "largest"
     temperature: float = 0.0
@@ -159,10 +140,36 @@ class LargestRule(Decision):
     def choose(self, scores: Floats) -> Ints:
         return class_scores(scores).argmax(axis=1)
 
+
+@dataclass(frozen=True)
+class PriceRule(Decision):
+    """The cheapest class under the softmax of the scores, where taking t for a costs ``miss[t] + alarm[a]``."""
+
+    kind = "prices"
+    miss: Floats
+    alarm: Floats
+
     @classmethod
-    def from_record(cls, record: Record, actions: Array, temperature: float, n_classes: int) -> Self:
-        check_arrays(sound=len(actions) == n_classes)
-        return cls(actions, temperature)
+    def of_offsets(cls, classes: Array, offsets: Floats) -> Self:
+        """Return the rule that takes the largest of ``scores + offsets``."""
+        return cls(classes, 1.0, miss=np.exp(offsets - offsets.max()), alarm=np.zeros(len(offsets)))
+
+    def choose(self, scores: Floats) -> Ints:
+        return cheapest_class(self.predict_proba(scores), self.miss, self.alarm)
+
+    def predict_proba(self, scores: Floats) -> Floats:
+        return softmax(scores, axis=1)
+
+    def action_scores(self, scores: Floats) -> Floats:
+        """Return the log of each class's expected gain, counted from the dearest false alarm."""
+        gains = self.predict_proba(scores) * (self.miss + self.alarm) + (self.alarm.max() - self.alarm)
+        return np.log(np.maximum(gains, 1e-300))
+
+    def cost_table(self) -> Floats:
+        return (self.miss[:, None] + self.alarm) * (1 - np.eye(len(self.miss)))
+
+    def _arrays(self, n_classes: int) -> list[tuple[Any, tuple[int, ...]]]:
+        return [(self.miss, (n_classes,)), (self.alarm, (n_classes,))]
 
 
 def _regrets(game: CostGame, first: int, second: int) -> tuple[float, float]:

@@ -10,7 +10,7 @@ from scipy.special import softmax
 
 from metricfit._checks import Array, Floats, Ints
 from metricfit.decisions._constraints import unmet
-from metricfit.decisions._prices import PriceRule, best_offsets, best_prices, prior_offsets
+from metricfit.decisions._prices import best_offsets, best_prices, prior_offsets
 from metricfit.decisions._search import search_offsets
 from metricfit.games._losses import CostLoss
 from metricfit.games.cost._game import ZeroOneGame
@@ -20,6 +20,7 @@ from metricfit.games.tangent._rounds import ClassRound
 from metricfit.metrics._base import ConstraintReport
 from metricfit.metrics._class_metric import ClassMetric
 from metricfit.metrics._counts import Counts
+from metricfit.model._rules import PriceRule
 from metricfit.problems._base import Batch, Decided, Fit, Problem, Step, warm_started
 from metricfit.problems._options import Options
 from metricfit.solvers._fits import fit_loss

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from metricfit._checks import Array, Floats, Ints
-from metricfit.decisions._prices import PriceRule
 from metricfit.decisions._search import search_offsets, search_threshold
 from metricfit.metrics import Metric, get
-from metricfit.model._rules import CutRule
+from metricfit.model._rules import CutRule, PriceRule
 from metricfit.problems._base import Batch, Decided, Fit, Problem, State, Step
 from metricfit.problems._costs import CostProblem
 from metricfit.problems._options import Options

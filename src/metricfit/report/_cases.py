@@ -4,10 +4,9 @@ from dataclasses import dataclass, fields
 from typing import Self
 
 import numpy as np
-from sklearn.model_selection import GroupKFold
 
 from metricfit._checks import Array, Floats, Ints
-from metricfit.learning._folds import Fold, stratified_folds
+from metricfit.learning._folds import Fold, Sampling
 
 # The share of rows that a single split holds out.
 HELD_OUT = 0.25
@@ -26,6 +25,7 @@ class Cases:
     groups: Ints | None = None
     times: Floats | None = None
     sensitive: Ints | None = None
+    copies: Ints | None = None
 
     def __len__(self) -> int:
         return len(self.y)
@@ -54,34 +54,14 @@ class Cases:
         and no group is ever on both sides.
         """
         codes = np.unique(self.y, return_inverse=True)[1]
-        n_parts = round(1 / HELD_OUT) if n_folds == 1 else n_folds
-        if self.times is not None:
-            folds = self._later_rows(self.times, n_folds)
-        elif self.groups is not None:
-            n_parts = min(n_parts, len(np.unique(self.groups)))
-            folds = (
-                []
-                if n_parts < 2
-                else list(GroupKFold(n_parts, shuffle=True, random_state=seed).split(codes, codes, self.groups))
-            )
-        else:
-            folds = stratified_folds(codes, n_parts, seed)
+        folds = Sampling(np.arange(len(self)) if self.copies is None else self.copies, self.groups, self.times).folds(
+            n_folds, seed, codes
+        )
         return [
             (train, test)
-            for train, test in folds[:n_folds]
+            for train, test in folds
             if self.counted[test].any() and len(np.unique(codes[train][self.counted[train] > 0])) > 1
         ]
-
-    def _later_rows(self, times: Floats, n_folds: int) -> list[Fold]:
-        shares = [1 - HELD_OUT] if n_folds == 1 else np.linspace(0.5, 1, n_folds, endpoint=False)
-        starts = np.unique(np.quantile(times, shares, method="higher"))
-        folds = []
-        for start, end in zip(starts, [*starts[1:], np.inf], strict=True):
-            is_tested = (start <= times) & (times < end)
-            if self.groups is not None:
-                is_tested &= ~np.isin(self.groups, self.groups[times < start])
-            folds.append((np.flatnonzero(times < start), np.flatnonzero(is_tested)))
-        return folds
 
 
 def held_out_rows(y: Array, seed: int) -> Ints:

@@ -199,7 +199,7 @@ def compare(
         features = check_array(X, accept_sparse="csr", ensure_all_finite=model not in ("boosted", "auto"))
     data = check_target(resolved, features, y, None, costs, pos_label=pos_label)
     settings = Settings(model, draw_seed(base), n_jobs, verbose, confidence)
-    folds = make_folds(cv, data, X, y, groups, settings.seed)
+    folds = make_folds(cv, X, y, groups, settings.seed, data.rows, data.codes).folds
     if len(folds) < 2:
         raise ValueError("cv gives one fold, which cannot tell a difference from noise; pass two or more.")
     values = [features] if encoder is None else encoder.read(features)

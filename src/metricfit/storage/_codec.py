@@ -12,6 +12,7 @@ from typing import Any, Literal, Union, get_args, get_origin, get_type_hints, is
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from metricfit._checks import Array, Floats, Ints
 
@@ -29,6 +30,8 @@ def encode(value: Any) -> Any:
     if isinstance(value, pd.DataFrame):
         columns = {name: cells.to_numpy() for name, cells in value.items()}
         return {"index": value.index.tolist(), "names": list(value.index.names), "columns": columns}
+    if sparse.issparse(value):
+        return {"data": value.data, "indices": value.indices, "indptr": value.indptr, "shape": list(value.shape)}
     if names := _field_names(type(value)):
         kind = {"kind": value.kind} if hasattr(value, "kind") else {}
         return kind | {name: encode(getattr(value, name)) for name in names}
@@ -71,6 +74,10 @@ def _decode_object(cls: Any, record: Any, name: str) -> Any:
     if cls is pd.DataFrame:
         index = pd.Index([tuple(label) if isinstance(label, list) else label for label in record["index"]])
         return pd.DataFrame(decode(dict[str, Array], record["columns"], name), index.set_names(record["names"]))
+    if cls is sparse.csr_array:
+        parts = decode(tuple[Floats, Ints, Ints], [record["data"], record["indices"], record["indptr"]], name)
+        (matrix := cls(parts, tuple(record["shape"]))).check_format(full_check=True)
+        return matrix
     cls = _class_of_kind(cls, record)
     _checked(record, name, cls is not None and bool(_field_names(cls)))
     hints = hints_of(cls)

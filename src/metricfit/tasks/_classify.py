@@ -12,9 +12,7 @@ from metricfit._caller import note
 from metricfit._checks import Ints, naming
 from metricfit.estimators._pipelines import table_pipeline
 from metricfit.estimators.classifier._classifier import MetricClassifier
-from metricfit.estimators.decision._retuned import RetunedClassifier, ScoreScale, settled
-from metricfit.learning._held_out import HeldOut
-from metricfit.metrics import Metric, get
+from metricfit.estimators.classifier._cross_fitting import MOST_CLASSES_HELD_OUT
 from metricfit.report._comparison import Comparison, Settings, compare_cases
 from metricfit.report._folds import Plan, affordable_folds
 from metricfit.report._goal import Answers
@@ -65,7 +63,16 @@ def _fit_and_validate(labelled: Labelled, options: Options) -> Fitted:
     classifier = _fit(
         _new_classifier(labelled, features.shape, options), features, labelled, np.arange(len(labelled.cases))
     )
-    trained = getattr(classifier, "classifier_", classifier).set_params(verbose=0)
+    trained = classifier.set_params(verbose=0)
+    if classifier._policy.held_out is None and len(classifier.classes_) <= MOST_CLASSES_HELD_OUT:
+        # It can overfit, though its decision needs no folds. A later `metricfit retune` does.
+        kept = _fit(
+            clone(getattr(classifier, "best_estimator_", classifier)).set_params(cv=5),
+            features,
+            labelled,
+            np.arange(len(labelled.cases)),
+        )
+        classifier._set_policy(replace(classifier._policy, held_out=kept._policy.held_out))
     if settings := getattr(trained, "best_params_", None):
         shown = (
             f"{name} {value if isinstance(value, str) else format(value, 'g')}" for name, value in settings.items()
@@ -79,10 +86,9 @@ def _fit_and_validate(labelled: Labelled, options: Options) -> Fitted:
         table_pipeline(labelled.encoder, classifier, labelled.priced), [], f"all {len(labelled.cases)} rows"
     )
 
-    scale = None if hasattr(classifier, "retune") else ScoreScale(classifier, features)
     del features
     plan = _plan(trained, len(labelled.cases), options)
-    learner = _learner(classifier, labelled, scale)
+    learner = _learner(classifier, labelled)
     validation = validate(learner, labelled.encoder, labelled.values, labelled.cases, labelled.goal, plan)
     if validation is None:
         note_none_held_out("rows" if labelled.cases.are_exchangeable else "separate groups or times")
@@ -93,10 +99,6 @@ def _fit_and_validate(labelled: Labelled, options: Options) -> Fitted:
             by_group(validation.judge, validation.answers, name, cells.to_numpy()[validation.rows])
             for name, cells in labelled.sensitive.items()
         ]
-    if (scores := validation.answers.aligned) is not None:
-        cases, classes = validation.judge.cases, classifier.classes_
-        held_out = HeldOut(scores, classes, np.searchsorted(classes, cases.y), cases.weights, cases.costs)
-        labelled.encoder.held_out_ = held_out.to_record()
     return fitted._replace(tables=tables, page=fit_page(options, labelled, validation) if options.report else None)
 
 
@@ -108,18 +110,7 @@ def _new_classifier(labelled: Labelled, shape: tuple[int, ...], options: Options
     candidates = {name: [value] for name, value in options.given("C", "smoothing", "gamma").items()}
     pos_label = goal.pos_label if goal.metric.is_binary or options.positive else None
     classifier = new_model(kind, search, **candidates).set_params(pos_label=pos_label, random_state=seed)
-    if kind == "auto" or not goal.metric.needs_groups:
-        return classifier.set_params(metric=goal.metric, confidence=options.confidence, verbose=options.verbose)
-    classifier.set_params(metric=_without_groups(goal.metric))
-    return RetunedClassifier(
-        classifier, goal.metric, pos_label=pos_label, confidence=options.confidence, random_state=seed
-    )
-
-
-def _without_groups(metric: Metric) -> Metric:
-    """Return what to train on when thresholds will see to the groups: the objective, or else a good ranking."""
-    objective = metric.objective
-    return get("roc_auc") if objective.needs_groups or len(metric.constraints) > 1 else objective
+    return classifier.set_params(metric=goal.metric, confidence=options.confidence, verbose=options.verbose)
 
 
 def _fit(classifier: Any, X: Any, labelled: Labelled, rows: Ints) -> Any:
@@ -129,30 +120,24 @@ def _fit(classifier: Any, X: Any, labelled: Labelled, rows: Ints) -> Any:
 
 def _for_folds(classifier: Any, n_rows: int) -> Any:
     """Return what each fold fits: the same again, but with a shorter search or with the settings that were chosen."""
-    if isinstance(classifier, RetunedClassifier):
-        return clone(classifier).set_params(classifier=_for_folds(classifier.classifier_, n_rows))
     if not hasattr(classifier, "best_params_"):
         return classifier
     if n_rows <= _ROWS_FOR_NESTED_SEARCH:
         return clone(classifier).set_params(cv=3)
     note("The figures below reuse the settings that all rows chose, so they are slightly optimistic.")
-    return settled(classifier)
+    return clone(classifier.best_estimator_).set_params(metric=classifier.metric, confidence=classifier.confidence)
 
 
-def _learner(classifier: Any, labelled: Labelled, scale: ScoreScale | None) -> Learner:
-    """Return what fits a fold. Given the ``scale`` of the saved model, its answers also hold scores on that scale."""
+def _learner(classifier: Any, labelled: Labelled) -> Learner:
+    """Return what fits a fold."""
     template = _for_folds(classifier, len(labelled.cases))
 
     def learn(X: Any, train: Ints) -> Model:
         twin = _fit(clone(template), X, labelled, train)
-        # A fold's own search may choose other settings, whose scores would not stand for the saved model's.
-        is_alike = not hasattr(twin, "best_params_") or twin.best_params_ == classifier.best_params_
-        own_scale = scale and ScoreScale(twin if is_alike else _fit(settled(classifier), X, labelled, train), X)
 
         def answer(X: Any, rows: Ints) -> Answers:
             groups = None if labelled.sensitive is None else labelled.sensitive.iloc[rows]
-            answers = labelled.goal.answers(twin, X, labelled.cases[rows].costs, groups)
-            return answers._replace(aligned=own_scale.scores_like(scale, X)) if scale and own_scale else answers
+            return labelled.goal.answers(twin, X, labelled.cases[rows].costs, groups)
 
         return answer
 

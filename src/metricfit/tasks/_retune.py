@@ -11,9 +11,7 @@ from sklearn.pipeline import Pipeline
 from metricfit._caller import note
 from metricfit._checks import listing
 from metricfit.estimators._pipelines import table_pipeline
-from metricfit.estimators.decision._retuned import RetunedClassifier
 from metricfit.files._costs import read_costs
-from metricfit.learning._held_out import HeldOut
 from metricfit.metrics import Metric, get
 from metricfit.model.schema._labels import as_target
 from metricfit.report._goal import Goal
@@ -32,9 +30,8 @@ def retune(saved: Any, options: Options) -> Fitted:
             "cannot be retuned; fit again."
         )
     old = SavedClassifier(saved)
-    classifier = _retunable(old, options.model_file)
+    classifier = old.classifier
     encoder = copy.copy(old.encoder)
-    encoder.held_out_ = None  # the new classifier holds them
     metric: Metric | None = None
     priced = old.priced
     if cost_file := options.costs or options.gains:
@@ -51,8 +48,8 @@ def retune(saved: Any, options: Options) -> Fitted:
 
     retuned = classifier.retune(metric, confidence=options.confidence, prevalence=_prevalence(old.goal, options))
     pipeline = table_pipeline(encoder, retuned, priced)
-    rows = f"{len(retuned._held_out.codes)} held-out rows"
-    if priced is not None and retuned._held_out.costs is None:
+    rows = f"{retuned._policy.held_out.n_rows} held-out rows"
+    if priced is not None:
         note("The model keeps no columns of its held-out rows, so `metricfit evaluate` must tell what these costs are.")
         return Fitted(pipeline, [], rows)
     goal = SavedClassifier(pipeline).goal
@@ -65,26 +62,11 @@ def retune(saved: Any, options: Options) -> Fitted:
     return Fitted(pipeline, [table], rows)
 
 
-def _retunable(old: SavedClassifier, path: str) -> Any:
-    if hasattr(old.classifier, "retune"):
-        return old.classifier
-    if old.encoder.held_out_ is None:
-        raise ValueError(
-            f"{path} holds no held-out scores: it is from an earlier release, or had too few rows to hold some out. "
-            "Fit it again, and then it can be retuned."
-        )
-    try:
-        held_out = HeldOut.from_record(old.encoder.held_out_)
-    except (LookupError, TypeError, ValueError) as error:
-        raise ValueError(f"{path} is damaged ({error}). Restore it from a copy, or fit again.") from error
-    return RetunedClassifier.around(old.classifier, held_out, old.classifier.pos_label)
-
-
 def _new_metric(old: SavedClassifier, classifier: Any, options: Options) -> Metric:
     metric = get(str(options.metric))
     target = str(old.encoder.target)
     check_metric_fits(metric, old.goal.classes, target)
-    if metric.needs_groups and classifier._held_out.groups is None:
+    if metric.needs_groups and classifier.groups_ is None:
         raise ValueError(f"{options.model_file} knows no groups; fit again with --sensitive and this metric.")
     if metric.is_ordered:
         return in_order(metric, options.levels, old.goal.classes, target)

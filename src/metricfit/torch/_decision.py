@@ -13,11 +13,10 @@ from scipy.special import expit
 from metricfit._checks import Array, Floats, Ints
 from metricfit.decisions._calibration import Calibration
 from metricfit.decisions._joint import JointDecision, LabelScores
-from metricfit.decisions._prices import PriceRule
 from metricfit.decisions._search import search_offsets, search_threshold
 from metricfit.metrics import Metric
 from metricfit.metrics._base import ConstraintReport
-from metricfit.model._rules import Decision, GameRule
+from metricfit.model._rules import Decision, GameRule, PriceRule
 from metricfit.problems import Batch, Decided, Options, Problem, bind
 from metricfit.problems._classes import unmet
 from metricfit.torch._engine import classes_of

@@ -1,50 +1,50 @@
 """``AutoMetricClassifier``."""
 
-import copy
 import math
 import time
 import warnings
-from dataclasses import replace
 from functools import partial
-from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from joblib import effective_n_jobs
-from numpy.typing import ArrayLike
 from sklearn.base import clone
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted, column_or_1d
+from sklearn.utils.validation import column_or_1d
 
 from metricfit._checks import Floats, Ints, check_number
+from metricfit.estimators._base import Classifier
 from metricfit.estimators._convergence import draw_seed
-from metricfit.estimators._deciding import DecidingClassifier
 from metricfit.estimators._encoder import read_rows, read_training
-from metricfit.estimators._outputs import fit_outputs, forget, keep_outputs
+from metricfit.estimators._outputs import Outputs, fit_outputs
+from metricfit.estimators.auto._records import dump, restore
+from metricfit.learning._deciding import fit_policy
 from metricfit.learning._folds import held_out_rows, make_folds
 from metricfit.learning._held_out import HeldOut
-from metricfit.learning._training import check_target, refuse_dask
+from metricfit.learning._scoring import validation_value
+from metricfit.learning._training import Given, check_target, refuse_dask
 from metricfit.learning.blends._blend import fit_blend
 from metricfit.learning.blends._importances import (
     PREDICTIONS,
-    Sample,
     balanced_sample,
     most_used,
     permutation_importances,
 )
 from metricfit.learning.blends._training import Clock, Trained, Trainer, enough_folds, suited_members
 from metricfit.learning.trees._backends import import_lightgbm
+from metricfit.metrics import Metric, PerOutput
 from metricfit.metrics._lookup import MetricLike
 from metricfit.model._ensemble import Ensemble, Part
 from metricfit.model._features import TableReader
 from metricfit.model._views import Views
+from metricfit.storage._records import Record
 
 # The shares of a time limit by which the members stop, those before a refit stop, and the importances are done.
 _TRAINING_SHARE, _BEFORE_REFIT_SHARE, _IMPORTANCE_SHARE = 0.8, 0.55, 0.1
 
 
-class AutoMetricClassifier(DecidingClassifier):
+class AutoMetricClassifier(Classifier):
     """The best model for a metric from a raw table, in one call.
 
     A fixed set of members (boosted trees, linear models, a kernel model, a network and a forest) is trained on
@@ -105,7 +105,10 @@ class AutoMetricClassifier(DecidingClassifier):
 
     __module__ = "metricfit"
 
+    _calibrates = True
+
     leaderboard_: pd.DataFrame
+    feature_importances_: Floats
     _table: TableReader
     _ensemble: Ensemble
 
@@ -130,65 +133,32 @@ class AutoMetricClassifier(DecidingClassifier):
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(
-        self,
-        X: ArrayLike,
-        y: ArrayLike,
-        sample_weight: ArrayLike | None = None,
-        costs: ArrayLike | None = None,
-        groups: ArrayLike | None = None,
-        sensitive_features: Any = None,
-    ) -> Self:
-        """Train the members, blend them, and set the decision.
+    def _limit(self) -> float:
+        return math.inf if self.time_limit is None else check_number(self.time_limit, "time_limit", infinite=True)
 
-        Parameters
-        ----------
-        X : DataFrame, array-like or sparse matrix of shape (n_samples, n_features)
-            A frame may hold numbers, categories, dates, free text and missing values.
-        y : array-like of shape (n_samples,) or (n_samples, n_outputs)
-            The true labels.
-        sample_weight : array-like of shape (n_samples,), optional
-            A weight counts as that many rows.
-        costs : array-like of shape (n_samples, n_classes, n_actions), optional
-            A table of costs for each row, in place of the metric. Its classes are in sorted order, unless the metric
-            is a ``CostMatrix`` of the same shape, whose labels it then takes.
-        groups : array-like of shape (n_samples,), optional
-            Goes to the splitter of ``cv``, and keeps the rows of a group in one fold.
-        sensitive_features : array-like of shape (n_samples,) or (n_samples, n_columns), optional
-            The groups that ``gap`` and ``worst`` compare, and that ``groups_`` reports on.
+    def _fit_outputs(self, metric: PerOutput, X: Any, given: Given) -> Outputs:
+        shared = clone(self).set_params(time_limit=self.time_limit and self._limit() / len(metric.metrics))
+        return fit_outputs(shared, metric, X, given)
 
-        Returns
-        -------
-        self
-            The fitted model.
-        """
-        start = time.time()
-        metric = self._checked_metric(sensitive_features)
-        limit = math.inf if self.time_limit is None else check_number(self.time_limit, "time_limit", infinite=True)
+    def _fit(self, metric: Metric, X: Any, given: Given) -> None:
+        start, limit = time.time(), self._limit()
         import_lightgbm()
         refuse_dask(X, "AutoMetricClassifier")
-        forget(self)
-        if outputs := metric.per_output(y):
-            shared = clone(self).set_params(time_limit=self.time_limit and limit / len(outputs.metrics))
-            arguments = {"sample_weight": sample_weight, "costs": costs, "sensitive_features": sensitive_features}
-            return keep_outputs(
-                self, outputs, fit_outputs(shared, outputs, X, y, groups=groups, **arguments).estimators_
-            )
-
-        table = read_training(self, X)
+        table, y = read_training(self, X), given.y
         self._table = TableReader.fit(table)
         features = self._table.read(table)
         y = column_or_1d(y, warn=True) if np.ndim(np.asarray(y)) == 2 else y
-        data = check_target(metric, features.cells, y, sample_weight, costs, pos_label=self.pos_label)
+        data = check_target(metric, features.cells, y, given.sample_weight, given.costs, pos_label=self.pos_label)
         if len(data.rows) < features.n_rows:
             features = features.of_rows(data.rows)
         seed = draw_seed(self)
-        folds = make_folds(self.cv, data, X, y, groups, seed)
-        refits = not np.bincount(np.concatenate([train for train, _ in folds]), minlength=features.n_rows).all()
-        if isinstance(self.cv, Integral | None):
-            folds, refits = enough_folds(folds, data.codes), False
+        splits = make_folds(self.cv, table, y, given.groups, seed, data.rows, data.codes, self.confidence is not None)
+        folds = enough_folds(splits.folds, data.codes) if splits.are_shuffled else splits.folds
+        is_trained = np.bincount(np.concatenate([train for train, _ in splits.folds]), minlength=features.n_rows) > 0
+        refits = not is_trained.all()
         rows, places = held_out_rows(data, folds, once=True)
-        held_out = HeldOut.of(np.empty(0), data, rows.rows, y, sensitive_features)
+        unscored = np.zeros((sum(len(test) for _, test in folds), 1))
+        held_out = HeldOut.of_folds(unscored, data, folds, splits.groups, given.sensitive_features)
 
         views = Views.fit(features, self._table.n_levels(features.cells.shape[1]))
         views = views.with_combinations(features, self._table)
@@ -196,7 +166,7 @@ class AutoMetricClassifier(DecidingClassifier):
         trainer = Trainer(features, views, data.targets(np.arange(features.n_rows)), folds, clock, seed, self.n_jobs)
         members = suited_members(features, data, has_codes=len(views.code_pairs.keys) > 0)
         trained = trainer.train(members, self.verbose)
-        kept = self._blend(trained, views, held_out, places)
+        kept = self._blend(trained, views, held_out, places, data.metric)
         self.leaderboard_ = self.leaderboard_.reindex([member.name for member in members]).fillna({"weight": 0.0})
 
         seconds_a_row = sum(one.predict_seconds for one in kept) / len(trained[0].scores)
@@ -204,53 +174,61 @@ class AutoMetricClassifier(DecidingClassifier):
         sources = self._table.sources()
         columns = most_used(trained[0].models, sources, views.contrasts.columns, self.n_features_in_)
         sample = balanced_sample(rows, places, folds, int(n_predictions / len(columns)), seed)
+        groups = None if held_out.rows.groups is None else held_out.rows.groups[sample.places]
+        value = partial(validation_value, self._policy, rows=sample.rows, groups=groups)
         self.feature_importances_ = np.zeros(self.n_features_in_)
         self.feature_importances_[columns] = permutation_importances(
-            self._ensemble, features, sample, sources, columns, partial(self._sample_value, sample), self.n_jobs
+            self._ensemble, features, sample, sources, columns, value, self.n_jobs
         )
         if refits:
             clock.deadline = start + limit
             self._ensemble = self._ensemble.with_models(trainer.refit(kept))
-        return self
 
-    def _blend(self, trained: list[Trained], views: Views, held_out: HeldOut, places: Ints) -> list[Trained]:
+    def _blend(
+        self, trained: list[Trained], views: Views, held_out: HeldOut, places: Ints, metric: Metric
+    ) -> list[Trained]:
         """Set the ensemble, its decision and the leaderboard, and return the members that have any weight."""
         scores = np.array([one.scores[places] for one in trained])
-        blend = fit_blend(scores, held_out.codes, held_out.weights)
+        blend = fit_blend(scores, held_out.rows.codes, held_out.rows.weights)
         coefs = blend.slopes * blend.weights
         parts = [
             Part(one.member.view, float(coef), one.models) for one, coef in zip(trained, coefs, strict=True) if coef
         ]
         self._ensemble = Ensemble(views, parts, blend.intercept)
-        self._decide(replace(held_out, scores=np.tensordot(coefs, scores, 1) + blend.intercept))
+        blended = np.tensordot(coefs, scores, 1) + blend.intercept
+        self._policy = fit_policy(held_out.with_scores(blended), metric, self.confidence)
 
         weights = blend.weights * (coefs > 0)
         columns = {
-            "score": [self._score_alone(replace(held_out, scores=own)) for own in scores],
+            "score": [self._score_alone(held_out.with_scores(own)) for own in scores],
             "weight": weights / (weights.sum() or 1),
             "seconds": [one.seconds for one in trained],
         }
         self.leaderboard_ = pd.DataFrame(columns, pd.Index([one.member.name for one in trained], name="member"))
         return [one for one, coef in zip(trained, coefs, strict=True) if coef]
 
-    def _score_alone(self, held_out: HeldOut) -> float:
-        twin = copy.copy(self)
+    def _score_alone(self, held_out: HeldOut) -> float | None:
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # only the blend's decision is used
-            twin._decide(held_out)
-        return twin.held_out_score_
+            return fit_policy(held_out, self._policy.metric, self.confidence).score
 
-    def _sample_value(self, sample: Sample, raw_scores: Floats) -> float:
-        groups = None if self._held_out.groups is None else self._held_out.groups.codes[sample.places]
-        scores, rows = self._shifted(self._calibration.apply(raw_scores), groups), sample.rows
-        if self._metric.needs_groups:
-            return self._value(scores, rows.labels, rows.weights, rows.costs, groups)
-        return self._judge.validation_value(scores, rows)
+    @property
+    def _schema(self) -> Any:
+        return self._table.schema
 
     def _raw_scores(self, X: Any) -> Floats:
-        check_is_fitted(self)
         return self._ensemble.scores(
             self._table.read(read_rows(self, self._table.schema, X)), effective_n_jobs(self.n_jobs)
         )
+
+    def _fitted_record(self) -> Record:
+        return super()._fitted_record() if self._outputs or not hasattr(self, "_policy") else dump(self)
+
+    def _restore_fitted(self, record: Record) -> Self:
+        return restore(self, record) if "policy" in record else super()._restore_fitted(record)
+
+    def __getstate__(self) -> dict[str, Any]:
+        fitted = self._fitted_names()
+        return {name: value for name, value in super().__getstate__().items() if name not in fitted}
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -1,15 +1,14 @@
 """``AutoMetricClassifier`` as it is stored in a model file."""
 
-from numbers import Integral
+from typing import Any
 
 import pandas as pd
 
 from metricfit._checks import Array
-from metricfit.estimators._records import Kind, dump_parameters, restore_parameters
-from metricfit.estimators.auto._classifier import AutoMetricClassifier
 from metricfit.model._ensemble import Ensemble, Part
 from metricfit.model._features import TableReader
 from metricfit.model._forest import Forest
+from metricfit.model._policy import Policy
 from metricfit.model._scorers import Layers, Trees
 from metricfit.model._views import Views
 from metricfit.storage._codec import decode, encode
@@ -29,15 +28,12 @@ _MODELS: dict[str, type[Trees | Layers | Forest]] = {
 _LEADERBOARD = ["score", "weight", "seconds"]
 
 
-def _parameters(model: AutoMetricClassifier) -> Record:
-    return dump_parameters(model) | {"cv": model.cv if isinstance(model.cv, Integral) else 5}  # a splitter is code
-
-
-def _dump(model: AutoMetricClassifier) -> Record:
+def dump(model: Any) -> Record:
     table, ensemble = model._table, model._ensemble
     return {
-        "parameters": _parameters(model),
-        **model._decision_record(),
+        "policy": encode(model._policy),
+        "n_features_in_": model.n_features_in_,
+        **({"feature_names_in_": model.feature_names_in_} if hasattr(model, "feature_names_in_") else {}),
         "table": encode(table),
         **ensemble.views.to_record(),
         "members": [
@@ -50,15 +46,11 @@ def _dump(model: AutoMetricClassifier) -> Record:
     }
 
 
-def _build(record: Record) -> AutoMetricClassifier:
-    return AutoMetricClassifier(**restore_parameters(record))
-
-
-def _restore(record: Record) -> AutoMetricClassifier:
-    model = _build(record["parameters"])
-    model._restore_decision(record)
+def restore(model: Any, record: Record) -> Any:
+    model._policy = decode(Policy, record["policy"])
+    vars(model).update({name: record[name] for name in ("n_features_in_", "feature_names_in_") if name in record})
     model._table = decode(TableReader, record["table"])
-    model._ensemble = _restore_ensemble(record, model._table, model._held_out.scores.shape[1])
+    model._ensemble = _restore_ensemble(record, model._table, model._policy.n_scores)
     members = pd.Index(field(record["leaderboard"], "members", list[str]), name="member")
     model.leaderboard_ = pd.DataFrame(field(record["leaderboard"], "values", Array), members, _LEADERBOARD)
     model.feature_importances_ = field(record, "importances", Array)
@@ -77,6 +69,3 @@ def _restore_ensemble(record: Record, table: TableReader, n_outputs: int) -> Ens
         check_arrays(sound=len(models) > 0 and 0 < coef < 1e100)
         parts.append(Part(view, coef, models))
     return Ensemble(views, parts, record["intercept"])
-
-
-KINDS = {"AutoMetricClassifier": Kind(AutoMetricClassifier, _dump, _restore, (_parameters, _build))}

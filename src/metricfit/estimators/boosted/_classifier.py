@@ -1,6 +1,7 @@
 """``BoostedMetricClassifier``."""
 
 import math
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -11,26 +12,27 @@ from scipy import sparse
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
-from metricfit._checks import Array, Floats, Matrix, check_choice, check_confidence, check_count, check_number
-from metricfit._warnings import warn
-from metricfit.decisions._constraints import idle_confidence
+from metricfit._checks import Array, Floats, Matrix, check_choice, check_count, check_number
+from metricfit.estimators._base import Classifier
 from metricfit.estimators._convergence import draw_seed
 from metricfit.estimators._encoder import read_rows, read_training
-from metricfit.estimators._outputs import fit_outputs, forget
-from metricfit.estimators._predictor import Predictor
+from metricfit.estimators._outputs import Outputs
 from metricfit.estimators.boosted._parameters import main_parameters
 from metricfit.games._losses import check_smoothing
+from metricfit.learning._deciding import trained_policy
 from metricfit.learning._folds import Fold, held_out_rows, make_folds
+from metricfit.learning._held_out import HeldOut
 from metricfit.learning._progress import count_progress
-from metricfit.learning._scoring import Judge
-from metricfit.learning._training import Training, check_target, refuse_dask
+from metricfit.learning._scoring import validation_value
+from metricfit.learning._training import Given, Training, check_target, refuse_dask
 from metricfit.learning.trees._backends import BACKENDS
 from metricfit.learning.trees._target import Target
-from metricfit.metrics import get
+from metricfit.metrics import Metric
 from metricfit.metrics._lookup import MetricLike
 from metricfit.model._matrix import coded_places, tree_matrix
-from metricfit.model.schema._schema import Schema
+from metricfit.model._policy import Policy
 from metricfit.problems import family
+from metricfit.storage._records import check_arrays
 
 # The metric is measured after every so many rounds, and judged by the mean of that and its two neighbours.
 _STRIDE = 10
@@ -55,7 +57,7 @@ class _Run(NamedTuple):
     saved: list[Array]
 
 
-class BoostedMetricClassifier(Predictor):
+class BoostedMetricClassifier(Classifier):
     """Boosted trees trained on the metric that they will be judged by.
 
     One booster is grown for each fold. Their held-out scores choose the smoothing, the number of rounds and the
@@ -77,7 +79,7 @@ class BoostedMetricClassifier(Predictor):
         For large data, one ``ShuffleSplit`` is five times as fast.
     params : dict, optional
         More parameters for the back end, such as ``{"num_leaves": 63}``. They override the arguments here, under any
-        alias. Monotone constraints act on the score of ``classes_[1]``.
+        alias. Monotone constraints act on the score of the positive class.
     n_jobs : int, optional
         The back end's threads, counted as in scikit-learn. By default the back end decides.
     pos_label, confidence, random_state, verbose
@@ -117,8 +119,15 @@ class BoostedMetricClassifier(Predictor):
 
     __module__ = "metricfit.boosting"
 
-    _schema: Schema | None
     _sparse: bool
+    _backend: str
+    _saved: list[Array]
+    # The mean score of the boosters, times the first and plus the second, is what the policy reads.
+    _head: tuple[Floats, Floats]
+    exact_: bool
+    smoothing_: float
+    n_estimators_: int
+    best_score_: float
 
     def __init__(
         self,
@@ -156,85 +165,70 @@ class BoostedMetricClassifier(Predictor):
         return [check_smoothing(value) for value in listed or [self.smoothing]]
 
     def _is_smoothed(self) -> bool:
-        return self.smoothing_ > 0 if hasattr(self, "smoothing_") else np.all(np.asarray(self.smoothing) != 0).item()
+        return np.all(np.asarray(self.smoothing) != 0).item()
 
-    def fit(
-        self,
-        X: ArrayLike,
-        y: ArrayLike,
-        sample_weight: ArrayLike | None = None,
-        costs: ArrayLike | None = None,
-        groups: ArrayLike | None = None,
-    ) -> Self:
-        """Grow a booster for each fold, and set the decision on their held-out scores.
-
-        Parameters
-        ----------
-        X : DataFrame, array-like or sparse matrix of shape (n_samples, n_features)
-            It may hold missing values, and a frame may hold categories, text and dates.
-        y : array-like of shape (n_samples,) or (n_samples, n_outputs)
-            The true labels.
-        sample_weight : array-like of shape (n_samples,), optional
-            A weight counts as that many rows.
-        costs : array-like of shape (n_samples, n_classes, n_actions), optional
-            A table of costs for each row, in place of the metric. Its classes are in sorted order, unless the metric
-            is a ``CostMatrix`` of the same shape, whose labels it then takes.
-        groups : array-like of shape (n_samples,), optional
-            Goes to the splitter of ``cv``, and keeps the rows of a group in one fold.
-
-        Returns
-        -------
-        self
-            The fitted model.
-        """
-        metric, smoothings = get(self.metric, pos_label=self.pos_label), self._smoothings()
-        check_confidence(self.confidence)
+    def _check_parameters(self) -> Metric:
+        self._smoothings()
         BACKENDS[check_choice(self.backend, "backend", tuple(BACKENDS))]()
-        refuse_dask(X, "BoostedMetricClassifier")
-        if outputs := metric.per_output(y):
-            return fit_outputs(self, outputs, X, y, sample_weight=sample_weight, costs=costs, groups=groups)
+        return super()._check_parameters()
 
-        forget(self)
-        y = column_or_1d(y, warn=True) if np.ndim(np.asarray(y)) == 2 else y
+    def _fit(self, metric: Metric, X: Any, given: Given) -> None:
+        refuse_dask(X, "BoostedMetricClassifier")
+        y = column_or_1d(given.y, warn=True) if np.ndim(np.asarray(given.y)) == 2 else given.y
         table = read_training(self, X, free_text=False, counters=True)
         self._schema, self._sparse = getattr(table, "schema", None), sparse.issparse(table)
-        data = check_target(metric, tree_matrix(table, self._sparse), y, sample_weight, costs, pos_label=self.pos_label)
+        data = check_target(
+            metric, tree_matrix(table, self._sparse), y, given.sample_weight, given.costs, pos_label=self.pos_label
+        )
         seed = draw_seed(self)
-        plan = self._plan(seed)
-        folds = make_folds(self.cv, data, X, y, groups, seed)
-        held_out = held_out_rows(data, folds, once=False)[0]
-        if complaint := idle_confidence(metric, self.confidence):
-            warn(complaint)
-        if family(data.metric).is_log_loss:
-            smoothings = [math.inf]
+        plan = self._plan(seed, data.sign)
+        splits = make_folds(self.cv, table, y, given.groups, seed, data.rows, data.codes, self.confidence is not None)
+        smoothings = [math.inf] if family(data.metric).is_log_loss else self._smoothings()
         with count_progress(self.verbose, len(smoothings)) as tick:
-            runs = [tick(self._grow(data, folds, held_out, smoothing, plan)) for smoothing in smoothings]
+            runs = [tick(self._grow(data, splits.folds, smoothing, plan)) for smoothing in smoothings]
         best = max(runs, key=lambda run: run.value)
 
-        self._set_boosters(best.saved)
-        rows, places = held_out_rows(data, folds, once=self.confidence is not None)
+        held_out = HeldOut.of_folds(best.scores, data, splits.folds, splits.groups, given.sensitive_features)
+        rows, places = held_out_rows(data, splits.folds, once=self.confidence is not None)
         target = Target(rows, best.smoothing, self.confidence)
-        target.start = best.start
-        self._head, decided = target.decide(best.scores[places])
-        self._metric = data.metric
-        self._rule = decided.decision
-        self.classes_ = data.classes
+        target.start, target.y = best.start, held_out.batch_of(rows)
+        head, decided = target.decide(best.scores[places])
+        self._backend = self.backend
+        self._saved = [self._regrown(data, best, plan)] if splits.are_in_time else best.saved
+        self._head = head.coef, head.intercept
         self.exact_ = bool(target.problem.is_exact(target.state, target.y))
         self.smoothing_ = best.smoothing
         self.n_estimators_ = best.n_rounds
         self.best_score_ = best.value
-        self.constraints_ = decided.constraints
-        for message in decided.warnings:
-            warn(message)
-        return self
+        self._policy = trained_policy(data, decided, held_out.with_scores(head.apply(held_out.rows.scores)))
 
-    def _plan(self, seed: int) -> _Plan:
+    def _keep_outputs(self, outputs: Outputs) -> Self:
+        self.exact_ = outputs.is_exact
+        return super()._keep_outputs(outputs)
+
+    def _started(self, rows: Training, X: Matrix, smoothing: float, start: Floats, plan: _Plan) -> tuple[Any, Target]:
+        booster, target = BACKENDS[self.backend](), Target(rows, smoothing)
+        target.start = start
+        booster.start(X, coded_places(self._schema), target.n_outputs, plan.options)
+        return booster, target
+
+    def _regrown(self, data: Training, run: _Run, plan: _Plan) -> Array:
+        """Return a booster of all rows, since folds in time never train on the latest."""
+        booster, target = self._started(data, data.X, run.smoothing, run.start, plan)
+        for _ in range(run.n_rounds):
+            booster.grow(target.derivatives)
+        return booster.saved(run.n_rounds)
+
+    def _plan(self, seed: int, sign: int) -> _Plan:
         options: dict[str, Any] = {"learning_rate": check_number(self.learning_rate, "learning_rate"), "seed": seed}
         if self.n_jobs is not None:
             options["num_threads"] = effective_n_jobs(self.n_jobs)
         options |= main_parameters(
             self.backend, self.params, getattr(self, "feature_names_in_", ()), self.n_features_in_
         )
+        if sign < 0 and (signs := options.get("monotone_constraints")) is not None:  # trees score the second class
+            listed = re.findall(r"-?\d", signs) if isinstance(signs, str) else signs
+            options["monotone_constraints"] = tuple(-int(one) for one in listed)
         n_rounds = check_count(options.pop("n_estimators", self.n_estimators), "n_estimators")
         if "early_stopping_rounds" in options:  # to the libraries, 0 or less means never
             patience = max(0, options.pop("early_stopping_rounds") or 0) or None
@@ -242,15 +236,12 @@ class BoostedMetricClassifier(Predictor):
             patience = self.early_stopping_rounds
         return _Plan(options, n_rounds, None if patience is None else check_count(patience, "early_stopping_rounds"))
 
-    def _grow(self, data: Training, folds: list[Fold], held_out: Training, smoothing: float, plan: _Plan) -> _Run:
-        targets = [Target(data.targets(train), smoothing) for train, _ in folds]
-        boosters = [BACKENDS[self.backend]() for _ in folds]
+    def _grow(self, data: Training, folds: list[Fold], smoothing: float, plan: _Plan) -> _Run:
+        held_out, places = held_out_rows(data, folds, once=False)
         validation = Target(held_out, smoothing)
         validation.start = start = Target(data, smoothing).best_start()
-        categorical = coded_places(self._schema)
-        for booster, target, (train, _) in zip(boosters, targets, folds, strict=True):
-            target.start = start
-            booster.start(data.X[train], categorical, target.n_outputs, plan.options)
+        started = [self._started(data.targets(train), data.X[train], smoothing, start, plan) for train, _ in folds]
+        boosters, targets = zip(*started, strict=True)
         is_additive = boosters[0].is_additive
         features = [data.X[test] for _, test in folds]
         parts = [np.zeros((len(test), validation.n_outputs)) for _, test in folds]
@@ -268,8 +259,10 @@ class BoostedMetricClassifier(Predictor):
                 elif booster.n_rounds() > first:
                     scores += booster.scores(X, first)
             pooled = np.vstack(parts)
-            head, _ = validation.decide(pooled, rough=True)
-            values.append(Judge(data.metric, data.classes, head.rule).validation_value(head.apply(pooled), held_out))
+            head, _ = validation.decide(pooled[places], rough=True)
+            values.append(
+                validation_value(Policy(data.metric, data.classes, head.rule), head.apply(pooled[places]), held_out)
+            )
             if done and np.mean(values[-3:]) > best.value:
                 best = last._replace(value=float(np.mean(values[-3:])))
             # A booster that is not additive cannot be cut back later.
@@ -281,14 +274,27 @@ class BoostedMetricClassifier(Predictor):
             best = last
         return best._replace(saved=best.saved or [booster.saved(best.n_rounds) for booster in boosters])
 
-    def _set_boosters(self, saved: list[Array], backend: str | None = None) -> None:
-        self._backend, self._saved = backend or self.backend, saved
-        self._boosters = [BACKENDS[self._backend](part) for part in saved]
+    @property
+    def _boosters(self) -> list[Any]:
+        """The boosters, parsed on first use. They are kept beside the bytes that they came from."""
+        if vars(self).get("_parsed", [None])[0] is not self._saved:
+            vars(self)["_parsed"] = self._saved, [BACKENDS[self._backend](part) for part in self._saved]
+        return vars(self)["_parsed"][1]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_parsed"}
+
+    def _check_scorer(self, n_scores: int) -> None:
+        coef, intercept = self._head
+        n_features = self.n_features_in_ if self._schema is None else len(self._schema.columns)
+        is_sound = len(self._saved) > 0
+        check_arrays((coef, (n_scores, coef.shape[-1])), (intercept, (n_scores,)), sound=is_sound)
+        check_arrays(sound=all(booster.shape() == (n_features, coef.shape[1]) for booster in self._boosters))
 
     @property
     def boosters_(self) -> list[Any]:
         check_is_fitted(self)
-        if hasattr(self, "estimators_"):
+        if self._outputs is not None:
             raise AttributeError("This model has several outputs; each of estimators_ has its own boosters_.")
         return [backend.booster for backend in self._boosters]
 
@@ -306,12 +312,12 @@ class BoostedMetricClassifier(Predictor):
             The same columns, with categories as codes and dates as days.
         """
         check_is_fitted(self)
-        model = getattr(self, "estimators_", [self])[0]
+        model = self._outputs.first_trained if self._outputs else self
         return tree_matrix(read_rows(model, model._schema, X), model._sparse)
 
-    def _scores(self, X: Any) -> Floats:
-        features = self.encode(X)
-        return self._head.apply(np.mean([booster.scores(features) for booster in self._boosters], axis=0))
+    def _raw_scores(self, X: Any) -> Floats:
+        features, (coef, intercept) = self.encode(X), self._head
+        return np.mean([booster.scores(features) for booster in self._boosters], axis=0) @ coef.T + intercept
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -7,35 +7,50 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import validate_data
 
-from metricfit._checks import Floats, Matrix, check_choice, check_count, check_flag, check_number, listing
-from metricfit._warnings import warn
-from metricfit.decisions._constraints import idle_confidence
+from metricfit._checks import (
+    Floats,
+    Ints,
+    Matrix,
+    check_aligned,
+    check_choice,
+    check_count,
+    check_flag,
+    check_number,
+    listing,
+)
+from metricfit.estimators._base import Classifier
 from metricfit.estimators._convergence import draw_seed, record_convergence, solver_settings, solving, warn_if_short
-from metricfit.estimators._outputs import fit_outputs, forget, partial_fit_outputs
-from metricfit.estimators._predictor import Predictor
-from metricfit.estimators.classifier._cross_fitting import can_overfit, cross_fitted, is_tunable, needs_held_out
+from metricfit.estimators._outputs import Outputs, partial_fit_outputs
+from metricfit.estimators._stored import restored_function, saved_function
+from metricfit.estimators.classifier._cross_fitting import (
+    MOST_CLASSES_HELD_OUT,
+    cross_fitted,
+    needs_held_out,
+    training_scores,
+)
 from metricfit.estimators.classifier._kernels import make_kernel
 from metricfit.estimators.classifier._streaming import (
     RECENT,
     Stream,
 )
 from metricfit.games._losses import DEFAULT_SMOOTHING
+from metricfit.learning._deciding import trained_policy
 from metricfit.learning._folds import make_folds
-from metricfit.learning._training import Training, check_blocks, check_training, refuse_dask
-from metricfit.metrics import Metric, get
+from metricfit.learning._held_out import HeldOut
+from metricfit.learning._training import Given, Training, check_blocks, check_training, refuse_dask
+from metricfit.metrics import Metric
 from metricfit.metrics._labels import as_labels
 from metricfit.metrics._lookup import MetricLike
 from metricfit.metrics._row_costs import pooled_costs
+from metricfit.model.schema._cost_columns import row_costs
 from metricfit.problems import Fit, Options, Problem
 from metricfit.solvers.spaces._blocks import is_dask
 from metricfit.solvers.spaces._gram import Kernel
 from metricfit.solvers.spaces._spaces import Spaces
-from metricfit.storage.migrations._versions import upgrade_stream
-
-# With more classes than this, no one class's decision matters enough to repay five more fits.
-_MOST_CLASSES_HELD_OUT = 50
+from metricfit.storage._codec import encode
+from metricfit.storage._records import Record, check_arrays
 
 
 def _is_linear(model: "MetricClassifier") -> bool:
@@ -44,7 +59,7 @@ def _is_linear(model: "MetricClassifier") -> bool:
     return True
 
 
-class MetricClassifier(Predictor):
+class MetricClassifier(Classifier):
     """A linear or kernel classifier trained on the metric that it will be judged by.
 
     It minimises ``0.5 * ||w||^2 + C * sum of losses``, where the loss is the value of the metric's game.
@@ -77,12 +92,13 @@ class MetricClassifier(Predictor):
         As in scikit-learn: a factor on the ``sample_weight`` of each class's rows, which counts in the decision too.
         A target of several columns may have a list, with an entry for each.
     pos_label : label, optional
-        The positive class of a confusion metric; ``classes_[1]`` by default.
+        The positive class of a confusion metric. Labels such as 0 and 1, or no and yes, settle it. Of other labels it
+        is ``classes_[1]``, and must be given if that is the commoner one.
     confidence : float, optional
         A level from 0.5 up to 1. The threshold must then prove the constraints on held-out rows, so that they are
         about this likely to hold on new data. By default they need only hold on those rows.
     cv : "auto", int, splitter or iterable, default="auto"
-        The folds whose held-out scores set a threshold, offsets or cut points; other models have no use for it.
+        The folds whose held-out scores set a threshold, offsets or cut points, and serve ``retune``.
         ``"auto"`` takes five folds if the metric has constraints, or if the model can overfit: it has a kernel, or
         under ten rows of the rarer class for each feature. Otherwise, or with over 50 classes, it decides on the
         training scores.
@@ -150,6 +166,23 @@ class MetricClassifier(Predictor):
 
     __module__ = "metricfit"
 
+    coef_: Floats
+    intercept_: Floats
+    threshold_: float | Floats
+    support_: Ints
+    support_vectors_: Floats | sparse.csr_array
+    dual_coef_: Floats
+    gamma_: float
+    exact_: bool
+    objective_: float
+    dual_gap_: float
+    n_iter_: int
+    # The fields of the ``Kernel`` of training.
+    _kernel: dict[str, Any]
+    # Where partial_fit would go on after fit: the solver's weights, the weight of the rows, and the threshold.
+    _start: tuple[Floats, float, float | Floats]
+    _stream: Stream
+
     def __init__(
         self,
         metric: MetricLike = "accuracy",
@@ -206,7 +239,7 @@ class MetricClassifier(Predictor):
         check_number(self.coef0, "coef0", zero=True)
         check_number(self.cache_size, "cache_size")
         check_flag(self.fit_intercept, "fit_intercept")
-        return get(self.metric, pos_label=self.pos_label)
+        return super()._check_parameters()
 
     def _options(self) -> Options:
         unsmoothed = self.game == "free_count" and self.smoothing == DEFAULT_SMOOTHING
@@ -228,64 +261,45 @@ class MetricClassifier(Predictor):
     def _is_smoothed(self) -> bool:
         return self.smoothing != 0 and self.game != "free_count"
 
-    def fit(
-        self,
-        X: ArrayLike,
-        y: ArrayLike,
-        sample_weight: ArrayLike | None = None,
-        costs: ArrayLike | None = None,
-        groups: ArrayLike | None = None,
-    ) -> Self:
-        """Fit the model, and set its decision.
-
-        Parameters
-        ----------
-        X : array-like or sparse matrix of shape (n_samples, n_features)
-            Features should be scaled. A linear model also takes a Dask array or data frame.
-        y : array-like of shape (n_samples,) or (n_samples, n_outputs)
-            The true labels.
-        sample_weight : array-like of shape (n_samples,), optional
-            A weight counts as that many rows.
-        costs : array-like of shape (n_samples, n_classes, n_actions), optional
-            A table of costs for each row, in place of the metric. Its classes are in sorted order, unless the metric
-            is a ``CostMatrix`` of the same shape, whose labels it then takes.
-        groups : array-like of shape (n_samples,), optional
-            Goes to the splitter of ``cv``, and keeps the rows of a group in one fold.
-
-        Returns
-        -------
-        self
-            The fitted model.
-        """
-        metric = self._check_parameters()
-        if outputs := metric.per_output(y):
-            return fit_outputs(self, outputs, X, y, sample_weight=sample_weight, costs=costs, groups=groups)
+    def _fit(self, metric: Metric, X: Any, given: Given) -> None:
         if self.kernel != "linear":
             refuse_dask(X, "A kernel model")
-        forget(self)
-        data = check_training(self, metric, X, y, sample_weight, costs)
-        problem, spaces = data.problem(self._options()), self._spaces(data)
-        if complaint := idle_confidence(metric, self.confidence):
-            warn(complaint)
-        self._warn_if_smoothing_is_idle(problem)
-        folds = (
-            make_folds(self._cv(), data, X, y, groups, draw_seed(self)) if self._holds_out(problem, data, X) else None
-        )
+        data = check_training(self, metric, X, given.y, given.sample_weight, given.costs)
+        problem, spaces = self._problem(data, self._options()), self._spaces(data)
+        splits = None
+        if self._holds_out(problem, data, X, given):
+            splits = make_folds(
+                self._cv(),
+                X,
+                given.y,
+                given.groups,
+                draw_seed(self),
+                data.rows,
+                data.codes,
+                self.confidence is not None,
+            )
         with solving(self) as settings:
             fit = problem.fit(spaces, data.batch, settings)
-            if folds is not None:
-                fit = cross_fitted(fit, spaces, data, folds, settings)
-        self._keep(data, fit, spaces.kernel)
+            if splits is None:
+                held_out = training_scores(fit, spaces, data, given)
+            else:
+                fit, held_out = cross_fitted(fit, spaces, data, splits, settings, given.sensitive_features)
+        self._keep(data, fit, spaces.kernel, held_out)
         if spaces.kernel is None:
-            self._start = fit.solution.weights, data.batch.total, fit.decided.threshold  # where partial_fit would go on
+            self._start = fit.solution.weights, data.batch.total, fit.decided.threshold
         warn_if_short(self)
-        return self
 
-    def _warn_if_smoothing_is_idle(self, problem: Problem) -> None:
+    def _keep_outputs(self, outputs: Outputs) -> Self:
+        self.exact_ = outputs.is_exact
+        return super()._keep_outputs(outputs)
+
+    def _problem(self, data: Training, options: Options) -> Problem:
+        problem = data.problem(options)
         if problem.is_log_loss and self.smoothing not in (DEFAULT_SMOOTHING, np.inf):
-            warn(
+            raise ValueError(
                 f"smoothing={self.smoothing:g} has no effect, since {problem.metric} trains on log loss; leave it out."
             )
+        return problem
 
     def _cv(self) -> Any:
         """Return the folds that were asked for, or None if that was left open."""
@@ -294,43 +308,35 @@ class MetricClassifier(Predictor):
             return None
         return self.cv
 
-    def _holds_out(self, problem: Problem, data: Training, X: Any) -> bool:
-        has_kernel = self.kernel != "linear"
-        if self._cv() is not None:
-            refuse_dask(X, "cv")
-            return is_tunable(problem)
-        if len(data.classes) > _MOST_CLASSES_HELD_OUT and not (data.metric.constraints or data.metric.is_ordered):
+    def _holds_out(self, problem: Problem, data: Training, X: Any, given: Given) -> bool:
+        asked = {"cv": self._cv(), "sensitive_features": given.sensitive_features}
+        for name, value in (asked | {"confidence": self.confidence, "groups": given.groups}).items():
+            if value is not None:
+                refuse_dask(X, f"With {name}, a model")
+        if any(value is not None for value in asked.values()):
+            return True
+        if len(data.classes) > MOST_CLASSES_HELD_OUT and not (data.metric.constraints or data.metric.is_ordered):
             return False
-        if not is_dask(X):
-            return needs_held_out(problem, data, has_kernel)
-        if self.confidence is not None and can_overfit(problem, data, has_kernel):
-            warn(
-                "With Dask the threshold is set on training rows, too few here for confidence to hold; call "
-                "X.compute()."
-            )
-        return False
+        return not is_dask(X) and needs_held_out(problem, data, self.kernel != "linear")
 
-    def _keep(self, data: Training, fit: Fit, kernel: Kernel | None = None) -> None:
+    def _keep(self, data: Training, fit: Fit, kernel: Kernel | None = None, held_out: HeldOut | None = None) -> None:
         sign, decided = fit.settled.sign, fit.decided
         if kernel is None:
             self.coef_ = np.ascontiguousarray(sign * fit.coef)
         else:
             used = np.flatnonzero(fit.coef.any(axis=0))
             self.support_ = data.rows[used]
-            self.support_vectors_: Matrix = np.empty((0, 0)) if kernel.kind == "precomputed" else data.X[used]
+            self.support_vectors_ = np.empty((0, 0)) if kernel.kind == "precomputed" else data.X[used]
             self.dual_coef_ = sign * fit.coef.take(used, axis=1)
             self.gamma_ = kernel.gamma
-            self._kernel = kernel
+            self._kernel = dict(vars(kernel))
         self.intercept_ = sign * fit.intercept - decided.threshold * self.fit_intercept
         self.threshold_ = 0.0 if self.fit_intercept else decided.threshold
-        self.classes_ = data.classes
-        self.exact_ = fit.exact
-        self.constraints_ = decided.constraints
-        self._metric = data.metric
-        self._rule = decided.decision
+        self.exact_ = bool(fit.exact)
         record_convergence(self, fit.solution)
-        for message in decided.warnings:
-            warn(message)
+        if held_out is not None:
+            held_out = held_out.with_scores(sign * held_out.rows.scores - decided.threshold)
+        self._policy = trained_policy(data, decided, held_out)
 
     @available_if(_is_linear)
     def partial_fit(
@@ -367,51 +373,71 @@ class MetricClassifier(Predictor):
         """
         metric, first = self._check_parameters(), not self.__sklearn_is_fitted__()
         refuse_dask(X, "partial_fit")
+        check_aligned(X, y=y, sample_weight=sample_weight)
+        costs = row_costs(metric, X) if costs is None else costs
         if first and classes is None:
             raise ValueError("classes must be passed on the first call to partial_fit: list every label of the data.")
         if outputs := (metric if first else self._metric).per_output(y):
-            return partial_fit_outputs(self, outputs, X, y, classes, sample_weight=sample_weight, costs=costs)
+            return self._keep_outputs(partial_fit_outputs(self, outputs, X, Given(y, sample_weight, costs), classes))
         if not first and classes is not None and set(as_labels(classes, "classes")) != set(self.classes_):
             raise ValueError(f"classes is not the same as on the last call, when it was {listing(self.classes_)}.")
         known = classes if first else self.classes_
         data = check_training(self, metric if first else self._metric, X, y, sample_weight, costs, known, reset=first)
-        options = self._options().checked(data.metric, len(data.classes), data.is_weighted)
-        if first and (complaint := idle_confidence(metric, self.confidence)):
-            warn(complaint)
         if self._cv() is not None:
             raise ValueError("cv is for fit; partial_fit sets its threshold on recent rows, so leave cv out.")
         stream = vars(self).get("_stream") or ("_start" in vars(self) and Stream.starting_at(*self._start))
         if costs is not None and stream:
             data = replace(data, metric=pooled_costs(self._metric, stream.seen, data.metric, data.counted.sum()))
-        problem, spaces = data.problem(replace(options, queue=RECENT)), self._spaces(data)
-        self._warn_if_smoothing_is_idle(problem)
+        problem, spaces = self._problem(data, replace(self._options(), queue=RECENT)), self._spaces(data)
         stream = stream or Stream.starting_at(problem.space(spaces).zeros(problem.n_outputs))
         self._keep(data, stream.advance(problem, spaces, data.batch, self.C, draw_seed(self)))
-        self._stream: Stream = stream
+        self._stream = stream
         self.__dict__.pop("_start", None)
         return self
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if "_stream" in state and "fitted_cut" in vars(state["_stream"]):  # pickled by the first release
-            record = upgrade_stream(vars(state["_stream"]), state["_metric"].pos_label, state["classes_"])
-            state = state | {"_stream": Stream.from_record(record)}
-        super().__setstate__({"cv": "auto", "class_weight": None} | state)
 
     def _apply(self, X: Matrix) -> Floats:
         with np.errstate(over="ignore", invalid="ignore"):
             if hasattr(self, "coef_"):
                 scores = X @ self.coef_.T
-            elif self._kernel.kind == "precomputed":
+            elif self._kernel["kind"] == "precomputed":
                 scores = X[:, self.support_] @ self.dual_coef_.T
             else:
-                scores = self._kernel.times(X, self.support_vectors_, self.dual_coef_)
+                scores = Kernel(**self._kernel).times(X, self.support_vectors_, self.dual_coef_)
         if not np.isfinite(scores).all():
             row = np.argmin(np.isfinite(scores).all(axis=1))
             raise ValueError(f"Row {row} of X has features too large to compute with; scale them down.")
         return scores + (self.intercept_ - self.threshold_)
 
-    def _scores(self, X: Any) -> Floats:
-        check_is_fitted(self)
+    def _raw_scores(self, X: Any) -> Floats:
         if is_dask(X) and hasattr(self, "coef_"):
             return self._apply(check_blocks(self, X, reset=False))
         return self._apply(validate_data(self, X, accept_sparse="csr", dtype=np.float64, reset=False))
+
+    def _fitted_record(self) -> Record:
+        record = super()._fitted_record()
+        return record | {"_stream": encode(self._stream.without_rows())} if "_stream" in record else record
+
+    def to_record(self) -> Record:
+        record = super().to_record()
+        if kernel := record["fitted"].get("_kernel"):
+            kernel["kind"] = saved_function(kernel["kind"])
+        return record
+
+    def _check_scorer(self, n_scores: int) -> None:
+        check_arrays((self.intercept_, (n_scores,)), (np.zeros(n_scores) + self.threshold_, (n_scores,)))
+        if "_kernel" not in vars(self):
+            check_arrays((self.coef_, (n_scores, self.n_features_in_)))
+            return
+        self._kernel["kind"] = restored_function(self._kernel["kind"], "kernel")
+        kernel, support, rows = Kernel(**self._kernel), self.support_, self.support_vectors_
+        MetricClassifier(
+            kernel=kernel.kind, gamma=kernel.gamma, degree=kernel.degree, coef0=kernel.coef0
+        )._check_parameters()
+        check_arrays(
+            (self.dual_coef_, (n_scores, len(support))), sound=support.ndim == 1 and not hasattr(self, "coef_")
+        )
+        if kernel.kind == "precomputed":
+            check_arrays(sound=bool(((support >= 0) & (support < self.n_features_in_)).all()))
+        else:
+            values = rows.data if sparse.issparse(rows) else rows
+            check_arrays((values, values.shape), sound=rows.shape == (len(support), self.n_features_in_))

@@ -5,14 +5,16 @@ A model that can overfit scores its training rows too well, so a threshold that 
 
 import math
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from metricfit._checks import Floats
-from metricfit.learning._folds import Fold, held_out_rows
-from metricfit.learning._training import Training
-from metricfit.problems import Decided, Fit, Problem
+from metricfit.learning._dependence import find_originals
+from metricfit.learning._folds import Splits, group_codes, held_out_rows
+from metricfit.learning._held_out import HeldOut
+from metricfit.learning._training import Given, Training
+from metricfit.problems import Batch, Decided, Fit, Problem
 from metricfit.solvers._result import Settings
 from metricfit.solvers.spaces._spaces import Spaces
 
@@ -20,6 +22,10 @@ from metricfit.solvers.spaces._spaces import Spaces
 _ROWS_PER_WEIGHT = 10
 # With fewer such rows, folds would add more noise than they remove.
 _FEWEST_ROWS = 10
+# With more classes than this, no one class's decision matters enough to repay five more fits.
+MOST_CLASSES_HELD_OUT = 50
+# The training rows that stand in for held-out ones are a sample of at most this many scores.
+_MOST_SCORES = 200_000
 
 
 def _has_cut_points(problem: Problem) -> bool:
@@ -74,11 +80,9 @@ class Spread(NamedTuple):
         return other.mean + ratio * (scores - self.mean)
 
 
-def decide_from(
-    problem: Problem, scores: Floats, start: Floats | float, rows: Training, rough: bool = False
-) -> Decided:
+def decide_from(problem: Problem, scores: Floats, start: Floats | float, y: Batch, rough: bool = False) -> Decided:
     """Decide on held-out scores, starting from the threshold of training: a search for offsets needs a fair start."""
-    decided = problem.decide(scores - problem.sign * start, rows.batch, rough)
+    decided = problem.decide(scores - problem.sign * start, y, rough)
     threshold = start + decided.threshold
     return replace(decided, threshold=threshold if problem.n_outputs > 1 else float(np.squeeze(threshold)))
 
@@ -89,18 +93,38 @@ def _trust(spaces: Spaces) -> float:
     return 0.0 if spaces.kernel else max(0.0, 1 - n_features / n_rows) ** 2 / 2
 
 
-def _with_cut_points(fit: Fit, positions: Floats, scores: Floats, rows: Training, trust: float) -> Fit:
+def _with_cut_points(
+    fit: Fit, positions: Floats, scores: Floats, rows: Training, trust: float, held_out: HeldOut
+) -> tuple[Fit, HeldOut]:
     """Fit a slope and cut points to held-out scores. On few rows those are noisy, so mix in the fit's own."""
     norm = positions @ positions
     line = fit.settled.fit_cut_points((scores - fit.intercept) @ positions[:, None] / norm, rows.batch)
     slope = trust + (1 - trust) * (positions @ line.coef[:, 0]) / norm
     intercept = trust * fit.intercept + (1 - trust) * line.intercept
-    return replace(fit, coef=slope * fit.coef, intercept=intercept, decided=line.decided)
+    moved = held_out.with_scores(slope * (held_out.rows.scores - fit.intercept) + intercept)
+    return replace(fit, coef=slope * fit.coef, intercept=intercept, decided=line.decided), moved
 
 
-def cross_fitted(fit: Fit, spaces: Spaces, data: Training, folds: list[Fold], settings: Settings) -> Fit:
-    """Return a fit on all rows, with its decision set on held-out scores."""
-    problem, y = fit.settled, data.batch
+def training_scores(fit: Fit, spaces: Spaces, data: Training, given: Given) -> HeldOut | None:
+    """Return the scores of the training rows, if the model fits them so little better than new ones that they serve."""
+    problem = fit.settled
+    if spaces.kernel or len(data.classes) > MOST_CLASSES_HELD_OUT or can_overfit(problem, data, has_kernel=False):
+        return None
+    scores = problem.space(spaces).scores(fit.solution.weights)
+    rows = np.flatnonzero(find_originals(scores, data.codes) == np.arange(len(scores)))
+    if len(rows) > (n_kept := _MOST_SCORES // scores.shape[1]):
+        rows = np.random.default_rng(0).choice(rows, n_kept, replace=False)
+    clusters = group_codes(given.groups, data.n_given)
+    held_out = HeldOut.of(scores[rows], data, rows, None if clusters is None else clusters[data.rows])
+    n_weights = math.ceil(data.X.shape[1] * len(rows) / len(scores))
+    return held_out._replace(rows=replace(held_out.rows, n_trained=n_weights))
+
+
+def cross_fitted(
+    fit: Fit, spaces: Spaces, data: Training, splits: Splits, settings: Settings, sensitive_features: Any
+) -> tuple[Fit, HeldOut]:
+    """Return a fit on all rows, with its decision set on held-out scores, and those scores."""
+    problem, y, folds = fit.settled, data.batch, splits.folds
     rows, places = held_out_rows(data, folds, once=problem.options.confidence is not None)
     spread, parts = Spread.of(fit, spaces, y.weights), []
     for train, test in folds:
@@ -109,14 +133,17 @@ def cross_fitted(fit: Fit, spaces: Spaces, data: Training, folds: list[Fold], se
         own = problem.fit(fold, own_y, replace(settings, C=settings.C * y.total / own_y.total))
         scores = spaces.held_out_scores(own.coef, train, test) + own.intercept
         parts.append(Spread.of(own, fold, own_y.weights).moved_to(spread, scores))
+    held_out = HeldOut.of_folds(np.vstack(parts), data, folds, splits.groups, sensitive_features)
     scores = np.vstack(parts)[places]
 
+    if not is_tunable(problem):
+        return fit, held_out
     if (positions := problem.level_positions()) is not None and _has_cut_points(problem):
-        return _with_cut_points(fit, positions, scores, rows, _trust(spaces))
-    decided = decide_from(problem, scores, fit.decided.threshold, rows)
+        return _with_cut_points(fit, positions, scores, rows, _trust(spaces), held_out)
+    decided = decide_from(problem, scores, fit.decided.threshold, held_out.batch_of(rows))
     if data.metric.constraints:
         trained = problem.sign * problem.space(spaces).scores(fit.solution.weights) - decided.threshold
         reports = data.metric.check_constraints(data.labels, decided.decision.predict(trained), data.weights)
         for report, on_training in zip(decided.constraints, reports, strict=True):
             report["value"] = on_training["value"]
-    return replace(fit, decided=decided)
+    return replace(fit, decided=decided), held_out

@@ -1,5 +1,6 @@
 """``MetricClassifierCV``."""
 
+import copy
 import itertools
 import math
 import time
@@ -7,28 +8,29 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy.stats import rankdata
 from sklearn.base import clone
-from sklearn.utils.parallel import Parallel, delayed
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import validate_data
 
 from metricfit._caller import in_terms
 from metricfit._checks import Floats, Ints
 from metricfit._warnings import warn_unconverged
+from metricfit.estimators._base import Classifier
 from metricfit.estimators._convergence import draw_seed, solving
-from metricfit.estimators._outputs import fit_outputs, forget
-from metricfit.estimators._predictor import Predictor
+from metricfit.estimators._outputs import Outputs
 from metricfit.estimators.classifier._classifier import MetricClassifier
 from metricfit.estimators.classifier._cross_fitting import Spread, can_overfit, decide_from, needs_held_out
 from metricfit.estimators.classifier._kernels import check_kernel_size, resolve_gamma
+from metricfit.learning._cross_fit import cross_fit
 from metricfit.learning._folds import Fold, held_out_rows, make_folds
-from metricfit.learning._progress import count_progress
-from metricfit.learning._scoring import Judge
-from metricfit.learning._training import Training, check_training, refuse_dask
+from metricfit.learning._scoring import validation_value
+from metricfit.learning._training import Given, Training, check_training, refuse_dask
+from metricfit.metrics import Metric
 from metricfit.metrics._lookup import MetricLike
+from metricfit.model._policy import Policy
 from metricfit.model._rules import Decision
 from metricfit.problems import Fit, Problem, family
+from metricfit.storage._records import Record, check_arrays
 
 LINEAR_CS, KERNEL_CS = (0.01, 0.1, 1.0, 10.0, 100.0), (1.0, 10.0, 100.0)
 GAMMA_FACTORS = (1 / 16, 1 / 4, 1.0, 4.0)
@@ -60,7 +62,7 @@ class _Trial(NamedTuple):
     gap: float
 
 
-class MetricClassifierCV(Predictor):
+class MetricClassifierCV(Classifier):
     """A :class:`MetricClassifier` whose settings are chosen by cross-validation of its own metric.
 
     Parameters
@@ -114,6 +116,13 @@ class MetricClassifierCV(Predictor):
     """
 
     __module__ = "metricfit"
+
+    best_estimator_: MetricClassifier
+    best_index_: int
+    best_params_: dict[str, Any]
+    best_score_: float
+    cv_results_: dict[str, Any]
+    exact_: bool
 
     def __init__(
         self,
@@ -183,54 +192,26 @@ class MetricClassifierCV(Predictor):
         path = [{"C": C, "smoothing": smoothing} for smoothing in smoothings for C in Cs]
         return [dict(zip(forms, chosen, strict=True)) for chosen in itertools.product(*forms.values())], path
 
-    def fit(
-        self,
-        X: ArrayLike,
-        y: ArrayLike,
-        sample_weight: ArrayLike | None = None,
-        costs: ArrayLike | None = None,
-        groups: ArrayLike | None = None,
-    ) -> Self:
-        """Choose the settings by cross-validation, and then fit on every row.
-
-        Parameters
-        ----------
-        X : array-like or sparse matrix of shape (n_samples, n_features)
-            Features should be scaled.
-        y : array-like of shape (n_samples,) or (n_samples, n_outputs)
-            The true labels.
-        sample_weight : array-like of shape (n_samples,), optional
-            A weight counts as that many rows.
-        costs : array-like of shape (n_samples, n_classes, n_actions), optional
-            A table of costs for each row, in place of the metric. Its classes are in sorted order, unless the metric
-            is a ``CostMatrix`` of the same shape, whose labels it then takes.
-        groups : array-like of shape (n_samples,), optional
-            Goes to the splitter of ``cv``, and keeps the rows of a group in one fold.
-
-        Returns
-        -------
-        self
-            The fitted model.
-        """
+    def _base(self) -> MetricClassifier:
         shared = {name: getattr(self, name) for name in _SHARED}
-        base = MetricClassifier(self.metric, random_state=self.random_state, **shared)
-        metric = base._check_parameters()
-        if outputs := metric.per_output(y):
-            return fit_outputs(self, outputs, X, y, sample_weight=sample_weight, costs=costs, groups=groups)
+        return MetricClassifier(self.metric, random_state=self.random_state, **shared)
+
+    def _check_parameters(self) -> Metric:
+        return self._base()._check_parameters()
+
+    def _fit(self, metric: Metric, X: Any, given: Given) -> None:
         refuse_dask(X, "MetricClassifierCV")
-        forget(self)
-        data = check_training(self, metric, X, y, sample_weight, costs)
+        base, data = self._base(), check_training(self, metric, X, given.y, given.sample_weight, given.costs)
         if self.kernel != "linear":
             check_kernel_size(len(data.codes))
         forms, path = self._grid(base, data)
-        folds = make_folds(self.cv, data, X, y, groups, draw_seed(base))
+        folds = make_folds(
+            self.cv, X, given.y, given.groups, draw_seed(base), data.rows, data.codes, self.confidence is not None
+        ).folds
         loose = clone(base).set_params(tol=_FOLD_TOL * self.tol, random_state=draw_seed(base))
 
-        jobs = [
-            delayed(_fit_path)(clone(loose).set_params(**form), path, data, *fold) for form in forms for fold in folds
-        ]
-        with count_progress(self.verbose, len(jobs)) as tick:
-            paths = [tick(trials) for trials in Parallel(n_jobs=self.n_jobs, return_as="generator")(jobs)]
+        jobs = [(clone(loose).set_params(**form), path, data, *fold) for form in forms for fold in folds]
+        paths = cross_fit(_fit_path, jobs, self.n_jobs, self.verbose)
         # From a path for each form and fold, to a trial on each fold for each candidate.
         by_form = (paths[start : start + len(folds)] for start in range(0, len(paths), len(folds)))
         trials = [on_folds for form in by_form for on_folds in zip(*form, strict=True)]
@@ -244,12 +225,20 @@ class MetricClassifierCV(Predictor):
             remedy = in_terms(python="scale the features, or raise max_iter", command="pass -C and --smoothing")
             warn_unconverged(f"{message}; {remedy}.")
         base.set_params(**self.best_params_)
-        if needs_held_out(data.problem(base._options()), data, has_kernel):
+        problem, has_groups = data.problem(base._options()), given.sensitive_features is not None
+        if has_groups or needs_held_out(problem, data, has_kernel) or can_overfit(problem, data, has_kernel):
             # An iterator of folds has been used up.
             used = [(data.rows[train], data.rows[test]) for train, test in folds]
             base.set_params(cv=used if isinstance(self.cv, Iterator) else self.cv)
-        self.best_estimator_ = base.fit(X, y, sample_weight, costs, groups)
-        return self
+        self.best_estimator_ = base.fit(X, *given)
+
+    def _keep_outputs(self, outputs: Outputs) -> Self:
+        self.exact_ = outputs.is_exact
+        return super()._keep_outputs(outputs)
+
+    def _set_policy(self, policy: Policy) -> None:
+        self.best_estimator_ = copy.copy(self.best_estimator_)
+        self.best_estimator_._set_policy(policy)
 
     def _record(self, candidates: list[Params], values: Floats, seconds: Floats, gaps: Floats) -> None:
         """Choose the best candidate, given arrays of shape (n_folds, n_candidates)."""
@@ -272,23 +261,25 @@ class MetricClassifierCV(Predictor):
             "max_dual_gap": gaps.max(axis=0),
         }
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({"class_weight": None} | state)
+    def _saved_parameters(self) -> Record:
+        parameters = super()._saved_parameters()
+        for name in ("Cs", "smoothings", "gammas", "ordinal_forms"):
+            parameters[name] = list(parameters[name]) if isinstance(parameters[name], Iterable) else None
+        return parameters
+
+    def _check_scorer(self, n_scores: int) -> None:
+        check_arrays(sound=self.best_estimator_.n_features_in_ == self.n_features_in_)
 
     def __getattr__(self, name: str) -> Any:
         best = self.__dict__.get("best_estimator_")
         if best is not None and name in ("C_", "smoothing_", "ordinal_form_"):
             return getattr(best, name[:-1])
-        if best is not None and (name in ("_rule", "_metric") or (name.endswith("_") and not name.startswith("_"))):
+        if best is not None and (name == "_policy" or (name.endswith("_") and not name.startswith("_"))):
             return getattr(best, name)
         return object.__getattribute__(self, name)
 
-    def _scores(self, X: Any) -> Floats:
-        check_is_fitted(self)
+    def _raw_scores(self, X: Any) -> Floats:
         return self.best_estimator_._apply(validate_data(self, X, accept_sparse="csr", dtype=np.float64, reset=False))
-
-    def _is_smoothed(self) -> bool:
-        return self.best_estimator_._is_smoothed() if hasattr(self, "best_estimator_") else True
 
 
 def _fit_path(model: MetricClassifier, path: list[Params], data: Training, train: Ints, test: Ints) -> list[_Trial]:
@@ -330,12 +321,13 @@ def _validate(trials: Sequence[_Trial], pooling: Problem | None, data: Training,
     """
     thresholds: list[Any] = [trial.threshold for trial in trials]
     if pooling is not None:
-        scores, rows = np.vstack([trial.scores for trial in trials]), held_out_rows(data, folds, once=False)[0]
-        shared = decide_from(pooling, scores, np.mean(thresholds, axis=0), rows, rough=True)
+        rows, places = held_out_rows(data, folds, once=False)
+        scores = np.vstack([trial.scores for trial in trials])[places]
+        shared = decide_from(pooling, scores, np.mean(thresholds, axis=0), rows.batch, rough=True)
         thresholds = [shared.threshold] * len(trials)
     return [
-        Judge(data.metric, data.classes, trial.decision).validation_value(
-            data.sign * trial.scores - threshold, data.targets(test)
+        validation_value(
+            Policy(data.metric, data.classes, trial.decision), data.sign * trial.scores - threshold, data.targets(test)
         )
         for trial, threshold, (_, test) in zip(trials, thresholds, folds, strict=True)
     ]

@@ -7,10 +7,11 @@ import numpy as np
 
 from metricfit._checks import Floats, Ints
 from metricfit.games.cost._game import RowCostGame
+from metricfit.model._held_out import HeldOutScores
 from metricfit.problems import Batch, Decided, Fit, Problem, State
 from metricfit.solvers._result import LinearFit
 from metricfit.solvers.spaces._spaces import Spaces
-from metricfit.storage._records import Record, check_arrays, field
+from metricfit.storage._records import check_arrays
 
 # The threshold is set on this many recent rows, and a batch that lacks a class is widened with up to as many.
 RECENT = 8192
@@ -26,8 +27,6 @@ class Stream:
     rows' weights, and the weighted scales of their own costs. If a whole fit came first, it had ``fitted`` rows and
     the threshold ``fitted_threshold``.
     """
-
-    __module__ = "metricfit.pickled"
 
     weights: Floats
     average: Floats
@@ -47,15 +46,19 @@ class Stream:
         stream = cls(weights.copy(), weights.copy(), squares, np.empty((0, 0)), {}, int(seen) // 64, seen)
         return replace(stream, fitted=seen, fitted_threshold=threshold)
 
-    def to_record(self) -> Record:
-        return {name: getattr(self, name) for name in _STORED}
+    def __post_init__(self) -> None:
+        check_arrays(*((part, self.weights.shape) for part in (self.weights, self.average, self.squares)))
+        check_arrays(*((part, np.shape(part)) for part in (self.recent, *self.state.values())))
 
-    @classmethod
-    def from_record(cls, record: Record) -> "Stream":
-        stream = cls(**{name: field(record, name, hint) for name, hint in _STORED.items()})
-        check_arrays(*((part, stream.weights.shape) for part in (stream.weights, stream.average, stream.squares)))
-        check_arrays(*((part, np.shape(part)) for part in (stream.recent, *stream.state.values())))
-        return stream
+    def without_rows(self) -> "Stream":
+        """Return a stream to store. Its recent rows are only counts in bins, laid out in a random order."""
+        if not self.recent.size:
+            return self
+        recent = HeldOutScores(self.recent[:-2].T, self.recent[-2].astype(np.intp), self.recent[-1], None, self.seen)
+        rows = recent.to_keep().as_rows()
+        order = np.random.default_rng(0).permutation(len(rows.codes))
+        state = self.state | ({"queue": np.zeros_like(self.state["queue"])} if "queue" in self.state else {})
+        return replace(self, recent=np.vstack([rows.scores.T, rows.codes, rows.weights])[:, order], state=state)
 
     def advance(self, problem: Problem, spaces: Spaces, y: Batch, C: float, seed: int) -> Fit:
         """Take one pass over the rows, in random order."""
@@ -126,17 +129,3 @@ class Stream:
         earlier = min(self.fitted, RECENT - len(scores))
         threshold = (len(scores) * decided.threshold + earlier * self.fitted_threshold) / (len(scores) + earlier)
         return replace(decided, threshold=threshold)
-
-
-_STORED = {
-    "weights": Floats,
-    "average": Floats,
-    "squares": Floats,
-    "recent": Floats,
-    "state": dict,
-    "n_steps": int,
-    "seen": float,
-    "cost_scales": float,
-    "fitted": float,
-    "fitted_threshold": Floats | float,
-}

@@ -4,9 +4,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
+from scipy.stats import rankdata
 
-from metricfit._checks import Array, Floats, check_finite
-from metricfit._warnings import warn
+from metricfit._checks import Array, Floats, Ints, check_finite
 from metricfit.metrics._labels import locate
 
 
@@ -30,6 +30,8 @@ def response(estimator: Any, X: Any, classes: Array, output: int | None = None) 
     if method == "predict":
         return np.equal.outer(np.ravel(values), classes).astype(np.float64)
     values = check_finite(values, f"The estimator's {method}")
+    if method == "decision_function" and len(known) > 2 and _is_one_against_one(estimator):
+        values = _votes(values, len(known))
     if values.ndim == 1:
         values = np.column_stack([1 - values if method == "predict_proba" else np.zeros(len(values)), values])
     if values.shape[1] != len(known):
@@ -44,6 +46,44 @@ def response(estimator: Any, X: Any, classes: Array, output: int | None = None) 
     )
     columns[:, locate(np.asarray(known).tolist(), classes.tolist(), "the classes")] = values
     return columns
+
+
+def _is_one_against_one(estimator: Any) -> bool:
+    while hasattr(estimator, "best_estimator_") or hasattr(estimator, "steps"):
+        estimator = estimator.best_estimator_ if hasattr(estimator, "best_estimator_") else estimator.steps[-1][1]
+    return getattr(estimator, "decision_function_shape", None) == "ovo"
+
+
+def _votes(margins: Floats, n_classes: int) -> Floats:
+    """Turn a margin for each pair of classes into each class's wins, with the sum of its margins to break ties."""
+    first, second = (np.eye(n_classes)[side] for side in np.triu_indices(n_classes, 1))
+    sums = margins @ (first - second)
+    return (margins > 0) @ first + (margins <= 0) @ second + sums / (3 * (np.abs(sums) + 1))
+
+
+def in_order_of_classes(scores: Any, classes: Array) -> Array:
+    """Return scores as an array. Columns that are named for the classes, as in "a" or "p_a", are put in their order."""
+    values, names = np.asarray(scores), [str(name) for name in getattr(scores, "columns", ())]
+    # Numbered columns are what pandas gives a frame that has no names.
+    if len(names) != len(classes) or names == list(map(str, range(len(names)))):
+        return values
+    prefixes = {name.removesuffix(str(label)) for name in names for label in classes if name.endswith(str(label))}
+    for prefix in sorted(prefixes, key=len):
+        if sorted(wanted := [f"{prefix}{label}" for label in classes]) == sorted(names):
+            return values[:, list(map(names.index, wanted))]
+    return values
+
+
+def refuse_reversed(scores: Floats, codes: Ints, classes: Array) -> None:
+    """Refuse one column of scores that falls, by over four standard errors, where it should rise."""
+    if scores.shape[1] == 1 and np.ptp(scores) > 0 and np.ptp(codes) > 0:
+        correlation = np.corrcoef(rankdata(scores[:, 0]), codes)[0, 1]
+        if correlation < -4 / np.sqrt(len(codes)):
+            first, second = classes.tolist()
+            raise ValueError(
+                f"Higher scores go with {first!r}, where they should go with {second!r}; check which class the scores "
+                f"are of, or pass pos_label={first!r}."
+            )
 
 
 def _are_probabilities(values: Floats) -> bool:
@@ -71,10 +111,9 @@ class Scale(NamedTuple):
     def scores(self, values: Floats) -> Floats:
         if self.floor is not None:
             if not _are_probabilities(values):
-                warn("The scores of fit were probabilities, and these are not; they are clipped to lie from 0 to 1.")
-                values = np.clip(values, 0, 1)
+                raise ValueError(
+                    f"The scores of fit were probabilities, but these run from {values.min():g} to {values.max():g}, "
+                    "or do not add up to 1; pass scores of the same kind as in fit."
+                )
             values = np.log(self.floor + (np.hstack([1 - values, values]) if values.shape[1] == 1 else values))
         return self.sign * (values[:, 1:] - values[:, :1] if values.shape[1] == 2 else values)
-
-
-Scale.__module__ = "metricfit.pickled"

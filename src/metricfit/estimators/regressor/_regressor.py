@@ -1,7 +1,6 @@
 """``MetricRegressor``."""
 
 import math
-from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -9,7 +8,6 @@ import pandas as pd
 from joblib import effective_n_jobs
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.model_selection import GroupKFold, KFold, check_cv
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
@@ -17,10 +15,9 @@ from metricfit._checks import Array, check_choice, check_weights
 from metricfit._warnings import warn_unconverged
 from metricfit.estimators._convergence import draw_seed
 from metricfit.estimators._encoder import read_outside, read_rows, read_training, with_context
-from metricfit.estimators._outputs import forget
 from metricfit.games.outcome._rows import Rows, context_of
 from metricfit.games.outcome._survey import survey
-from metricfit.learning._folds import Fold, among_kept, checked_cv
+from metricfit.learning._folds import Fold, make_folds
 from metricfit.learning._training import refuse_dask
 from metricfit.learning.forecasts._cross_fitting import Folds
 from metricfit.learning.forecasts._learners import TOL
@@ -140,7 +137,7 @@ class MetricRegressor(RegressorMixin, BaseEstimator):
         refuse_dask(X, "MetricRegressor")
         if y is None:
             raise ValueError("The fit requires y to be passed, but the target y is None.")
-        forget(self)
+        vars(self).pop("feature_names_in_", None)
         columns = read_training(self, with_context(X, cost, context), keep=cost.columns, counters=True)
         table = TableReader.fit(columns)
         features = table.read(columns)
@@ -157,7 +154,7 @@ class MetricRegressor(RegressorMixin, BaseEstimator):
         features, seed = features.of_rows(kept), draw_seed(self)
         reader = InputReader.fit(table, features, rows.context, rows.outcome)
         folds = Folds(
-            reader.inputs(features, rows.context), self._folds(X, outcome, groups, kept, seed), seed, self.n_jobs
+            reader.inputs(features, rows.context), self._folds(columns, outcome, groups, kept, seed), seed, self.n_jobs
         )
         trainer = Trainer(rows, survey(rows), folds, RECIPES[kind].suited_to(features.cells.size))
         is_alone = kind == "linear" and trainer.survey.is_convex
@@ -176,16 +173,8 @@ class MetricRegressor(RegressorMixin, BaseEstimator):
 
     def _folds(self, X: Any, outcome: Array, groups: Any, kept: Array, seed: int) -> list[Fold]:
         """Return the folds, as positions among the rows that are ``kept``."""
-        cv = checked_cv(self.cv)
-        if isinstance(cv, Integral):
-            groups = None if groups is None else column_or_1d(groups)[kept]
-            n_folds = min(int(cv), len(kept) if groups is None else max(2, len(pd.unique(groups))))
-            splitter = (KFold if groups is None else GroupKFold)(n_folds, shuffle=True, random_state=seed)
-            return list(splitter.split(kept, groups=groups))[: math.ceil(n_folds * _ENOUGH_ROWS / len(kept))]
-        folds = among_kept(check_cv(cv).split(X, outcome, groups), kept, len(outcome))
-        if not (usable := [(train, test) for train, test in folds if len(train) and len(test)]):
-            raise ValueError("No fold has a row to train on and a row to validate on; use more rows or another cv.")
-        return usable
+        splits = make_folds(self.cv, X, outcome, groups, seed, kept)
+        return splits.folds[: math.ceil(len(splits.folds) * _ENOUGH_ROWS / len(kept)) if splits.are_shuffled else None]
 
     def predict(self, X: ArrayLike, context: Any = None) -> Array:
         """Return the action to take.

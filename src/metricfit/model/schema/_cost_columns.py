@@ -1,12 +1,15 @@
 """Costs for each row that depend on columns of a table."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from metricfit._checks import Floats
-from metricfit.model.schema._schema import Reading, Schema
+from metricfit._checks import Floats, listing
+from metricfit.metrics import CostMatrix
+from metricfit.model.schema._cells import as_table
+from metricfit.model.schema._schema import Columns, Reading, Schema
 from metricfit.storage._records import check_arrays
 
 
@@ -46,3 +49,15 @@ def rule_out_classes(costs: Floats) -> Floats:
     margin = 1e-3 * np.ptp(named, axis=(-2, -1), keepdims=True)
     dearest = named.max(axis=-1, keepdims=True) + np.where(margin > 0, margin, 1e-3)
     return np.concatenate([dearest.repeat(n_classes, axis=-1), named], axis=-1)
+
+
+def row_costs(metric: Any, X: Any, schema: Schema | None = None) -> Floats | None:
+    """Return each row's table of costs, if the metric's cells name columns of X. They are read as in training."""
+    if not (isinstance(metric, CostMatrix) and metric.columns):
+        return None
+    if isinstance(X, Columns):
+        return metric.row_costs(X.by_name)
+    if not isinstance(table := as_table(X), pd.DataFrame):
+        raise ValueError(f"The costs name the column(s) {listing(metric.columns)}, so X must be a data frame.")
+    reading = Reading(schema or Schema())
+    return metric.row_costs({name: reading.numbers(table, name, "The costs need") for name in metric.columns})

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from metricfit.storage._records import Record, field
-from metricfit.storage.migrations import _reading, _structures
+from metricfit.storage.migrations import _deciding, _reading, _structures
 
 
 def upgrade_stream(stream: Record, pos_label: Any, classes: Any) -> Record:
@@ -40,6 +40,7 @@ _PARTS_OF_VERSION_2: list[Any] = [
     _reading,
     # scoring
     # deciding
+    _deciding,
     # estimators
     _structures,
 ]

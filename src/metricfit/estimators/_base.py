@@ -1,0 +1,416 @@
+"""What every classifier does once it has scores: it hands them to its ``Policy``."""
+
+import copy
+from numbers import Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from sklearn.base import ClassifierMixin, clone
+from sklearn.utils import Tags
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from metricfit._caller import in_terms
+from metricfit._checks import Array, Floats, Ints, check_aligned, check_count
+from metricfit.decisions._constraints import check_confidence_for
+from metricfit.decisions._joint import LabelScores
+from metricfit.estimators._outputs import Outputs, fit_outputs, retuned_outputs
+from metricfit.estimators._stored import Stored
+from metricfit.learning._deciding import retuned
+from metricfit.learning._training import Given
+from metricfit.metrics import Metric, PerOutput, get
+from metricfit.metrics._base import ConstraintReport
+from metricfit.metrics._labels import positive_sign, settled_positive
+from metricfit.metrics._lookup import MetricLike
+from metricfit.model._policy import Policy
+from metricfit.model.schema._cost_columns import row_costs
+from metricfit.model.schema._schema import Schema
+from metricfit.problems import family
+from metricfit.storage._records import Record, check_arrays
+
+
+def _own_metric(model: "Classifier") -> Metric | None:
+    try:
+        return model._metric if model.__sklearn_is_fitted__() else get(model.metric)
+    except (TypeError, ValueError):  # fit explains what is wrong with the metric
+        return None
+
+
+def _ranks(model: "Classifier") -> bool:
+    if (metric := _own_metric(model)) is None or metric.n_top(1) is None:
+        raise AttributeError("predict_top is for metrics such as 'precision@50'.")
+    return True
+
+
+def _gives_probabilities(model: "Classifier") -> bool:
+    if model._outputs is not None:
+        return all(hasattr(one, "predict_proba") for one in model._outputs.models)
+    is_fitted, metric = model.__sklearn_is_fitted__(), _own_metric(model)
+    if model._policy.has_probabilities if is_fitted else model._calibrates:
+        return True
+    if metric and not (metric.per_output() or family(metric).gives_probabilities):
+        raise AttributeError("The scores of this metric do not estimate probabilities; use decision_function.")
+    if is_fitted or not model._is_smoothed():
+        raise AttributeError("predict_proba needs smoothing > 0: unsmoothed scores do not estimate probabilities.")
+    return True
+
+
+class Classifier(ClassifierMixin, Stored):
+    """A subclass gives ``_raw_scores``, and a ``_fit`` that ends by setting ``_policy``.
+
+    On a target of several columns, ``_outputs`` holds a copy for each instead, and answers for them all.
+    """
+
+    metric: Any
+    pos_label: Any
+    confidence: float | None
+    # How it reads a frame, if it takes more than numbers.
+    _schema: Schema | None = None
+    _policy: Policy
+    _outputs: Outputs | None = None
+    # Its decision is always set on calibrated held-out scores, where other classifiers train theirs.
+    _calibrates: ClassVar[bool] = False
+    # With metadata routing on, a pipeline or a search passes the groups on without being asked.
+    __metadata_request__fit = __metadata_request__predict = {"sensitive_features": True}  # noqa: RUF012
+    __metadata_request__score = __metadata_request__decision_function = {"sensitive_features": True}  # noqa: RUF012
+
+    def _fit(self, metric: Metric, X: Any, given: Given) -> None:
+        raise NotImplementedError
+
+    def _raw_scores(self, X: Any) -> Floats:
+        """Return one column that rises with the second class, or else a column for each class."""
+        raise NotImplementedError
+
+    def _is_smoothed(self) -> bool:
+        return True
+
+    def _check_parameters(self) -> Metric:
+        metric = get(self.metric, pos_label=self.pos_label)
+        if not metric.per_output():
+            check_confidence_for(self.confidence, metric)
+        return metric
+
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        costs: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+        sensitive_features: Any = None,
+    ) -> Self:
+        """Train the model, and set its decision.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The class's own description says which forms it takes.
+        y : array-like of shape (n_samples,) or (n_samples, n_outputs)
+            The true labels.
+        sample_weight : array-like of shape (n_samples,), optional
+            A weight counts as that many rows.
+        costs : array-like of shape (n_samples, n_classes, n_actions), optional
+            A table of costs for each row, in place of the metric. Its classes are in sorted order, unless the metric
+            is a ``CostMatrix`` of the same shape, whose labels it then takes. ``predict`` then needs costs too.
+        groups : array-like of shape (n_samples,), optional
+            The entity, such as a customer, that each row belongs to. A group stays in one fold, and a guarantee
+            allows for its rows being alike.
+        sensitive_features : array-like of shape (n_samples,) or (n_samples, n_columns), optional
+            The groups that ``gap`` and ``worst`` compare, and that ``groups_`` reports on.
+
+        Returns
+        -------
+        self
+            The fitted model.
+        """
+        metric = self._check_parameters()
+        check_aligned(X, y=y, sample_weight=sample_weight, groups=groups, sensitive_features=sensitive_features)
+        if metric.needs_groups and sensitive_features is None:
+            raise ValueError(
+                f"The metric {str(metric)!r} compares groups; pass each row's group to fit as sensitive_features."
+            )
+        costs = row_costs(metric, X) if costs is None else costs
+        given = Given(y, sample_weight, costs, groups, sensitive_features)
+        self._forget()
+        if outputs := metric.per_output(y):
+            self._keep_outputs(self._fit_outputs(outputs, X, given))
+        elif metric.needs_groups and not self._calibrates:
+            self._fit_for_groups(metric, X, given)
+        else:
+            self._fit(metric, X, given)
+        return self
+
+    def _fit_outputs(self, metric: PerOutput, X: Any, given: Given) -> Outputs:
+        return fit_outputs(self, metric, X, given)
+
+    def _keep_outputs(self, outputs: Outputs) -> Self:
+        self._outputs = outputs
+        for name in ("n_features_in_", "feature_names_in_"):
+            if hasattr(outputs.first_trained, name):
+                setattr(self, name, getattr(outputs.first_trained, name))
+        return self
+
+    def _fit_for_groups(self, metric: Metric, X: Any, given: Given) -> None:
+        """Train on the objective, or else for a good ranking, and leave the groups to a threshold for each."""
+        trained_on = (
+            get("roc_auc") if metric.objective.needs_groups or len(metric.constraints) > 1 else metric.objective
+        )
+        twin = clone(self).set_params(metric=trained_on, confidence=None).fit(X, *given)
+        twin._set_policy(retuned(twin._policy, metric, self.confidence, self.pos_label))
+        vars(self).update({name: getattr(twin, name) for name in twin._fitted_names()})
+
+    def _set_policy(self, policy: Policy) -> None:
+        self._policy = policy
+
+    @property
+    def _metric(self) -> Metric:
+        return (self._outputs or self._policy).metric
+
+    @property
+    def classes_(self) -> Any:
+        return (self._outputs or self._policy).classes
+
+    @property
+    def constraints_(self) -> list[ConstraintReport]:
+        return (self._outputs or self._policy).constraints
+
+    @property
+    def groups_(self) -> pd.DataFrame | None:
+        return None if self._policy.groups is None else self._policy.groups.copy()
+
+    @property
+    def held_out_score_(self) -> float:
+        if self._policy.score is None:
+            raise AttributeError("held_out_score_ is for a decision that was set on calibrated held-out scores.")
+        return self._policy.score
+
+    @property
+    def estimators_(self) -> list[Self]:
+        if self._outputs is None:
+            raise AttributeError("estimators_ is for a model that was fitted on a target of several columns.")
+        return self._outputs.models  # type: ignore[return-value]
+
+    def _scores_and_groups(self, X: Any, sensitive_features: Any) -> tuple[Floats, Ints | None]:
+        check_is_fitted(self)
+        check_aligned(X, sensitive_features=sensitive_features)
+        scores = self._raw_scores(X)
+        return scores, self._policy.locate_groups(sensitive_features, len(scores))
+
+    def _costs(self, X: Any, costs: Any) -> Any:
+        costs = row_costs(self._metric, X, self._schema) if costs is None else costs
+        if costs is None and self._policy.needs_costs:
+            raise ValueError(
+                "The model was fitted with costs for each row, so it needs the costs of these rows too. Pass costs, or "
+                "fit with a CostMatrix whose cells name columns of X, which spares you the array."
+            )
+        return costs
+
+    def decision_function(self, X: ArrayLike, sensitive_features: Any = None) -> Floats:
+        """Return the model's scores.
+
+        A decision that was set on calibrated scores shows the log-odds of ``classes_[1]`` less the threshold, or each
+        class's log-probability. Under costs, the largest score need not be the best action; use ``predict``.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Rows in the form that ``fit`` took.
+        sensitive_features : array-like of shape (n_samples,) or (n_samples, n_columns), optional
+            Each row's group. It is needed if the metric compares groups.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,) or (n_samples, n_classes)
+            With two classes there is one score a row, and above 0 means ``classes_[1]``. With several outputs, their
+            scores stand side by side.
+        """
+        if self._outputs is not None:
+            return self._outputs.decision_function(X, sensitive_features)
+        scores, groups = self._scores_and_groups(X, sensitive_features)
+        shown = self._policy.shown_scores(scores, groups)
+        return shown[:, 0] if shown.shape[1] == 1 else shown
+
+    def predict(self, X: ArrayLike, costs: ArrayLike | None = None, sensitive_features: Any = None) -> Array:
+        """Return each row's label, or an extra action of the metric such as abstaining.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Rows in the form that ``fit`` took.
+        costs : array-like of shape (n_samples, n_classes, n_actions), optional
+            A table of costs for each row, as in ``fit``. It is needed if ``fit`` had one.
+        sensitive_features : array-like of shape (n_samples,) or (n_samples, n_columns), optional
+            Each row's group. It is needed if the metric compares groups.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,) or (n_samples, n_outputs)
+            The best action for the metric, which need not be the likeliest class.
+        """
+        if self._outputs is not None:
+            return self._outputs.predict(X, costs, sensitive_features)
+        scores, groups = self._scores_and_groups(X, sensitive_features)
+        return self._policy.decide(scores, self._costs(X, costs), groups)
+
+    @available_if(_ranks)
+    def predict_top(self, X: ArrayLike, k: int | None = None) -> Array:
+        """Give the positive label to the k best of these rows.
+
+        This method exists for metrics such as ``"precision@50"``. ``predict`` keeps the threshold from training
+        instead, so that no row's answer depends on another.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Rows in the form that ``fit`` took.
+        k : int, optional
+            By default, as many as the metric names.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            Each row's label.
+        """
+        scores = self._scores_and_groups(X, None)[0]
+        size = int(self._metric.n_top(len(scores)) or 0) if k is None else check_count(k, "k")
+        chosen = np.zeros(len(scores), np.intp)
+        chosen[np.argsort(-self._policy.for_positive(scores), kind="stable")[:size]] = 1
+        return self.classes_[:: positive_sign(self._metric.pos_label, self.classes_)][chosen]
+
+    @available_if(_gives_probabilities)
+    def predict_proba(self, X: ArrayLike) -> Floats:
+        """Return an estimate of the class probabilities.
+
+        This method exists if the scores are calibrated, or are smoothed and trained to estimate probabilities.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Rows in the form that ``fit`` took.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            The columns are in the order of ``classes_``.
+        """
+        check_is_fitted(self)
+        if self._outputs is not None:
+            return self._outputs.predict_proba(X)
+        return self._policy.probabilities(self._raw_scores(X))
+
+    def score(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        costs: ArrayLike | None = None,
+        sensitive_features: Any = None,
+    ) -> float:
+        """Return the model's own metric on the given rows.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Rows in the form that ``fit`` took.
+        y : array-like of shape (n_samples,) or (n_samples, n_outputs)
+            The true labels.
+        sample_weight : array-like of shape (n_samples,), optional
+            A weight counts as that many rows.
+        costs : array-like of shape (n_samples, n_classes, n_actions), optional
+            A table of costs for each row. The result is then minus the mean cost.
+        sensitive_features : array-like of shape (n_samples,) or (n_samples, n_columns), optional
+            Each row's group. It is needed if the metric compares groups.
+
+        Returns
+        -------
+        float
+            Greater is always better, so a cost or an error is negated. Constraints play no part.
+        """
+        check_aligned(X, y=y, sample_weight=sample_weight)
+        if self._outputs is not None:
+            return self._outputs.score(X, y, sample_weight, costs, sensitive_features)
+        scores, groups = self._scores_and_groups(X, sensitive_features)
+        return self._policy.value(scores, y, sample_weight, self._costs(X, costs), groups)
+
+    def retune(
+        self, metric: MetricLike | None = None, *, confidence: float | None = None, prevalence: Any = None
+    ) -> Self:
+        """Return a copy that decides for another metric, confidence or base rate, without training again.
+
+        Parameters
+        ----------
+        metric : str, callable or Metric, optional
+            A new metric or table of costs. It also takes the place of any costs for each row.
+        confidence : float, optional
+            How likely the constraints must be to hold on new data.
+        prevalence : float, list or dict, optional
+            The share of the positive class among the rows to come, or the share of each class. Probabilities follow it.
+
+        Returns
+        -------
+        estimator
+            What is left out stays as it was. The copy shares the trained models.
+        """
+        check_is_fitted(self)
+        twin = copy.copy(self)
+        twin.metric = self.metric if metric is None else metric
+        if self._outputs is not None:
+            twin.confidence = confidence or self.confidence
+            return twin._keep_outputs(retuned_outputs(twin, self._outputs, metric, confidence, prevalence))
+        if self._policy.held_out is None:
+            remedy = in_terms(python="Fit it again with cv=5", command="Fit it again")
+            raise ValueError(f"This model kept no held-out scores to decide on. {remedy}, and then it can be retuned.")
+        new, old = get(twin.metric, pos_label=self.pos_label), self._metric
+        twin.confidence = self.confidence if confidence is None and new.constraints else confidence
+        if new.is_binary and new.pos_label is None and not old.is_symmetric and old.pos_label != self.classes_[-1]:
+            twin.pos_label = old.pos_label  # it was settled for the old metric
+        new = Classifier._check_parameters(twin)
+        if isinstance(prevalence, Real) and len(self.classes_) == 2:
+            prevalence = np.where(self.classes_ == twin._positive(new), prevalence, 1 - prevalence)
+        twin._set_policy(
+            retuned(self._policy, None if metric is None else new, twin.confidence, twin.pos_label, prevalence)
+        )
+        return twin
+
+    def _positive(self, metric: Metric) -> Any:
+        """Return the class that the metric, the model or its old metric names, or else that the labels settle."""
+        rows, old = self._policy.held_out, self._metric
+        assert rows is not None
+        for named in (metric.pos_label, self.pos_label, None if old.is_symmetric else old.pos_label):
+            if named is not None:
+                return named
+        return settled_positive(self.classes_.tolist(), np.bincount(rows.codes, rows.counts, 2))
+
+    def _held_out_scores(self) -> LabelScores | None:
+        """Return a two-class model's calibrated scores of rows that it was not trained on, if it has any."""
+        policy = self._policy
+        if policy.calibration is None or (rows := policy.held_out) is None:
+            return None
+        return LabelScores(policy.shown_scores(rows.scores)[:, 0], rows.codes == 1, rows.weights)
+
+    def _restore_fitted(self, record: Record) -> Self:
+        super()._restore_fitted(record)
+        return self if self._outputs is None else self._keep_outputs(self._outputs)
+
+    def _check_restored(self) -> None:
+        super()._check_restored()
+        check_arrays(sound=self.__sklearn_is_fitted__() and self.n_features_in_ > 0)
+        if self._outputs is None:
+            self._check_scorer(self._policy.n_scores)
+
+    def _check_scorer(self, n_scores: int) -> None:
+        """Refuse a restored model whose arrays do not give this many scores."""
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return self._outputs is not None or hasattr(self, "_policy")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.input_tags.pairwise = isinstance(kernel := getattr(self, "kernel", ""), str) and kernel == "precomputed"
+        if metric := _own_metric(self):
+            tags.classifier_tags.multi_class = not metric.for_classes(3).is_binary
+            tags.classifier_tags.multi_label = metric.takes_label_matrix
+        return tags

@@ -1,0 +1,147 @@
+"""Setting a ``Policy`` on held-out scores, for the first time or anew."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+
+from metricfit._checks import Floats, check_finite, listing
+from metricfit._warnings import warn
+from metricfit.decisions._calibration import calibrate
+from metricfit.learning._group_report import check_groups, group_report
+from metricfit.learning._held_out import HeldOut
+from metricfit.learning._training import Training
+from metricfit.metrics import CostMatrix, Metric
+from metricfit.model._calibration import Calibration
+from metricfit.model._held_out import HeldOutScores
+from metricfit.model._policy import Policy
+from metricfit.model._rules import Decision, GameRule
+from metricfit.problems import Decided, Options
+
+
+def fit_policy(held_out: HeldOut, metric: Metric, confidence: float | None) -> Policy:
+    """Calibrate held-out scores, and set the best decision on them."""
+    rows, binned = held_out.rows, held_out.binned()
+    calibration = calibrate(rows.scores, rows.codes, rows.weights, held_out.known)
+    held_out = held_out._replace(rows=replace(rows, row_weights=binned.row_weights))
+    return replace(_decide(held_out, metric, confidence, calibration), held_out=binned)
+
+
+def trained_policy(data: Training, decided: Decided, held_out: HeldOut | None) -> Policy:
+    """Return the policy of a model whose training set its decision. ``held_out`` has its raw scores."""
+    for message in decided.warnings:
+        warn(message)
+    policy = Policy(data.metric, data.classes, decided.decision, decided.constraints)
+    if held_out is None:
+        return policy
+    groups = (
+        None if held_out.group_labels is None else _reported(policy, held_out, held_out.judged_by(data.metric)).groups
+    )
+    shown = held_out.with_scores(policy.shown_scores(held_out.rows.scores))
+    return replace(policy, held_out=shown.binned(), groups=groups)
+
+
+def retuned(
+    policy: Policy, metric: Metric | None, confidence: float | None, pos_label: Any, prevalence: Any = None
+) -> Policy:
+    """Return the policy for another metric, confidence or base rate. What is None stays, but for the confidence."""
+    assert policy.held_out is not None
+    keeps_costs = metric is None and policy.needs_costs
+    rows = _as_if_new(policy.held_out.as_rows())
+    metric = metric or policy.metric
+    if isinstance(metric, CostMatrix) and not metric.is_settled:
+        metric = metric.averaged(metric.costs)  # no row is left to average over, and each row's own costs will decide
+    if metric.needs_groups and policy.groups is None:
+        raise ValueError(f"The metric {str(metric)!r} compares groups, but fit was given no sensitive_features.")
+
+    earlier = 1.0 if policy.class_ratios is None else policy.class_ratios
+    ratios = policy.class_ratios if prevalence is None else _class_ratios(prevalence, rows, policy.classes.tolist())
+    calibration = policy.calibration or calibrate(rows.scores, rows.codes, rows.weights)
+    if ratios is not None:
+        calibration = calibration.with_odds(ratios / earlier)
+        worth = None if rows.row_weights is None else rows.row_weights * ratios
+        rows = replace(rows, weights=rows.weights * ratios[rows.codes], row_weights=worth)
+
+    held_out = HeldOut(rows, policy.classes, None if policy.groups is None else policy.groups.index, pos_label)
+    new = _decide(held_out, metric, confidence, calibration)
+    if keeps_costs or metric.columns:  # no row's costs are kept, so what the decision comes to is not known
+        assert isinstance(new.rule, GameRule)
+        new = replace(new, rule=replace(new.rule, per_row=True), score=math.nan)
+    trained_rule: Decision | None = policy.rule if policy.calibration is None else policy.trained_rule
+    return replace(new, held_out=policy.held_out, class_ratios=ratios, trained_rule=trained_rule)
+
+
+def _decide(held_out: HeldOut, metric: Metric, confidence: float | None, calibration: Calibration) -> Policy:
+    rows, data = held_out.rows, held_out.judged_by(metric)
+    if np.ptp(rows.codes) == 0:
+        raise ValueError("The held-out rows hold one class only; a decision needs two or more to tell apart.")
+    problem = data.problem(Options(smoothing=math.inf, confidence=confidence, has_groups=True))
+    y = data.batch._replace(row_weights=None if rows.row_weights is None else data.scale * rows.row_weights)
+    groups = None
+    if data.metric.needs_groups:
+        assert rows.groups is not None
+        check_groups(data, rows.groups, held_out.group_labels)
+        y, groups = y._replace(groups=rows.groups), pd.DataFrame(index=held_out.group_labels)
+    calibrated = calibration.apply(rows.scores)
+    decided = problem.decide_calibrated(problem.sign * calibrated, y)
+    for message in () if data.metric.columns and held_out.costs is None else decided.warnings:
+        warn(message)
+
+    threshold = np.atleast_1d(np.asarray(decided.threshold, np.float64))
+    if rows.edges is not None and problem.tunes_decision:
+        # A threshold between two bins' means moves to the edge between them, which parts the real rows as it did these.
+        edges = calibration.apply(rows.edges[:, None])[:, 0]
+        above = np.searchsorted(np.unique(calibrated), threshold)
+        is_inner = (above > 0) & (above <= len(edges))
+        threshold[is_inner] = edges[above[is_inner] - 1]
+    policy = Policy(
+        data.metric, data.classes, decided.decision, decided.constraints, None, groups, calibration, threshold
+    )
+    return _reported(policy, held_out, data)
+
+
+def _reported(policy: Policy, held_out: HeldOut, data: Training) -> Policy:
+    """Add what the held-out rows say of the decision: in all, and in each group."""
+    rows = held_out.rows
+    score = policy.value(rows.scores, data.labels, data.weights, data.costs, rows.groups)
+    if rows.groups is None or held_out.group_labels is None:
+        return replace(policy, score=score)
+    predicted = policy.decide(rows.scores, data.costs, rows.groups)
+    return replace(policy, score=score, groups=group_report(data, rows.groups, held_out.group_labels, predicted))
+
+
+def _as_if_new(rows: HeldOutScores) -> HeldOutScores:
+    """Return a linear model's training scores as they would be had each row been left out of its fit.
+
+    Leaving a row out moves its log-odds by ``-(y - p) * h``, where the leverage h averages the number of weights over
+    ``sum(p * (1 - p))`` (Rad and Maleki, 2020). That is for log loss; a game leans harder on a row, so h is doubled.
+    """
+    if not rows.n_trained or rows.scores.shape[1] > 1 or not np.ptp(rows.scores):
+        return rows
+    log_odds = calibrate(rows.scores, rows.codes, rows.weights).apply(rows.scores)[:, 0]
+    probabilities = expit(log_odds)
+    leverage = 2 * rows.n_trained / max(probabilities @ (1 - probabilities), 2 * rows.n_trained)
+    moves = leverage * (rows.codes - probabilities) * rows.scores.std() / max(log_odds.std(), 0.1)
+    return replace(rows, scores=rows.scores - moves[:, None], edges=None)
+
+
+def _class_ratios(prevalence: Any, rows: HeldOutScores, classes: list[Any]) -> Floats:
+    """Return how many times as common each class is at this prevalence as in the held-out rows."""
+    seen = np.bincount(rows.codes, rows.weights, len(classes))
+    if isinstance(prevalence, Mapping | pd.Series):
+        if set(prevalence.keys()) != set(classes):
+            raise ValueError(f"prevalence names {listing(prevalence.keys())}; name each of {listing(classes)}.")
+        prevalence = [prevalence[label] for label in classes]
+    shares = check_finite(prevalence, "prevalence").ravel()
+    if len(shares) != len(classes) or shares.min() <= 0 or abs(shares.sum() - 1) > 1e-6:
+        raise ValueError(
+            f"prevalence is {prevalence!r}; pass the positive class's share, above 0 and below 1, or a share for "
+            f"each of {listing(classes)}, adding up to 1."
+        )
+    if not seen.all():
+        raise ValueError(f"The class {classes[seen.argmin()]!r} has no held-out row, so its share cannot be changed.")
+    return shares * seen.sum() / seen
