@@ -58,6 +58,7 @@ def test_an_alias_acts_as_its_main_name(backend, alias, name, value):
         ("xgboost", {"max_dept": 2}, "Did you mean 'max_depth'"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*deprecated")
 def test_a_parameter_without_effect_is_refused(backend, params, message):
     with pytest.raises(ValueError, match=message):
         fit(params, backend)

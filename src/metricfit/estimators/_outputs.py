@@ -77,7 +77,7 @@ class Outputs:
         if (whole := self.metric.whole) is not None:
             judged = self.decision_function(X, groups) if whole.takes_scores else self.predict(X, costs, groups)
             return whole.sign * whole(y, judged, sample_weight)
-        pairs = zip(self.models, self.metric.columns(y, "y"), strict=True)
+        pairs = zip(self.models, self.metric.split(y, "y"), strict=True)
         values = [one.score(X, column, sample_weight, costs, groups) for one, column in pairs]
         return float(np.average(values, weights=self.metric.weights))
 
@@ -186,7 +186,7 @@ def _columns(metric: PerOutput, given: Given) -> list[tuple[pd.Series, Any]]:
     """Return each column with the weights of its rows. In a matrix of labels, an unknown cell gets the weight 0."""
     if given.costs is not None:
         raise ValueError("costs are for a target of one column; fit each output on its own.")
-    columns, weights = metric.columns(given.y, "y"), given.sample_weight
+    columns, weights = metric.split(given.y, "y"), given.sample_weight
     if metric.whole is None:
         return [(column, weights) for column in columns]
     truth = indicators(given.y, "y", unknown=True)

@@ -11,8 +11,13 @@ from numpy.typing import ArrayLike
 from metricfit import pickled
 from metricfit._checks import Array, Floats, Ints, check_aligned, check_weights
 from metricfit.metrics._formula import Constraint
-from metricfit.metrics._labels import as_labels, is_ordered_category
+from metricfit.metrics._labels import as_labels, is_ordered_category, positive_label, settled_positive, usual_positive
 from metricfit.storage._records import Record
+
+# What a scorer takes off for a missed constraint, in units of the metric's range. One missed fold in ten puts a model's
+# mean below that of any that missed none, and among those that miss, the distance soon outweighs the number of folds.
+FOR_MISSING = 10
+FOR_SHORTFALL = 1000
 
 
 class ConstraintReport(TypedDict):
@@ -122,10 +127,20 @@ class Metric(ABC):
 
     @property
     def scorer(self) -> Any:
-        """This metric for scikit-learn's ``scoring=``, negated if lower is better."""
-        from sklearn.metrics import make_scorer
+        """This metric for scikit-learn's ``scoring=``, negated if lower is better.
 
-        return make_scorer(self, greater_is_better=self.greater_is_better)
+        It keeps the positive class and the levels of the model that it scores. A model that misses a constraint ranks
+        below all that meet it.
+        """
+        from metricfit.metrics._scorers import MetricScorer  # scikit-learn is slow to import
+
+        return MetricScorer(self)
+
+    def merit_of(
+        self, y_true: Any, y_pred: Any, sample_weight: Any = None, sensitive_features: Any = None, **context: Any
+    ) -> float:
+        """Return the scorer's value of these answers. A fitted ``TunedThresholdClassifierCV`` pickles this name."""
+        return self.sign * self(y_true, y_pred, sample_weight, **context)
 
     @property
     def __name__(self) -> str:
@@ -228,6 +243,16 @@ class Metric(ABC):
     def with_pos_label(self, pos_label: Any) -> "Metric":
         """Return the metric with this positive class. One that has no positive class returns itself."""
         return self
+
+    def positive(self, truth: Array, labels: list[Any]) -> Any:
+        """Return the positive one of the sorted labels in use, by the rule of a fit on rows with this truth."""
+        if self.pos_label is None and len(labels) == 2:
+            if (usual := usual_positive(labels)) is not None:
+                return usual
+            return settled_positive(labels, [np.sum(truth == label) for label in labels], self.is_symmetric)
+        if self.pos_label is None and len(labels) == 1 and self.is_symmetric and labels[0] not in (-1, 0, 1):
+            return labels[0]
+        return positive_label(labels, self.pos_label, str(self))
 
     def with_levels(self, levels: Sequence[Any]) -> "Metric":
         """Return an ordered metric with its classes in this order."""

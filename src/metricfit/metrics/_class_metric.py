@@ -10,7 +10,7 @@ from array_api_compat import array_namespace, device
 from numpy.typing import ArrayLike
 
 from metricfit._checks import Array, Floats, Ints, check_weights, listing
-from metricfit.metrics._base import ConstraintReport, Metric, check_rows
+from metricfit.metrics._base import FOR_MISSING, FOR_SHORTFALL, ConstraintReport, Metric, check_rows
 from metricfit.metrics._confusion import ConfusionMetric
 from metricfit.metrics._cost_matrix import CostMatrix
 from metricfit.metrics._counts import Counts
@@ -19,7 +19,6 @@ from metricfit.metrics._labels import coded, factorize, in_order, indicators, is
 from metricfit.metrics._lookup import register
 from metricfit.metrics._names import AVERAGES
 from metricfit.metrics._outputs import LabelMatrix
-from metricfit.metrics._scorers import _FOR_MISSING, _FOR_SHORTFALL, ConstrainedScore
 from metricfit.metrics._slopes import Dual, DualCounts
 from metricfit.storage._records import Record
 
@@ -163,14 +162,14 @@ class ClassMetric(Metric):
         gain = self.sign * self.value(counts)
         slacks = [constraint.slack(self._value(constraint.formula, counts)) for constraint in self.constraints]
         if shortfall := float(np.maximum(-np.nan_to_num(slacks, nan=-1.0), 0).sum()):
-            return min(0.0, gain) - _FOR_MISSING - _FOR_SHORTFALL * shortfall
+            return min(0.0, gain) - FOR_MISSING - FOR_SHORTFALL * shortfall
         return -np.inf if np.isnan(gain) else gain
 
-    @property
-    def scorer(self) -> Any:
-        from sklearn.metrics import make_scorer
-
-        return make_scorer(_ConstrainedScore(self)) if self.constraints else super().scorer
+    def merit_of(
+        self, y_true: Any, y_pred: Any, sample_weight: Any = None, sensitive_features: Any = None, **context: Any
+    ) -> float:
+        counts = self.checked_counts(y_true, y_pred, sample_weight)
+        return self.merit(counts) if self.constraints else self.sign * self.value(counts)
 
     def linearised(self, cells: Any) -> list[Dual]:
         """Return the metric, with greater being better, and then each constraint's slack, with their slopes.
@@ -273,10 +272,3 @@ def break_even(miss: Any, alarm: Any) -> Any:
 
 def two_class_costs(break_even: float) -> CostMatrix:
     return CostMatrix([[0, break_even], [1 - break_even, 0]])
-
-
-class _ConstrainedScore(ConstrainedScore):
-    __module__ = "metricfit.pickled"
-
-    def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None, sensitive_features: Any = None) -> float:
-        return self.metric.merit(self.metric.checked_counts(y_true, y_pred, sample_weight))

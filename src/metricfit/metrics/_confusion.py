@@ -8,12 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from metricfit._checks import Array, Floats, Ints, check_flag, plain
-from metricfit.metrics._base import ConstraintReport, Metric, check_rows
+from metricfit.metrics._base import FOR_MISSING, FOR_SHORTFALL, ConstraintReport, Metric, check_rows
 from metricfit.metrics._counts import CountFunction, Counts, apply, better_than_chance, evaluate, improvement, spread
 from metricfit.metrics._formula import Constraint, Formula, OverGroups, parse_constraints, parse_metric
 from metricfit.metrics._groups import as_columns, find_groups
 from metricfit.metrics._labels import factorize, in_order, positive_label
-from metricfit.metrics._scorers import ConstrainedScore, GroupScorer
 from metricfit.metrics._unsaved import UnsavedFunction, function_name
 from metricfit.storage._records import Record
 
@@ -36,7 +35,8 @@ class ConfusionMetric(Metric):
         Constraints such as ``"recall >= 0.8"``. They bind training and ``scorer``; calling the metric gives the
         formula alone.
     pos_label : label, optional
-        The positive class. By default, the label that sorts last.
+        The positive class. By default it is 1, True or "yes" of a usual pair, or else the rarer label if that also
+        sorts last. Other labels need it, unless the two classes count alike.
 
     Examples
     --------
@@ -119,16 +119,21 @@ class ConfusionMetric(Metric):
         needed = isinstance(self._function, Formula) and bool(self._function.over_groups)
         return float(self.value(self.checked_counts(y_true, y_pred, sample_weight, sensitive_features, needed))[0])
 
-    @property
-    def scorer(self) -> Any:
-        """This metric for scikit-learn's ``scoring=``. Missing a constraint ranks a model below all that meet it."""
-        from sklearn.metrics import make_scorer
-
-        if self.needs_groups:
-            return GroupScorer(ConstrainedScore(self))
-        if self._constraints and self._many_classes is not None:
-            return self._many_classes.scorer
-        return make_scorer(ConstrainedScore(self)) if self._constraints else super().scorer
+    def merit_of(
+        self, y_true: Any, y_pred: Any, sample_weight: Any = None, sensitive_features: Any = None, **context: Any
+    ) -> float:
+        if self._many_classes is not None and _n_labels(y_true, y_pred) > 2:
+            return self._many_classes.merit_of(y_true, y_pred, sample_weight)
+        counts = self.checked_counts(y_true, y_pred, sample_weight, sensitive_features, self.needs_groups)
+        slacks = np.array([c.slack(evaluate(c.formula, counts)[0]) for c in self._constraints])
+        if (slacks >= 0).all():
+            return float(self.sign * self.value(counts)[0])
+        ap, an = float(counts.ap[0]), float(counts.an[0])
+        unit, scales = self.scales(ap, an)
+        shortfall = (np.maximum(-np.nan_to_num(slacks, nan=-1.0), 0) / scales).sum()
+        hits, alarms = np.meshgrid(np.linspace(0, ap, 9), np.linspace(0, an, 9))
+        gains = self.gain(Counts(hits, alarms, ap - hits, an - alarms))
+        return float(gains[np.isfinite(gains)].min(initial=0.0) - unit * (FOR_MISSING + FOR_SHORTFALL * shortfall))
 
     @property
     def own_function(self) -> Any:
@@ -300,7 +305,7 @@ class ConfusionMetric(Metric):
         self, truth: Array, predicted: Array, weights: Floats | None = None, groups: Ints | None = None
     ) -> Counts:
         (true_codes, true_labels), (codes, labels) = factorize(truth), factorize(predicted)
-        positive = positive_label(in_order(true_labels + labels), self.pos_label, self._text)
+        positive = self.positive(truth, in_order(true_labels + labels))
         actual = np.array([label == positive for label in true_labels])[true_codes]
         called = np.array([label == positive for label in labels])[codes]
         return Counts.of_rows(actual, called, weights, groups)

@@ -16,7 +16,6 @@ from metricfit.metrics._costs import CostMetric
 from metricfit.metrics._decision_cost import DecisionCost
 from metricfit.metrics._labels import declared, factorize, in_order, locate
 from metricfit.metrics._lookup import register
-from metricfit.metrics._scorers import ContextScorer
 from metricfit.storage._records import Record, check_arrays
 
 
@@ -157,11 +156,6 @@ class CostMatrix(CostMetric):
         (rows, classes), (columns, actions) = factorize(truth), factorize(predicted)
         rows, columns = (own[codes] for own, codes in zip(self._places(classes, actions), (rows, columns), strict=True))
         return float(np.average(costs[np.arange(len(truth)), rows, columns], weights=weights))
-
-    @property
-    def scorer(self) -> Any:
-        """This metric for scikit-learn's ``scoring=``, negated. Cells that name columns find them in ``X``."""
-        return ContextScorer(self) if self.columns else super().scorer
 
     def labelled(self, classes: Sequence[Any]) -> "CostMatrix":
         """Return this matrix with labels, which an unlabelled one takes from the sorted classes of the data."""

@@ -18,7 +18,6 @@ from metricfit.metrics._base import Metric
 from metricfit.metrics._cost_formula import Column, evaluate_cost, parse_cost
 from metricfit.metrics._labels import as_labels
 from metricfit.metrics._lookup import MetricLike, get, register
-from metricfit.metrics._scorers import ContextScorer
 from metricfit.metrics._unsaved import UnsavedFunction, function_name
 from metricfit.storage._records import Record, field
 
@@ -150,11 +149,6 @@ class DecisionCost(Metric):
 
     def _evaluate(self, truth: Array, predicted: Array, weights: Floats | None) -> float:
         return self(truth, predicted, weights)
-
-    @property
-    def scorer(self) -> Any:
-        """This metric for scikit-learn's ``scoring=``, negated if it is a cost."""
-        return ContextScorer(self) if self.columns else super().scorer
 
     def costs(self, outcome: Any, action: Any, context: Context) -> Any:
         """Return the cost of each action, or minus its gain. The arrays, of any library, must broadcast together."""

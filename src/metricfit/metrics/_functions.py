@@ -159,4 +159,5 @@ class FunctionMetric(Metric):
         return self.name or self.function
 
     def __repr__(self) -> str:
-        return self.name or function_name(getattr(self.function, "_score_func", self.function))
+        inner = getattr(self.function, "metric", None) or getattr(self.function, "_score_func", self.function)
+        return self.name or function_name(inner)

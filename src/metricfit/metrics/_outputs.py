@@ -69,6 +69,9 @@ class PerOutput(Metric):
     def _of(cls, metrics: Sequence[Any], names: Sequence[str] | None, weights: Any) -> "PerOutput":
         return cls(metrics if names is None else dict(zip(names, metrics, strict=True)), weights)
 
+    def with_metrics(self, metrics: Sequence[Metric]) -> "PerOutput":
+        return self._of(metrics, self.names, self.weights)
+
     def to_record(self) -> Record:
         return {
             "kind": "outputs",
@@ -85,11 +88,11 @@ class PerOutput(Metric):
         return None
 
     def with_pos_label(self, pos_label: Any) -> Metric:
-        return self._of([metric.with_pos_label(pos_label) for metric in self.metrics], self.names, self.weights)
+        return self.with_metrics([metric.with_pos_label(pos_label) for metric in self.metrics])
 
     @property
     def objective(self) -> Metric:
-        return self._of([metric.objective for metric in self.metrics], self.names, self.weights)
+        return self.with_metrics([metric.objective for metric in self.metrics])
 
     @property
     def is_symmetric(self) -> bool:
@@ -98,7 +101,7 @@ class PerOutput(Metric):
     def per_output(self, y: Any = None) -> "PerOutput":
         return self
 
-    def columns(self, values: Any, name: str) -> list[Any]:
+    def split(self, values: Any, name: str) -> list[Any]:
         if isinstance(values, pd.DataFrame) and self.names is not None:
             if absent := [column for column in self.names if column not in values]:
                 raise ValueError(f"{name} lacks the column(s) {listing(absent)}; it has {listing(values.columns)}.")
@@ -124,7 +127,7 @@ class PerOutput(Metric):
         -------
         float
         """
-        pairs = zip(self.metrics, self.columns(y_true, "y_true"), self.columns(y_pred, "y_pred"), strict=True)
+        pairs = zip(self.metrics, self.split(y_true, "y_true"), self.split(y_pred, "y_pred"), strict=True)
         values = [m.sign * m(truth, predicted, sample_weight) for m, truth, predicted in pairs]
         return float(np.average(values, weights=self.weights))
 

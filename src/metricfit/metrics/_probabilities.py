@@ -92,12 +92,6 @@ class ProbabilityMetric(Metric):
     def _evaluate(self, truth: Array, predicted: Array, weights: Floats | None) -> float:
         return self(truth, predicted, weights)
 
-    @property
-    def scorer(self) -> Any:
-        from sklearn.metrics import make_scorer
-
-        return make_scorer(self, greater_is_better=self.greater_is_better, response_method="predict_proba")
-
     def for_target(self, y: Any, classes: Sequence[Any]) -> Metric:
         return type(self)(self.name, classes)
 

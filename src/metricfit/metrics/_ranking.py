@@ -12,13 +12,11 @@ from numpy.typing import ArrayLike
 from metricfit._checks import Array, Floats, check_finite, check_weights, plain
 from metricfit.metrics._base import Metric
 from metricfit.metrics._labels import (
-    as_labels,
     factorize,
     in_order,
     indicators,
     is_matrix,
     positive_label,
-    positive_sign,
 )
 from metricfit.metrics._lookup import register
 from metricfit.metrics._outputs import LabelMatrix
@@ -84,7 +82,7 @@ class RankingMetric(Metric):
 
     def _evaluate(self, truth: Array, predicted: Array, weights: Floats | None) -> float:
         codes, labels = factorize(truth)
-        positive = positive_label(in_order(labels), self.pos_label, str(self))
+        positive = self.positive(truth, in_order(labels))
         weights = np.ones(len(truth)) if weights is None else weights
         ranks = np.unique(-check_finite(predicted, "The scores"), return_inverse=True)[1]
         masses = np.bincount(ranks, weights)
@@ -98,33 +96,8 @@ class RankingMetric(Metric):
         scale, shift = self.scale_and_shift(float(hits.sum()), float(masses.sum()))
         return scale * earned + shift
 
-    @property
-    def scorer(self) -> Any:
-        from sklearn.metrics import make_scorer
-
-        # Given pos_label, scikit-learn would turn the scores itself, and pass them on so to the search's other scorers.
-        return make_scorer(_Scorer(self), response_method=("decision_function", "predict_proba"))
-
     def _key(self) -> Hashable:
         return repr(self), self.pos_label
-
-
-class _Scorer:
-    __module__ = "metricfit.pickled"
-
-    def __init__(self, metric: RankingMetric) -> None:
-        self.metric, self.__name__ = metric, str(metric)
-
-    def __call__(self, y_true: Any, scores: Any, sample_weight: Any = None, pos_label: Any = None) -> float:
-        metric = self.metric
-        if is_matrix(scores):
-            are_probabilities = np.min(scores) >= 0 and np.allclose(np.sum(scores, axis=1), 1)
-            if isinstance(metric, RocAuc) and not (are_probabilities or is_matrix(y_true)):
-                scores = metric.for_classes(np.shape(scores)[1]).from_scores(scores)
-        elif pos_label is None and metric.pos_label is not None:  # the first release's scorers pass pos_label
-            labels = in_order([*factorize(as_labels(y_true, "y_true"))[1], metric.pos_label])
-            scores = scores * positive_sign(metric.pos_label, labels[:1] + labels[-1:])
-        return metric(y_true, scores, sample_weight)
 
 
 @register

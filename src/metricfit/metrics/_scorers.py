@@ -1,95 +1,87 @@
-"""Scorers for metrics that need more than labels: constraints, groups or outside columns."""
+"""A metric as a scorer of scikit-learn, which judges a model by the classes that it was fitted with."""
 
 from typing import Any
 
 import numpy as np
+from sklearn.metrics._scorer import _Scorer
+from sklearn.utils._response import _get_response_values
+from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_object
 
-from metricfit.metrics._counts import Counts, evaluate
-
-# In units of the metric's range. One missed fold in ten puts a model's mean below that of any that missed none, and
-# among those that miss, the distance from the bounds soon outweighs the number of folds.
-_FOR_MISSING = 10
-_FOR_SHORTFALL = 1000
-
-
-class ConstrainedScore:
-    """A ``ConfusionMetric`` with greater being better, or, if a constraint is missed, a value below all of its own."""
-
-    __module__ = "metricfit.pickled"
-
-    def __init__(self, metric: Any) -> None:
-        self.metric = metric
-        self.__name__ = str(metric)
-
-    def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None, sensitive_features: Any = None) -> float:
-        metric = self.metric
-        counts = metric.checked_counts(y_true, y_pred, sample_weight, sensitive_features, metric.needs_groups)
-        ap, an = float(counts.ap[0]), float(counts.an[0])
-        unit, scales = metric.scales(ap, an)
-        slacks = np.array([c.slack(evaluate(c.formula, counts)[0]) for c in metric.constraints])
-        if (slacks >= 0).all():
-            return float(metric.sign * metric.value(counts)[0])
-        shortfall = (np.maximum(-np.nan_to_num(slacks, nan=-1.0), 0) / scales).sum()
-        hits, alarms = np.meshgrid(np.linspace(0, ap, 9), np.linspace(0, an, 9))
-        gains = metric.gain(Counts(hits, alarms, ap - hits, an - alarms))
-        return float(gains[np.isfinite(gains)].min(initial=0.0) - unit * (_FOR_MISSING + _FOR_SHORTFALL * shortfall))
+from metricfit._checks import Array
+from metricfit.metrics._labels import as_labels, factorize, in_order, is_matrix, is_ordered_category, positive_sign
 
 
-class GroupScorer:
-    """A scorer that gives ``sensitive_features`` both to the model and to the metric. It needs metadata routing."""
+class MetricScorer(_Scorer):
+    """With metadata routing on, it asks for weights, groups and outside columns, and hands on what the model takes.
 
-    __module__ = "metricfit.pickled"
-
-    def __init__(self, score: ConstrainedScore) -> None:
-        self.score = score
-
-    def __call__(
-        self, estimator: Any, X: Any, y: Any, sample_weight: Any = None, sensitive_features: Any = None
-    ) -> float:
-        from sklearn.utils.metadata_routing import get_routing_for_object
-
-        wanted = get_routing_for_object(estimator).consumes("predict", ["sensitive_features"])
-        predicted = estimator.predict(X, **dict.fromkeys(wanted, sensitive_features))
-        return self.score(y, predicted, sample_weight, sensitive_features)
-
-    def get_metadata_routing(self) -> Any:
-        from sklearn.utils.metadata_routing import MetadataRequest
-
-        request = MetadataRequest(owner="GroupScorer")
-        request.score.add_request(param="sensitive_features", alias=True)
-        request.score.add_request(param="sample_weight", alias=True)
-        return request
-
-    def __repr__(self) -> str:
-        return f"scorer({self.score.metric})"
-
-
-class ContextScorer:
-    """A ``DecisionCost`` with greater being better. Its outside columns are a routed ``context``, or those of ``X``."""
-
-    __module__ = "metricfit.pickled"
+    It derives from the class that ``make_scorer`` returns, since ``TunedThresholdClassifierCV`` takes no other.
+    """
 
     def __init__(self, metric: Any) -> None:
+        of_scores = "predict_proba" if metric.takes_probabilities else ("decision_function", "predict_proba")
+        super().__init__(metric.merit_of, 1, {}, of_scores if metric.takes_scores else "predict")
         self.metric = metric
+        self._metadata_request = MetadataRequest(owner="MetricScorer")
+        for name in ("sample_weight", "sensitive_features", *["context"] * bool(metric.columns)):
+            self._metadata_request.score.add_request(param=name, alias=True)
 
-    def __call__(self, estimator: Any, X: Any, y: Any, sample_weight: Any = None, context: Any = None) -> float:
-        from sklearn.utils.metadata_routing import get_routing_for_object
+    def __call__(self, estimator: Any, X: Any, y: Any, sample_weight: Any = None, **routed: Any) -> float:
+        return self._score(None, estimator, X, y, sample_weight, **routed)
 
-        wanted = () if context is None else get_routing_for_object(estimator).consumes("predict", ["context"])
-        actions = estimator.predict(X, **dict.fromkeys(wanted, context))
-        return self.metric.sign * self.metric(y, actions, sample_weight, X if context is None else context)
+    def _score(self, caller: Any, estimator: Any, X: Any, y: Any, sample_weight: Any = None, **routed: Any) -> float:
+        metric = _as_fitted(self.metric, estimator, y)
+        routed = {name: values for name, values in routed.items() if values is not None}
+        if self.metric.takes_scores:
+            answers = _get_response_values(estimator, X, self._response_method)[0]
+            if str(metric) == "roc_auc_ovr" and not _are_probabilities(answers):
+                answers = metric.from_scores(answers)
+            if np.ndim(answers) == 1 and metric.is_binary:
+                answers = answers * positive_sign(metric.pos_label, estimator.classes_)
+        else:
+            wanted = get_routing_for_object(estimator).consumes("predict", routed) if routed else ()
+            answers = estimator.predict(X, **{name: routed[name] for name in wanted})
+        if metric.columns:
+            routed.setdefault("context", X)
+        return metric.merit_of(y, answers, sample_weight, **routed)
 
-    def _accept_sample_weight(self) -> bool:
-        """scikit-learn's searches ask this of a scorer when metadata routing is off."""
-        return True
-
-    def get_metadata_routing(self) -> Any:
-        from sklearn.utils.metadata_routing import MetadataRequest
-
-        request = MetadataRequest(owner="ContextScorer")
-        request.score.add_request(param="context", alias=True)
-        request.score.add_request(param="sample_weight", alias=True)
-        return request
+    def __reduce__(self) -> tuple[Any, ...]:
+        return getattr, (self.metric, "scorer"), {"_metadata_request": self._metadata_request}
 
     def __repr__(self) -> str:
         return f"scorer({self.metric})"
+
+
+def _are_probabilities(columns: Array) -> bool:
+    return bool(columns.ndim == 1 or (columns.min() >= 0 and np.allclose(columns.sum(axis=1), 1)))
+
+
+def _as_fitted(metric: Any, estimator: Any, y: Any) -> Any:
+    """Fill in what the metric leaves open from the model, since the rows of a fold may lack a class."""
+    model = estimator
+    while hasattr(model, "steps") or hasattr(model, "best_estimator_"):
+        model = model.steps[-1][1] if hasattr(model, "steps") else model.best_estimator_
+    if (outputs := metric.per_output()) is not None and hasattr(model, "estimators_"):
+        parts = zip(outputs.metrics, model.estimators_, outputs.split(y, "y"), strict=True)
+        return outputs.with_metrics([_as_fitted(*part) for part in parts])
+    classes = getattr(estimator, "classes_", None)
+    if not isinstance(classes, np.ndarray) or classes.ndim != 1 or metric.takes_outcomes or is_matrix(y):
+        return metric
+    metric, own = metric.for_classes(len(classes)), getattr(model, "_metric", None)
+    if metric.is_binary and metric.pos_label is None and len(classes) == 2:
+        # A symmetric metric never had to settle which class is positive.
+        settled = getattr(model, "pos_label", None) if own is None or own.is_symmetric else own.pos_label
+        if settled is None:
+            settled = metric.positive(as_labels(y, "y"), classes.tolist())
+        return metric.with_pos_label(settled)
+    if metric.is_ordered and metric.levels is None:
+        return _with_levels(metric, getattr(own, "levels", None), classes, y)
+    return metric.for_target(y, classes.tolist()) if metric.takes_probabilities else metric
+
+
+def _with_levels(metric: Any, levels: Any, classes: Array, y: Any) -> Any:
+    if levels is not None:
+        return metric.with_levels(levels)
+    if metric.is_cost or is_ordered_category(y):
+        return metric
+    labels = in_order([*classes.tolist(), *factorize(as_labels(y, "y"))[1]])
+    return metric.for_target(y, labels).with_levels(labels)
