@@ -11,6 +11,7 @@ from support import binary_data
 
 from metricfit import load
 from metricfit.cli import main
+from metricfit.cli._output import check_output
 
 
 def run(*arguments, code=0, **options):
@@ -148,3 +149,37 @@ def test_parquet_keeps_its_numbers_whatever_its_text_holds(table):
     table.assign(dose=table["dose"].fillna(-9) / 1000, note="1,25").to_parquet("data")
     assert "in 'dose'" in fit("data", "--drop", "note", "--missing", "-0.009").stderr
     assert run("predict", "m", "data").stdout == expected
+
+
+def test_a_row_of_totals_is_not_learnt_from(table):
+    table.to_csv("data", index=False)
+    fit("data")
+    expected = load("m").decision_function(table)
+    Path("data").write_text(Path("data").read_text() + f"Total,{table['dose'].sum()},,ill\n")
+    assert "line 62, which holds totals" in fit("data").stderr
+    assert_allclose(load("m").decision_function(table), expected)
+
+
+def test_a_column_that_only_the_costs_name_keeps_its_unit(table):
+    table = table.assign(rate=[f"{5 + row}%" for row in range(60)])
+    table.to_csv("data", index=False)
+    Path("gains.csv").write_text(",wait,treat\nill,0,100*rate\nwell,0,-30\n")
+    run("fit", "data", "--target", "state", "--gains", "gains.csv", "--drop", "rate", "--no-search", "-o", "m")
+    table.assign(rate=45).to_csv("data", index=False)
+    assert "'rate' holds numbers in '%'" in run("predict", "m", "data", code=2).stderr
+
+
+def test_an_outcome_keeps_its_decimal_mark(table):
+    table = table.assign(state=[f"{2 + row / 1000:.3f}" for row in range(60)], dose=1)
+    table.to_csv("data", sep=";", index=False)
+    run("fit", "data", "--target", "state", "--cost", "absolute", "--decimal", ",", "-o", "m")
+    told, untold = (run("evaluate", "m", "data", "--json", *more).stdout for more in (["--decimal", ","], []))
+    assert told == untold
+
+
+def test_a_file_on_standard_input_is_not_overwritten(table, monkeypatch):
+    table.to_csv("data", index=False)
+    with open("data") as stream:
+        monkeypatch.setattr("sys.stdin", stream)
+        with pytest.raises(ValueError, match="would overwrite an input"):
+            check_output("data", "-")

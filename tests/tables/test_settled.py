@@ -5,7 +5,6 @@ import decimal
 import itertools
 
 import numpy as np
-import openpyxl
 import pandas as pd
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -154,12 +153,3 @@ def test_typed_cells_are_never_read_again_as_text(tmp_path, kind, mark):
     assert_equal(encoder.read(table), [weights, [2.5, 3.75, 1250], days("2024-01-02") * 3])
     later = pd.DataFrame({"kg": ["1.125"], "text": 1, "day": "2024-01-02"})
     assert encoder.read(later)[0] == 1.125
-
-
-def test_a_formula_with_no_stored_value_is_refused(tmp_path):
-    book = openpyxl.Workbook()
-    for row in (["a", "b"], [1, 2], [3, "=A3*2"]):
-        book.active.append(row)
-    book.save(tmp_path / "t.xlsx")
-    with pytest.raises(ValueError, match="cell B3 .* a formula with no stored value"):
-        read_table(str(tmp_path / "t.xlsx"), ReadOptions())

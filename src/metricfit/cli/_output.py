@@ -6,7 +6,7 @@ import re
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import IO, Any
 
 import pandas as pd
@@ -24,9 +24,10 @@ def check_output(output: str, *inputs: str | None) -> None:
     """Refuse, before any work is done, an output that cannot be written or would destroy an input."""
     if not os.path.isdir(os.path.dirname(output) or "."):
         raise ValueError(f"Cannot write {output}: the folder {os.path.dirname(output)} does not exist.")
-    for path in inputs:
-        if path and "-" not in (path, output) and os.path.isfile(output) and os.path.samefile(output, path):
-            raise ValueError(f"Writing {output} would overwrite an input file; choose another name.")
+    for path in filter(None, inputs) if output != "-" and os.path.isfile(output) else ():
+        with suppress(OSError):  # standard input may be no file
+            if os.path.samestat(os.stat(output), os.stat(sys.stdin.fileno() if path == "-" else path)):
+                raise ValueError(f"Writing {output} would overwrite an input file; choose another name.")
 
 
 @contextmanager

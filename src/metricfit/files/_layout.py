@@ -13,6 +13,7 @@ from metricfit._caller import note
 from metricfit.files._header import Expected, find_header
 from metricfit.model.schema._cells import MISSING, written
 
+MAX_COLUMNS = 100_000
 _SAMPLE_ROWS = 200
 _SAMPLE_CELLS = 20_000
 # Words after a hash. An order number such as #2002, or a tag such as #sale, is data.
@@ -51,6 +52,8 @@ class Layout:
         self.guesses_header = header is None
         top = _first_rows(rows)
         self.width = usual_width(top)[0]
+        if self.width > MAX_COLUMNS:
+            raise ValueError(f"{path} has {self.width:,} columns, past the limit of {MAX_COLUMNS:,}; use Python.")
         self.hashes_are_data = any(self._is_full(row) and row.starts_with_hash and row.n_filled > 1 for row in top[1:])
         start = next((place for place, row in enumerate(top) if not self._is_title(row)), None)
         if start is None:

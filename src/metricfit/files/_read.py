@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 
 from metricfit.files import _text
@@ -12,9 +13,11 @@ from metricfit.files._delimited import choose_delimiter, split_quickly, split_ro
 from metricfit.files._header import Expected
 from metricfit.files._layout import Layout
 from metricfit.files._workbooks import parquet_pieces, workbook_rows
-from metricfit.model.schema._cells import bare_name
-from metricfit.model.schema._numbers import mostly_numbers, plain_numbers
+from metricfit.model.schema._cells import bare_name, fold
+from metricfit.model.schema._numbers import as_quantities, is_number, mostly_numbers, plain_numbers
 from metricfit.model.schema._spelling import Dialect, Spelling
+
+_TOTAL = re.compile(r"(?:(?:grand )?totals?|sum|summe|gesamt(?:summe|ergebnis)?|totale|totaal|合计|合計|итого):?")
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,8 @@ class ReadOptions:
 
 def read_table(path: str, options: ReadOptions, expected: Expected | None = None) -> pd.DataFrame:
     pieces = list(read_pieces(path, options, expected or Expected()))
-    return pieces[0] if len(pieces) == 1 else pd.concat(pieces)
+    categories = dict.fromkeys(pieces[0].select_dtypes("category"), "category")  # each piece has its own
+    return pieces[0] if len(pieces) == 1 else pd.concat(pieces).astype(categories)
 
 
 def read_pieces(path: str, options: ReadOptions, expected: Expected) -> Iterator[pd.DataFrame]:
@@ -118,3 +122,20 @@ def _may_be_codes(digits: list[str]) -> bool:
     """A float would lose a leading zero, which any later cell of one fixed width may have, or a sixteenth digit."""
     widths = set(map(len, digits))
     return any(re.match(r"0\d|\d{16}", cell) for cell in digits) or (len(widths) == 1 and min(widths) > 3)
+
+
+def ends_with_totals(table: pd.DataFrame) -> bool:
+    """Whether the last row alone is called a total, or holds the sum of each of several columns of numbers."""
+    last = table.iloc[-1]
+    if len(table) < 5:
+        return False
+    if any(_TOTAL.fullmatch(fold(cell)) and (table[name] == cell).sum() == 1 for name, cell in last.items()):
+        return True
+    n_sums = 0
+    for _, cells in table.loc[:, last.map(is_number).to_numpy(bool)].items():
+        numbers = np.nan_to_num(as_quantities(cells, Spelling.of(table).usual_mark or ".").numbers)
+        rest, total = numbers[:-1], numbers[-1]
+        if not np.isclose(rest.sum(), total, rtol=1e-3):
+            return False
+        n_sums += np.count_nonzero(rest) > 2 and total != 0
+    return n_sums > 1

@@ -16,6 +16,8 @@ from metricfit._caller import note
 
 # Bytes or characters to work on at a time.
 BLOCK = 2**22
+# The most characters in a line. A quoted cell with line breaks may have as many.
+MAX_LINE = 10_000_000
 _UTF_8 = ("ascii", "utf-8", "utf-8-sig")
 _ENCODINGS = (*_UTF_8, "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 _FORMATS = {
@@ -52,7 +54,7 @@ def binary_format(stream: Any) -> str | None:
     return next((name for magic, name in _FORMATS.items() if start.startswith(magic) and b"\0" in start), None)
 
 
-def text_blocks(stream: Any, path: str, encoding: str | None, size: int = -1) -> Iterator[str]:
+def text_blocks(stream: Any, path: str, encoding: str | None, size: int) -> Iterator[str]:
     """Yield the text in blocks of whole lines, with plain newlines. No block ends inside quotation marks."""
     if kind := binary_format(stream):
         raise ValueError(f"{path} is a binary file, of the kind {kind}, but text is needed here.")
@@ -65,11 +67,11 @@ def text_blocks(stream: Any, path: str, encoding: str | None, size: int = -1) ->
         if encoding.lower() not in _UTF_8:
             note(f"Read {path} as {encoding}; --encoding names another encoding.")
     refusal = f"{path} is not text in {encoding}; save it in UTF-8, or name its encoding with --encoding."
-    text = io.TextIOWrapper(stream, encoding, newline="\n")
+    text = io.TextIOWrapper(stream, encoding, newline="")
     try:
-        while block := text.read(size) + text.readline():
+        while block := text.read(size) + _line(text, path):
             if block.count('"') % 2:
-                block += _rest_of_quotation(text)
+                block += _rest_of_quotation(text, path)
             if "\0" in block:
                 raise ValueError(refusal)
             yield block.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n").strip("\ufeff\x1a")
@@ -79,15 +81,24 @@ def text_blocks(stream: Any, path: str, encoding: str | None, size: int = -1) ->
         text.close()
 
 
-def _rest_of_quotation(text: io.TextIOWrapper) -> str:
+def _line(text: io.TextIOWrapper, path: str) -> str:
+    if len(line := text.readline(MAX_LINE + 1)) > MAX_LINE:
+        raise ValueError(f"{path} has a line of over {MAX_LINE:,} characters, which is the limit; shorten it.")
+    return line
+
+
+def _rest_of_quotation(text: io.TextIOWrapper, path: str) -> str:
     """Read up to the line that closes an open quotation. The limit is for a stray mark, as in 5" disk."""
-    lines: list[str] = []
-    while len(lines) < 10_000 and not (lines and lines[-1].count('"') % 2):
-        lines.append(text.readline())
-    return "".join(lines)
+    rest = io.StringIO()
+    while rest.tell() < MAX_LINE and (line := _line(text, path)):
+        rest.write(line)
+        if line.count('"') % 2:
+            break
+    return rest.getvalue()
 
 
-def read_text(path: str, encoding: str | None = None, size: int = -1) -> str:
+def read_text(path: str, encoding: str | None = None, size: int | None = None) -> str:
     """Return a file's text: all of it, or the first lines that hold ``size`` characters."""
     with open_bytes(path) as stream:
-        return next(text_blocks(stream, path, encoding, size), "")
+        blocks = text_blocks(stream, path, encoding, size or BLOCK)
+        return next(blocks, "") if size else "".join(blocks)

@@ -9,7 +9,7 @@ from metricfit._caller import note
 from metricfit._checks import Array, listing, naming, place_of, suggestion
 from metricfit.estimators._encoder import Conventions, TableEncoder, note_left_out
 from metricfit.files._header import Expected
-from metricfit.files._read import read_pieces, read_table
+from metricfit.files._read import ends_with_totals, read_pieces, read_table
 from metricfit.model.schema._cells import blanked, match_name, written
 from metricfit.model.schema._columns import NumberColumn
 from metricfit.model.schema._schema import read_and_tell
@@ -23,18 +23,21 @@ def _each_name(given: Iterable[str | None]) -> list[str]:
 
 
 def _blanked(table: pd.DataFrame, marks: Sequence[str]) -> pd.DataFrame:
-    if not marks:
-        return table
-    changed = pd.DataFrame({name: blanked(cells, marks) for name, cells in table.items()})
-    changed.attrs = table.attrs
-    return changed
+    return table.apply(blanked, marks=marks) if marks else table
 
 
 def read_training(options: Options, labels: Iterable[str | None]) -> pd.DataFrame:
     """Read a table to fit on. The columns of ``labels``, the target and codes keep their text."""
-    missing = options.reading.missing
-    expected = Expected(_each_name([options.target, *labels, *options.category]), missing=missing)
-    return _blanked(read_table(options.data, options.reading, expected), missing)
+    expected = Expected(_each_name([options.target, *labels, *options.category]), missing=options.reading.missing)
+    return _labelled_table(options, expected)
+
+
+def _labelled_table(options: Options, expected: Expected) -> pd.DataFrame:
+    table = _blanked(read_table(options.data, options.reading, expected), expected.missing)
+    if not ends_with_totals(table):
+        return table
+    note(f"Left out the last row, on {table.index.name} {table.index[-1]}, which holds totals.")
+    return table.iloc[:-1]
 
 
 def _expected(encoder: TableEncoder, options: Options, labels: Iterable[str | None], every_row: bool) -> Expected:
@@ -73,8 +76,7 @@ def read_labelled(
     """Read a table to evaluate a saved model on, and find its target: the given one, or that of training."""
     if (target := options.target or encoder.target) is None:
         raise ValueError("The model was saved from Python and does not know its target column; name it with --target.")
-    expected = _expected(encoder, options, [target, *labels], every_row=False)
-    table = _blanked(read_table(options.data, options.reading, expected), expected.missing)
+    table = _labelled_table(options, _expected(encoder, options, [target, *labels], every_row=False))
     return table, find_column(table, target, options.data, "the true labels; --target names another")
 
 
