@@ -124,6 +124,7 @@ def test_rankings_equal_scikit_learn_s_with_ties(max_fpr):
                 "tpp",
             )
         ),
+        *((name, None) for name in ("recall5", "precisionk", "accuracy5", "kappa2")),
         ("auc", "roc_auc"),
         ("specificty", "specificity"),
         ("micro_recal", "micro_recall"),

@@ -62,6 +62,14 @@ def test_a_scorer_keeps_the_positive_class_of_the_model(wrap):
     assert get("recall", pos_label="legit").scorer(model, X, Y) == pytest.approx(1 - flagged[~FRAUD].mean())
 
 
+def test_a_second_positive_class_is_refused():
+    for metric in get("average_precision", pos_label=1), sk.f1_score, sk.make_scorer(sk.f1_score):
+        with pytest.raises(ValueError, match="pos_label is 0, but .* has pos_label=1"):
+            MetricClassifier(metric, pos_label=0).fit(X, FRAUD * 1)
+    for settings in {"pos_label": 0}, {"average": "macro"}:
+        assert get(sk.make_scorer(sk.f1_score, **settings), pos_label=0)([0, 1], [0, 1]) == 1
+
+
 def test_each_output_keeps_its_own_positive_class():
     y = pd.DataFrame({"kind": Y, "level": LEVELS})
     model = MetricClassifier([get("f2", pos_label="fraud"), "absolute"]).fit(X, y)

@@ -193,7 +193,7 @@ def check_target(
     if metric.is_ordered and metric.levels is None and listed is None and len(classes) > max(100, len(labels) // 2):
         remedy = in_terms(python="use MetricRegressor", command="forecast the number with --cost")
         raise ValueError(f"y has {len(classes)} different values, so it looks continuous; make levels, or {remedy}.")
-    metric = with_positive(metric.for_target(target, classes), classes, np.bincount(codes, minlength=2))
+    metric = with_positive(metric, classes, np.bincount(codes, minlength=2)).for_target(target, classes)
     total = float(len(codes) if weights is None else weights.sum())
     levels = target.dtype.categories.tolist() if is_ordered_category(target) else None
     return Training(X, array, codes, weights, costs, rows, metric, n_given, total, levels, pos_label)

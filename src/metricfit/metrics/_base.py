@@ -1,15 +1,16 @@
 """What every metric can do, and what it says about itself, so that no other layer has to ask its type."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any, NotRequired, TypedDict
+from typing import Any, NotRequired, Self, TypedDict
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from metricfit import pickled
-from metricfit._checks import Array, Floats, Ints, check_aligned, check_weights
+from metricfit._checks import Array, Floats, Ints, check_aligned, check_weights, plain
 from metricfit.metrics._formula import Constraint
 from metricfit.metrics._labels import as_labels, is_ordered_category, positive_label, settled_positive, usual_positive
 from metricfit.storage._records import Record
@@ -240,9 +241,17 @@ class Metric(ABC):
         """The name of the Python function that this metric lost in a model file, if it did."""
         return None
 
-    def with_pos_label(self, pos_label: Any) -> "Metric":
+    def with_pos_label(self, pos_label: Any) -> Self:
         """Return the metric with this positive class. One that has no positive class returns itself."""
-        return self
+        if not self.is_binary:
+            return self
+        if self.pos_label is not None and self.pos_label != pos_label:
+            raise ValueError(
+                f"pos_label is {pos_label!r}, but the metric has pos_label={self.pos_label!r}; set only one."
+            )
+        twin = copy.copy(self)
+        twin.pos_label = plain(pos_label)
+        return twin
 
     def positive(self, truth: Array, labels: list[Any]) -> Any:
         """Return the positive one of the sorted labels in use, by the rule of a fit on rows with this truth."""

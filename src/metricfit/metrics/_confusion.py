@@ -278,15 +278,6 @@ class ConfusionMetric(Metric):
             best &= constraint.slack(evaluate(constraint.formula, answers))[:2] >= 0
         return "positive" if best[0] else "negative" if best[1] else None
 
-    def with_pos_label(self, pos_label: Any) -> "ConfusionMetric":
-        if self.pos_label is not None and self.pos_label != pos_label:
-            raise ValueError(
-                f"pos_label is {pos_label!r}, but the metric has pos_label={self.pos_label!r}; set only one."
-            )
-        twin = copy.copy(self)
-        twin.pos_label = plain(pos_label)
-        return twin
-
     def for_target(self, y: Any, classes: Sequence[Any]) -> Metric:
         self.check_goal()
         if (metric := self.for_classes(len(classes))) is not self:

@@ -143,6 +143,16 @@ class FunctionMetric(Metric):
     def scorer(self) -> Any:
         return self.function if self.is_scorer else super().scorer
 
+    def with_pos_label(self, pos_label: Any) -> "FunctionMetric":
+        defaults = {one.name: one.default for one in _parameters(getattr(self.function, "_score_func", self.function))}
+        settings = defaults | getattr(self.function, "_kwargs", {})
+        if settings.get("average", "binary") == "binary" and settings.get("pos_label") not in (None, pos_label):
+            raise ValueError(
+                f"pos_label is {pos_label!r}, but the function {str(self)!r} has pos_label={settings['pos_label']!r}; "
+                f"pass sklearn.metrics.make_scorer(function, pos_label={pos_label!r}) as the metric."
+            )
+        return self
+
     def for_target(self, y: Any, classes: Sequence[Any]) -> Metric:
         twin = copy.copy(self)
         twin.classes = declared(classes, "classes")

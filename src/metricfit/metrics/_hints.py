@@ -61,6 +61,8 @@ def respelling(name: str) -> str | None:
         return f"{kind}_{inner}" if inner and canonical(inner) else None
     if name in _WORDS or canonical(name):
         return name
+    if name[-1:] in "0123456789k":  # recall5 and precisionk are metrics of the top rows
+        return None
     # Short names differ by one letter (fpr, fnr, fdr), and an added word makes another metric (r_squared).
     alike = [word for word in _WORDS if len(word) >= 5 and word[0] == name[:1] and abs(len(word) - len(name)) <= 1]
     return next(iter(difflib.get_close_matches(name, alike, n=1, cutoff=0.82)), None)

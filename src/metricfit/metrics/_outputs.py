@@ -87,7 +87,7 @@ class PerOutput(Metric):
                 return cls._of(list(map(restore_metric, metrics)), names, weights)
         return None
 
-    def with_pos_label(self, pos_label: Any) -> Metric:
+    def with_pos_label(self, pos_label: Any) -> "PerOutput":
         return self.with_metrics([metric.with_pos_label(pos_label) for metric in self.metrics])
 
     @property
@@ -167,7 +167,7 @@ class LabelMatrix(PerOutput):
                 return cls(get(restore_metric(whole)), list(map(restore_metric, metrics)))
         return None
 
-    def with_pos_label(self, pos_label: Any) -> Metric:
+    def with_pos_label(self, pos_label: Any) -> "PerOutput":
         return self
 
     @property

@@ -1,6 +1,5 @@
 """Metrics of how scores rank two classes."""
 
-import copy
 import math
 import re
 from collections.abc import Hashable, Sequence
@@ -9,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from metricfit._checks import Array, Floats, check_finite, check_weights, plain
+from metricfit._checks import Array, Floats, check_finite, check_weights
 from metricfit.metrics._base import Metric
 from metricfit.metrics._labels import (
     factorize,
@@ -46,11 +45,6 @@ class RankingMetric(Metric):
 
     def scale_and_shift(self, ap: float, total: float) -> tuple[float, float]:
         raise NotImplementedError
-
-    def with_pos_label(self, pos_label: Any) -> "RankingMetric":
-        twin = copy.copy(self)
-        twin.pos_label = plain(pos_label)
-        return twin
 
     def for_target(self, y: Any, classes: Sequence[Any]) -> Metric:
         if (metric := self.for_classes(len(classes))) is not self:
