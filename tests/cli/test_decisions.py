@@ -191,7 +191,7 @@ def test_bad_options_are_refused(options, message):
 
 
 def test_auto_takes_the_columns_as_the_command_line_read_them_and_can_be_retuned(table, monkeypatch):
-    monkeypatch.setattr("metricfit.report._folds._ROWS_FOR_FOLDS_OF_SLOW_MODELS", 0)
+    monkeypatch.setattr("metricfit.tasks._validation._ROWS_FOR_FOLDS_OF_SLOW_MODELS", 0)
     table["day"] = pd.Timestamp(2024, 1, 1) + pd.to_timedelta(np.arange(300) % 40, "D")
     table[:120].to_csv("data.csv", index=False, sep=";", decimal=",")
     assert value(run("fit data.csv --target y --metric f2 --model auto --category worth -o m").stdout) > 0.5

@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ from fair_support import loan_table
 from numpy.testing import assert_allclose
 
 from metricfit import FairClassifier, load, save
+from metricfit.report._cases import Cases
 
 FIT = "fit loans.csv --target repaid --sensitive sex -o m"
 
@@ -20,7 +22,7 @@ def table(tmp_path, monkeypatch):
 
 
 def test_fit_predict_and_evaluate_agree(table):
-    assert "logistic regression, rounded decisions" in run(FIT + " --positive yes --tolerance 0.05").stdout
+    run(FIT + " --positive yes --tolerance 0.05")
     found, record = output_table("predict m loans.csv"), json.loads(run("evaluate m loans.csv --json").stdout)
     assert list(found["prediction"]) == list(np.where(found["probability"] > 0.5, "yes", "no"))
     assert list(found["prediction"]) == list(load("m").predict(table))
@@ -31,6 +33,32 @@ def test_fit_predict_and_evaluate_agree(table):
         assert f"{rates['m']:.4f}" in run("evaluate m loans.csv").stdout
     assert record["probabilities"]["violation"] == pytest.approx(0.05, abs=1e-6)
     assert record["value"] == pytest.approx((found["prediction"] == table["repaid"]).mean())
+
+
+def test_fit_shows_the_accuracy_and_violation_of_models_that_never_saw_the_rows(table):
+    y, sex, X = table["repaid"].to_numpy(str), table["sex"], table[["income", "debt"]].to_numpy()
+    predicted = np.empty_like(y)
+    for train, test in Cases(y).folds(5, seed=0):
+        scaled = (X - X[train].mean(axis=0)) / X[train].std(axis=0)
+        model = FairClassifier(pos_label="yes").fit(scaled[train], y[train], sensitive_features=sex.iloc[train])
+        predicted[test] = model.predict(scaled[test], sensitive_features=sex.iloc[test])
+    result = run(FIT + " --positive yes --drop sex,area")
+    accuracy, low, high, violation = map(float, re.findall(r"[\d.]+", result.stdout.splitlines()[2]))
+    assert low < accuracy == round((predicted == y).mean(), 4) < high
+    assert violation == round(np.ptp([(predicted[sex == group] == "yes").mean() for group in "fm"]), 4)
+    assert "the best rival (logistic regression, with no criterion)" in result.stderr
+
+
+@pytest.mark.parametrize("options", ["", "--metric 'f1 given gap(pp/all) <= 0.1' --no-search"])
+def test_a_fold_that_lacks_a_group_costs_only_the_score_of_its_rows(table, options):
+    table.loc[7, "sex"] = "x"
+    table.to_csv("loans.csv", index=False)
+    result = run(f"{FIT} {options}")
+    assert "399 held-out rows" in result.stdout
+    assert "1 row(s) are not judged" in result.stderr
+    table.assign(sex=np.resize(list("abcdef"), 400)).to_csv("loans.csv", index=False)
+    assert "no score is shown" in run(f"{FIT} {options} --split-by sex").stderr
+    assert len(output_table("predict m loans.csv")) == 400
 
 
 def test_a_seed_draws_repeatable_decisions():

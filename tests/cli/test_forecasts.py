@@ -12,7 +12,6 @@ from numpy.testing import assert_allclose
 
 from metricfit import MetricRegressor, load, save
 from metricfit.metrics import DecisionCost
-from metricfit.report import _forecasts
 
 FORMULA = "price*max(outcome - action, 0) + max(action - outcome, 0)"
 FIT = f"fit shop.csv --target sold --cost '{FORMULA}' --time date"
@@ -86,7 +85,7 @@ def test_no_fit_sees_a_later_row(monkeypatch):
         assert all(days[train].max() < days[test].min() for train, test in model.cv)
         return fit(model, X, *arguments)
 
-    monkeypatch.setattr(_forecasts.MetricRegressor, "fit", spy)
+    monkeypatch.setattr(MetricRegressor, "fit", spy)
     result = run("compare shop.csv --target sold --metric pinball@0.9 --time date --keep date --folds 2")
     assert sorted(seen) == [120, 180]  # the folds run in threads
     assert re.search(r"metricfit is .* the best rival", result.stdout)
@@ -128,6 +127,8 @@ def test_a_model_from_python_is_applied(has_names):
         (f"{FIT} --bounds 9", "write the lowest and the highest"),
         (f"{FIT} --actions sell,buy", "sell=-1"),
         (f"{FIT} --category price", "leave out --category"),
+        (f"{FIT} --drop price", "take it out of --drop"),
+        ("fit shop.csv --target sold --cost 'price*abs(outcome - action) + ` Price`'", "one column in two ways"),
         (f"{FIT} --metric f1", "pass only one"),
         (f"{FIT} --model rbf", "pass linear, boosted or auto"),
         (f"{FIT} -C 2", "-C does not apply"),

@@ -59,6 +59,14 @@ def test_one_group_of_sparse_candidates_with_text_labels(table):
     assert f1_score(table["same"], found["prediction"] == "link") > 0.85
 
 
+def test_one_web_of_pairs_is_validated_by_its_left_items():
+    points = np.random.default_rng(0).normal(size=(30, 3))
+    pair_table([np.abs(points[:, None] - points)], [np.arange(30)]).to_csv("pairs.csv", index=False)
+    title, _, ours, _ = run(FIT).stdout.splitlines()
+    assert title.startswith("900 held-out pairs, 5 folds")
+    assert float(ours.split()[1]) > 0.9
+
+
 def test_a_metric_of_links_and_its_constraints_reach_the_matcher(table):
     assert "recall >= 0.8" in run(FIT + " --metric 'f2 given recall >= 0.8' --confidence 0.9").stdout
     assert load("m").matcher.confidence == 0.9
@@ -68,7 +76,7 @@ def test_a_metric_of_links_and_its_constraints_reach_the_matcher(table):
 
 
 def test_a_tiny_table_of_full_matchings_fits_without_a_score():
-    pair_table(*linked_points(2, keep=1)).to_csv("pairs.csv", index=False)
+    pair_table([np.eye(3)[:, :, None] + np.arange(3)], [np.arange(3)]).to_csv("pairs.csv", index=False)
     result = run(FIT + " --model matching")
     assert result.stdout == ""
     assert "as many pairs as possible" in result.stderr

@@ -37,7 +37,7 @@ def test_columns_are_detected_fitted_and_tagged():
     fitted = cli("fit train.txt.gz -o m")
     assert "column 3 from column 1 and column 2" in fitted.stderr
     assert "BIO scheme" in fitted.stderr
-    assert "6 held-out sentences" in fitted.stdout
+    assert f"{len(column(TRAIN, 0))} held-out tokens, 5 folds" in fitted.stdout
     unlabelled = as_columns([[token[:2] for token in sentence] for sentence in TEST])
     table = pd.read_csv(io.StringIO(cli("predict m -", input=unlabelled).stdout))
     assert (table["word"].tolist(), table["prediction"].tolist()) == (column(TEST, 0), column(TEST, 2))
@@ -54,7 +54,17 @@ def test_evaluate_gives_span_f1_and_counts_tags_that_training_did_not_see():
     assert (record["value"], record["span_f1"]) == pytest.approx((1 - 1 / n_tokens, 14 / 15))
     assert (record["n_samples"], record["unseen_tags"]) == (n_tokens, {"B-LST": 1})
     assert "1 token(s) have a tag that training did not see" in result.stderr
-    assert ["span", "F1", "0.9333"] in [line.split() for line in cli("evaluate m new.txt").stdout.splitlines()]
+    headings, _, figures, *_ = cli("evaluate m new.txt").stdout.splitlines()
+    assert (headings.split()[-1], figures.split()[-1]) == ("span_f1", "0.9333")
+
+
+def test_copies_of_a_sentence_are_held_out_together():
+    rng = np.random.default_rng(0)
+    text = [[(f"w{rng.integers(10**6)}", rng.choice(["A", "B"])) for _ in range(4)] for _ in range(25)]
+    Path("copies.conll").write_text("".join("".join(f"{w} {tag}\n" for w, tag in one) + "\n" for one in text * 4))
+    _, accuracy, low, _, high = cli("fit copies.conll -o m").stdout.splitlines()[2].split()
+    assert float(low) < float(accuracy) < float(high) < 0.75
+    assert json.loads(cli("evaluate m copies.conll --json").stdout)["value"] == 1
 
 
 @pytest.mark.parametrize("model", ["sequence", "tree"])

@@ -7,7 +7,7 @@ from support import binary_data, multiclass_data
 
 from metricfit.metrics import Abstain, get
 from metricfit.report import compare
-from metricfit.report._comparison import OURS, RIVAL, USUAL, _verdict
+from metricfit.report._comparison import OURS, RIVAL, USUAL
 
 
 @pytest.mark.parametrize(("metric", "k"), [("f2", 2), ("roc_auc", 2), (Abstain(0.2, -1), 3), ("qwk", 3)], ids=str)
@@ -34,12 +34,10 @@ def test_constraints_costs_and_raw_columns_are_taken():
     assert values[USUAL] > 1.5 * values[OURS]
 
 
-@pytest.mark.parametrize(
-    ("lead", "words"), [(0.015, "within noise"), (0.03, "metricfit beats"), (-0.03, "best decision wins")]
-)
-def test_the_verdict_is_plain_about_noise_and_losses(lead, words):
-    table = pd.DataFrame({"lead": [0, 0, lead], "standard_error": 0.01}, index=[USUAL, RIVAL, OURS])
-    assert words in _verdict(table, {USUAL: []})
+def test_a_metric_of_probabilities_judges_those_of_the_usual_model():
+    X, y = binary_data(150)
+    usual = -cross_val_score(LogisticRegression(), X, y, cv=KFold(3), scoring="neg_log_loss")
+    assert compare(X, y, "log_loss", cv=KFold(3)).folds[USUAL].to_numpy() == pytest.approx(usual)
 
 
 @pytest.mark.parametrize(
@@ -49,13 +47,3 @@ def test_a_python_caller_is_told_of_no_flag(cells, remedy):
     with pytest.raises(ValueError, match=remedy) as refusal:
         compare(pd.DataFrame({"x": np.resize(cells, 20)}), np.arange(20) % 2)
     assert "--" not in str(refusal.value)
-
-
-def test_no_model_wins_by_missing_a_bound_further_than_its_rival():
-    table = pd.DataFrame({"lead": [0, 0, 0.1], "standard_error": 0.01}, index=[USUAL, RIVAL, OURS])
-    reports = {
-        name: [{"value": value, "bound": 0.9, "met": False}]
-        for name, value in zip(table.index, (0.5, 0.89, 0.8), strict=True)
-    }
-    assert "no winner" in _verdict(table, reports)
-    assert "metricfit beats" in _verdict(table, reports | {OURS: reports[RIVAL]})

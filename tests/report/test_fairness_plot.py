@@ -4,7 +4,7 @@ from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 
 from metricfit import FairClassifier
-from metricfit.report._fairness_plot import plot_fairness
+from metricfit.report import plot_fairness
 
 X, Y, GROUPS = grouped_data()
 

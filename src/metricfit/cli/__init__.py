@@ -75,6 +75,9 @@ _rows_options = _together(
     click.option("--weight", metavar="COLUMN", help="Count each row as that many rows."),
     click.option("--split-by", metavar="COLUMN", help="Keep rows with the same value together, as one group."),
 )
+_jobs_option = click.option(
+    "--jobs", type=int, metavar="N", help="The folds to fit at once; -1 for every core.  [default: by size]"
+)
 _report_option = click.option(
     "--report", metavar="PAGE.html", type=click.Path(dir_okay=False), help="Also write a page of results."
 )
@@ -140,7 +143,7 @@ def main() -> None:
 @click.option("--group", metavar="COLUMN", help="Matching: the column that names each example.")
 @click.option("--left", metavar="COLUMN", help="Matching: the column that names a pair's left item.")
 @click.option("--right", metavar="COLUMN", help="Matching: the column that names a pair's right item.")
-@click.option("--jobs", type=int, metavar="N", help="The folds to fit at once; -1 for every core.  [default: by size]")
+@_jobs_option
 @_reading_options
 @_traceback_option
 def fit(**options: Any) -> None:
@@ -196,12 +199,7 @@ def evaluate(**options: Any) -> None:
 @_task_options
 @click.option("--model", type=click.Choice(_TABLE_MODELS), help="The kind of model.  [default: linear]")
 @click.option("--folds", type=click.IntRange(2), metavar="N", help="The folds of cross-validation.  [default: 10]")
-@click.option(
-    "--jobs",
-    type=int,
-    metavar="N",
-    help="The folds to fit at once; -1 for every core.  [default: 1; by size for a number]",
-)
+@_jobs_option
 @_report_option
 @_reading_options
 @_traceback_option

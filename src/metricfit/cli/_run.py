@@ -12,7 +12,6 @@ from metricfit._model_files import is_model_file, load, save
 from metricfit.cli._output import check_output, write_output, write_table
 from metricfit.cli._terminal import print_json, print_tables, print_text
 from metricfit.files._read import ReadOptions
-from metricfit.report._comparison import summary
 from metricfit.tasks import _classify, _forecast, _retune
 from metricfit.tasks._choice import is_about_outcomes, task_of, task_to_fit
 from metricfit.tasks._task import READING, Options, Task
@@ -109,18 +108,10 @@ def evaluate(flags: Flags) -> None:
 
 def compare(flags: Flags) -> None:
     options = _options(flags)
-    if is_about_outcomes(options):
-        _check_flags(flags, _forecast.TAKES["compare"], _forecast.NEEDS)
-        validation, page = _forecast.compare(options)
-        print_tables([validation.table(with_verdict=False)])
-        print_text(f"\n{validation.verdict()}")
-        if options.report and page:
-            write_output(page.encode(), options.report, "the report")
-        return
-    _check_flags(flags, _classify.TAKES["compare"], _classify.NEEDS)
-    comparison = _classify.compare(options)
-    print_tables([summary(comparison)])
-    print_text(f"\n{comparison.verdict}")
-    if options.report is not None:
-        comparison.save_html(options.report)
-        note(f"Wrote {options.report}.")
+    task = _forecast if is_about_outcomes(options) else _classify
+    _check_flags(flags, task.TAKES["compare"], task.NEEDS)
+    table, page = task.compare(options)
+    print_tables([table._replace(footnote="")])
+    print_text(f"\n{table.footnote}")
+    if options.report and page:
+        write_output(page.encode(), options.report, "the report")

@@ -1,5 +1,6 @@
 """Labelled rows, and their folds for validation."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Self
 
@@ -8,15 +9,13 @@ import numpy as np
 from metricfit._checks import Array, Floats, Ints
 from metricfit.learning._folds import Fold, Sampling
 
-# The share of rows that a single split holds out.
-HELD_OUT = 0.25
-
 
 @dataclass(frozen=True)
 class Cases:
     """Each row's label and, where they are given, its weight, table of costs, group and time.
 
-    ``groups`` stay together in a split. ``sensitive`` are the groups that a metric compares.
+    ``groups`` stay together in a split. ``sensitive`` are the groups that a metric compares. ``items`` number each
+    token's sentence, or each pair's left item. For a numeric target, ``costs`` holds the columns that its cost names.
     """
 
     y: Array
@@ -26,6 +25,7 @@ class Cases:
     times: Floats | None = None
     sensitive: Ints | None = None
     copies: Ints | None = None
+    items: Ints | None = None
 
     def __len__(self) -> int:
         return len(self.y)
@@ -38,10 +38,9 @@ class Cases:
     def counted(self) -> Floats:
         return np.ones(len(self)) if self.weights is None else self.weights
 
-    @property
-    def compared(self) -> dict[str, Ints]:
-        """The argument that tells a metric or a decision of the sensitive groups, if there are any."""
-        return {} if self.sensitive is None else {"sensitive_features": self.sensitive}
+    def context(self, names: Sequence[str]) -> dict[str, Floats]:
+        """Return the columns that the cost of a numeric target names."""
+        return {} if self.costs is None else dict(zip(names, self.costs.T, strict=True))
 
     @property
     def are_exchangeable(self) -> bool:
@@ -62,10 +61,3 @@ class Cases:
             for train, test in folds
             if self.counted[test].any() and len(np.unique(codes[train][self.counted[train] > 0])) > 1
         ]
-
-
-def held_out_rows(y: Array, seed: int) -> Ints:
-    """Return about a quarter of each class's rows, at random. Every class keeps a row for training."""
-    shuffled = np.random.default_rng(seed).permutation(len(y))
-    groups = (shuffled[y[shuffled] == label] for label in np.unique(y))
-    return np.sort(np.concatenate([rows[: int(HELD_OUT * len(rows) + 0.5)] for rows in groups]))

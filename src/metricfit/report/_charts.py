@@ -1,7 +1,7 @@
 """The charts of the pages. They hold no text from the data, which their fonts might lack."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -11,13 +11,14 @@ from matplotlib.ticker import PercentFormatter
 from metricfit._checks import Array, Floats
 from metricfit.metrics._labels import label_array
 from metricfit.report._goal import Answers
-from metricfit.report._judge import Judge
+from metricfit.report._judges import BaseJudge
 
-COLOURS = ("#3465a4", "#c4700e")
+_COLOURS = ("#3465a4", "#c4700e")
 _N_POINTS = 60
+MAX_DOTS = 600
 
 
-class Point(NamedTuple):
+class OperatingPoint(NamedTuple):
     """One way to decide: the share of rows acted on, its value, and whether it meets the constraints."""
 
     share: float
@@ -30,11 +31,11 @@ class Point(NamedTuple):
 class TradeOff(NamedTuple):
     """The points from acting on no row to acting on all, most promising first, and the model's own."""
 
-    curve: list[Point]
-    chosen: Point
+    curve: list[OperatingPoint]
+    chosen: OperatingPoint
 
 
-def trade_off(judge: Judge, answers: Answers) -> TradeOff | None:
+def trade_off(judge: BaseJudge, answers: Answers) -> TradeOff | None:
     """With money, rows are acted on in the order of their expected saving, by their own costs; otherwise by score."""
     goal, cases = judge.goal, judge.cases
     actions = label_array(goal.actions)
@@ -53,11 +54,11 @@ def trade_off(judge: Judge, answers: Answers) -> TradeOff | None:
     weights = cases.counted
     is_positive = cases.y == goal.classes[goal.positive]
 
-    def point(taken: Array) -> Point:
+    def point(taken: Array) -> OperatingPoint:
         acts = goal.codes(taken) != idle
         hits = weights[acts & is_positive].sum()
         own = answers._replace(actions=taken)
-        return Point(
+        return OperatingPoint(
             share=np.average(acts, weights=weights),
             value=judge.value(own),
             met=all(report["met"] for report in judge.constraints(own)),
@@ -71,7 +72,7 @@ def trade_off(judge: Judge, answers: Answers) -> TradeOff | None:
     return TradeOff(curve, point(answers.actions))
 
 
-def trade_off_chart(judge: Judge, trade_offs: Mapping[str, TradeOff]) -> Figure:
+def trade_off_chart(judge: BaseJudge, trade_offs: Mapping[str, TradeOff]) -> Figure:
     goal = judge.goal
     panels = [] if goal.metric.takes_scores else [("share", "value")]
     panels += [] if goal.is_money else [("recall", "precision")]
@@ -83,20 +84,20 @@ def trade_off_chart(judge: Judge, trade_offs: Mapping[str, TradeOff]) -> Figure:
     }
     figure = Figure(figsize=(9 if len(panels) > 1 else 6.5, 3.5), layout="constrained")
     for ax, (across, up) in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels, strict=True):
-        for (name, (curve, chosen)), colour in zip(trade_offs.items(), COLOURS, strict=False):
+        for (name, (curve, chosen)), colour in zip(trade_offs.items(), _COLOURS, strict=False):
             x, y, met = (np.array([getattr(point, part) for point in curve]) for part in (across, up, "met"))
             ax.plot(x, y, color=colour, label=name)
             if goal.metric.constraints:
                 ax.plot(x, np.where(met, y, np.nan), color=colour, linewidth=7, alpha=0.3, label="constraints met")
             ax.plot(getattr(chosen, across), getattr(chosen, up), "o", color=colour, mec="black", label="chosen point")
-        _tidy(ax, labels[across], labels[up][:45], percent=up == "precision")
+        _label(ax, labels[across], labels[up][:45], "xy" if up == "precision" else "x")
     handles, names = figure.axes[0].get_legend_handles_labels()
     legend = dict(zip(names, handles, strict=True))
     figure.legend(legend.values(), legend, loc="outside upper left", ncols=len(legend), frameon=False)
     return figure
 
 
-def calibration(judge: Judge, probabilities: Floats) -> tuple[Floats, Floats, Floats]:
+def calibration(judge: BaseJudge, probabilities: Floats) -> tuple[Floats, Floats, Floats]:
     """Return, for up to ten bins of like size, the mean probability, the share that came true and its standard error.
 
     The probability is that of the positive class or, among many, of each row's likeliest one.
@@ -114,27 +115,36 @@ def calibration(judge: Judge, probabilities: Floats) -> tuple[Floats, Floats, Fl
     return mean, observed, np.sqrt(np.abs(observed * (1 - observed)) * mean_weight / sizes)
 
 
-def calibration_chart(judge: Judge, probabilities: Floats) -> Figure:
+def calibration_chart(judge: BaseJudge, probabilities: Floats) -> Figure:
     stated, observed, error = calibration(judge, probabilities)
     figure = Figure(figsize=(5, 3.5), layout="constrained")
     ax = figure.subplots()
     top = min(1.0, 1.1 * max(stated.max(), observed.max()))
     ax.plot([0, top], [0, top], ":", color="0.5", label="perfect")
     bars = np.minimum(2 * error, [observed, np.abs(1 - observed)])
-    ax.errorbar(stated, observed, bars, fmt="o-", color=COLOURS[0], label="the model")
-    _tidy(ax, "probability that the model states", "share that came true", percent=True)
+    ax.errorbar(stated, observed, bars, fmt="o-", color=_COLOURS[0], label="the model")
+    _label(ax, "probability that the model states", "share that came true", "xy")
     ax.legend(frameon=False)
     return figure
 
 
-def label_axes(ax: Axes, across: str, up: Any) -> None:
+def outcome_chart(outcomes: Floats, actions: Floats, are_comparable: bool) -> Figure:
+    drawn = np.random.default_rng(0).permutation(len(actions))[:MAX_DOTS]
+    figure = Figure(figsize=(6.5, 3.8), layout="constrained")
+    ax = figure.subplots()
+    ax.plot(actions[drawn], outcomes[drawn], ".", color=_COLOURS[0], alpha=0.5)
+    if are_comparable:
+        ends = [actions[drawn].min(), actions[drawn].max()]
+        ax.plot(ends, ends, ":", color="0.3", label="outcome equals action")
+        ax.legend(frameon=False)
+    _label(ax, "action", "outcome")
+    return figure
+
+
+def _label(ax: Axes, across: str, up: str, percentages: str = "") -> None:
+    """``percentages`` names the axes that show shares: x, y or both."""
     ax.set_xlabel(across)
     ax.set_ylabel(up, parse_math=False)
     ax.spines[["top", "right"]].set_visible(False)
-
-
-def _tidy(ax: Axes, across: str, up: Any, percent: bool) -> None:
-    label_axes(ax, across, up)
-    ax.xaxis.set_major_formatter(PercentFormatter(1))
-    if percent:
-        ax.yaxis.set_major_formatter(PercentFormatter(1))
+    for name in percentages:
+        getattr(ax, f"{name}axis").set_major_formatter(PercentFormatter(1))

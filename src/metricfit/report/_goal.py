@@ -9,6 +9,7 @@ import numpy as np
 
 from metricfit._checks import Array, Floats, Ints
 from metricfit.metrics import CostMatrix, Metric
+from metricfit.metrics._decision_cost import _ROOTS, _SHARES, DecisionCost
 from metricfit.metrics._labels import factorize, label_array, locate
 
 
@@ -16,13 +17,12 @@ class Answers(NamedTuple):
     """What a model says of some rows.
 
     For two classes, ``scores`` has one column, which rises towards the positive class. Otherwise it has one for each
-    class, as ``probabilities`` has. ``aligned`` are a fold's scores on the scale of the model that is saved.
+    class, as ``probabilities`` has.
     """
 
     actions: Array
     scores: Floats | None = None
     probabilities: Floats | None = None
-    aligned: Floats | None = None
 
     def take(self, rows: Array) -> "Answers":
         return Answers._make(None if part is None else part[rows] for part in self)
@@ -46,11 +46,19 @@ class Goal:
 
     @property
     def is_money(self) -> bool:
-        return isinstance(self.metric, CostMatrix)
+        """Whether the metric is a mean of costs or gains, which add up to a total."""
+        metric = self.metric
+        return (
+            metric.name not in (*_ROOTS, *_SHARES)
+            if isinstance(metric, DecisionCost)
+            else isinstance(metric, CostMatrix)
+        )
 
     @property
     def name(self) -> str:
-        return ("mean gain" if self.gains else "mean cost") if self.is_money else str(self.metric)
+        if not self.is_money or (isinstance(self.metric, DecisionCost) and self.metric.name):
+            return str(self.metric)
+        return "mean gain" if self.gains else "mean cost"
 
     @property
     def sign(self) -> int:
@@ -60,7 +68,13 @@ class Goal:
     @property
     def heading(self) -> str:
         """The name without its constraints, which have columns of their own."""
-        return self.name.partition(" given ")[0] + ("" if self.sign > 0 else " (lower is better)")
+        return (self.name if self.is_money else str(self.metric.objective)) + " (lower is better)" * (self.sign < 0)
+
+    def shown(self, value: float) -> str:
+        """Show a value of the metric. Money may be of any size, and gets about four digits."""
+        if not self.is_money:
+            return f"{value:.4f}"
+        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:#.4g}"
 
     @property
     def positive(self) -> int:

@@ -1,10 +1,12 @@
-"""Pictures of a loss, and of what abstaining buys."""
+"""Pictures of a loss, of what abstaining buys, and of what fairness costs."""
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from metricfit.estimators.fair._classifier import FairClassifier
 from metricfit.games._batch_losses import cost_losses
 from metricfit.games._losses import check_smoothing
 from metricfit.games.cost._game import cost_game
@@ -16,7 +18,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-def axes(ax: "Axes | None") -> "Axes":
+def _axes(ax: "Axes | None") -> "Axes":
     if ax is not None:
         return ax
     from matplotlib import pyplot
@@ -59,7 +61,7 @@ def plot_loss(
     if label is not None and label not in classes:
         raise ValueError(f"label is {label!r}; pass one of the classes {classes}.")
     game = cost_game(judged, n_classes or len(classes))
-    ax = axes(ax)
+    ax = _axes(ax)
     line = np.linspace(-3, 3, 121)
     ax.set(title=f"Loss of {judged}"[:60], xlabel=f"score of {classes[1]} less that of {classes[0]}")
     if len(classes) == 2:
@@ -106,9 +108,61 @@ def plot_abstention(model: Any, X: ArrayLike, y: ArrayLike, *, ax: "Axes | None"
     order = np.lexsort([top[:, -2] - top[:, -1], ~answered])
     errors = np.append(0, np.cumsum((model.classes_[scores.argmax(axis=1)] != truth)[order])) / len(truth)
     coverage = np.linspace(0, 1, len(errors))
-    ax = axes(ax)
+    ax = _axes(ax)
     ax.plot(coverage, errors + metric.cost * (1 - coverage), label="answering the surest rows")
     ax.plot([answered.mean()], [paid], "o", label="the model")
     ax.set(xlabel="coverage: share of rows answered", ylabel=f"mean cost, abstaining at {metric.cost:g}")
     ax.legend()
+    return ax
+
+
+def plot_fairness(
+    models: FairClassifier | Iterable[FairClassifier],
+    X: ArrayLike,
+    y: ArrayLike,
+    *,
+    sensitive_features: Any,
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """Plot the error of fitted models against their violation of the criterion, on the given rows.
+
+    One line is for decisions drawn from the probabilities, and one for those of ``predict``. Each point is marked with
+    its model's ``tolerance``.
+
+    Parameters
+    ----------
+    models : FairClassifier or iterable of FairClassifier
+        Fitted to one criterion, usually at a range of tolerances.
+    X, y, sensitive_features
+        As for ``FairClassifier.report``. Use rows that the models were not fitted on.
+    ax : matplotlib Axes, optional
+        Where to draw; a new figure by default.
+
+    Returns
+    -------
+    matplotlib Axes
+    """
+    models = [models] if isinstance(models, FairClassifier) else list(models)
+    if not models or not all(isinstance(model, FairClassifier) for model in models):
+        raise TypeError(f"models is {models!r:.80}; pass one or more fitted FairClassifier objects.")
+    models.sort(key=lambda model: model.tolerance)
+    reports = [model.report(X, y, sensitive_features=sensitive_features) for model in models]
+    criteria = sorted({report.criterion for report in reports})
+    if len(criteria) > 1:
+        raise ValueError(f"The models mix the criteria {' and '.join(criteria)}; draw one plot for each.")
+    ax = _axes(ax)
+    lines = {
+        "decisions drawn from the probabilities": [report.probabilities for report in reports],
+        "decisions of predict": [report.decisions for report in reports],
+    }
+    for (label, outcomes), marker in zip(lines.items(), "os", strict=True):
+        points = [(outcome.violation, outcome.error) for outcome in outcomes]
+        ax.plot(*zip(*points, strict=True), marker=marker, label=label)
+        for model, point in zip(models, points, strict=True):
+            text = f"{model.tolerance:g}" if model.tolerance < 1 else "no limit"
+            ax.annotate(text, point, xytext=(4, 5), textcoords="offset points", fontsize="small")
+    ax.margins(0.12)
+    ax.set_xlabel(f"violation of {criteria[0].replace('_', ' ')}")
+    ax.set_ylabel("error")
+    ax.legend(title="points show the tolerance")
     return ax

@@ -12,10 +12,7 @@ from metricfit.metrics import get
 from metricfit.metrics._base import ConstraintReport
 from metricfit.metrics._labels import factorize, locate
 from metricfit.report._goal import Answers, Goal
-from metricfit.report._judge import Judge, Result
-
-# A larger confusion matrix is not shown.
-MAX_SHOWN_CLASSES = 20
+from metricfit.report._judges import BaseJudge, Judgement, LabelJudge
 
 
 class Table(NamedTuple):
@@ -55,27 +52,30 @@ def constraint_cells(reports: Sequence[ConstraintReport]) -> list[str]:
     return [f"{report['value']:.4f} {'met' if report['met'] else 'missed'}" for report in reports]
 
 
-def doing_nothing(action: Any) -> str:
-    return f"doing nothing (always {action!r})"
+def baseline_of(judge: BaseJudge, results: Mapping[str, Judgement]) -> Judgement | None:
+    return next((result for name, result in reversed([*results.items()]) if name.startswith(judge.baseline)), None)
 
 
-def results_table(title: str, judge: Judge, results: Mapping[str, Result], idle: Result, footnote: str = "") -> Table:
-    """Return a row for each model. Money is also summed, and set against ``idle``, the result of doing nothing."""
-    goal = judge.goal
-    size = judge.cases.counted.sum()
-    headings = [title, goal.heading, "95% interval", *(["total", "lead over doing nothing"] if goal.is_money else [])]
+def results_table(title: str, judge: BaseJudge, results: Mapping[str, Judgement], footnote: str = "") -> Table:
+    """Return a row for each result. Money is also summed, and set against the baseline."""
+    goal, size, baseline = judge.goal, judge.cases.counted.sum(), baseline_of(judge, results)
     rows = []
     for name, result in results.items():
-        low, high = result.interval
-        row = [name, f"{result.value:.4f}", "-" if math.isnan(low) else f"{low:.3f} to {high:.3f}"]
-        if goal.is_money:
-            lead = goal.sign * (result.value - idle.value) * size + 0.0
-            row += [f"{result.value * size:,.2f}", f"{lead:+,.2f}"]
-        rows.append(row + constraint_cells(result.constraints))
-    return Table(headings + [report["constraint"] for report in idle.constraints], rows, footnote)
+        bounds = "-" if math.isnan(result.interval[0]) else " to ".join(map(goal.shown, result.interval))
+        cells = {goal.heading: goal.shown(result.value), "95% interval": bounds}
+        if goal.is_money and baseline is not None:
+            cells["total"] = f"{result.value * size:,.2f}"
+            cells[f"lead over {judge.baseline}"] = f"{judge.lead(result, baseline)[0] * size:+,.2f}"
+        cells |= {detail: figure(value) for detail, value in result.details.items()}
+        rows.append([name, *cells.values(), *constraint_cells(result.constraints)])
+    return Table([title, *cells, *(report["constraint"] for report in result.constraints)], rows, footnote)
 
 
-def by_group(judge: Judge, answers: Answers, name: str, groups: Array) -> Table:
+def figure(value: float) -> str:
+    return "-" if math.isnan(value) else f"{value:.4f}"
+
+
+def by_group(judge: BaseJudge, answers: Answers, name: str, groups: Array) -> Table:
     """Return a row for each group: its size, how many are positive, how many are acted on, and its own result."""
     goal = judge.goal
     shares = {}
@@ -91,11 +91,9 @@ def by_group(judge: Judge, answers: Answers, name: str, groups: Array) -> Table:
         is_member = groups == group
         cases = replace(judge.cases[is_member], sensitive=None)
         try:
-            value = Judge(goal, cases).value(answers.take(is_member))
+            value = LabelJudge(goal, cases).value(answers.take(is_member))
         except ValueError:  # the group lacks a class that the metric needs
             value = math.nan
         cells = [f"{np.average(marked[is_member], weights=cases.weights):.1%}" for marked in shares.values()]
-        rows.append(
-            [str(group) or "(missing)", f"{len(cases):,}", *cells, "-" if math.isnan(value) else f"{value:.3f}"]
-        )
-    return Table([name, "rows", *shares, goal.name.partition(" given ")[0]], rows)
+        rows.append([str(group) or "(missing)", f"{len(cases):,}", *cells, figure(value)])
+    return Table([name, "rows", *shares, goal.heading], rows)

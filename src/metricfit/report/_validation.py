@@ -1,125 +1,200 @@
-"""Cross-validation of a model, beside doing nothing and the plain rivals."""
+"""Cross-validation of a model beside its rivals, for every kind of job."""
 
-import warnings
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.stats import rankdata
-from sklearn.base import clone
 
 from metricfit._caller import note
-from metricfit._checks import Array, Floats, Ints
+from metricfit._checks import Ints
+from metricfit.decisions._constraints import shortfall
 from metricfit.estimators._encoder import TableEncoder
+from metricfit.learning._cross_fit import cross_fit
 from metricfit.learning._folds import Fold
+from metricfit.metrics._base import ConstraintReport
+from metricfit.metrics._shares import for_share
 from metricfit.report._cases import Cases
-from metricfit.report._folds import MIN_TESTED, OURS, Plan, held_out_title, of_rows
 from metricfit.report._goal import Answers, Goal
-from metricfit.report._judge import Judge, Result, standing
-from metricfit.report._results import Table, doing_nothing, results_table
-from metricfit.report._rivals import LINEAR, MAX_CLASSES, best_decision, decision_name, rival_models
+from metricfit.report._judges import BaseJudge, Judgement
+from metricfit.report._results import Table, results_table
 
-# A fitted model answers for features and the numbers of their rows. A learner returns one, given the same.
-Model = Callable[[Any, Ints], Answers]
-Learner = Callable[[Any, Ints], Model]
+OURS = "metricfit"
+MAX_SHUFFLED_COLUMNS = 200
 
 
-class _UnfittedFold(Exception):
-    """A fold's rows were too few for a model that could be fitted on all rows."""
+@dataclass(frozen=True)
+class Dataset:
+    """Rows to learn from or to answer: their cases, and the ``values`` of their columns as the ``encoder`` read them.
+
+    Without an encoder, ``values`` holds one matrix of features, or nothing. The rows of a fold also know their
+    ``numbers`` among all rows, and which ``share`` of all the weight they have.
+    """
+
+    cases: Cases
+    values: Sequence[Any] = ()
+    encoder: TableEncoder | None = None
+    numbers: Any = None
+    share: float = 1.0
+
+    def split(self, train: Ints, test: Ints) -> tuple["Dataset", "Dataset"]:
+        """Return both sides of a fold, with an encoder whose statistics are from the training rows alone."""
+        training, held_out = self._take(train), self._take(test)
+        encoder = None if self.encoder is None else self.encoder.fitted_to(training.values)
+        return replace(training, encoder=encoder), replace(held_out, encoder=encoder)
+
+    def _take(self, rows: Ints) -> "Dataset":
+        cases = self.cases[rows]
+        share = cases.counted.sum() / self.cases.counted.sum()
+        return Dataset(cases, [column[rows] for column in self.values], self.encoder, rows, share)
+
+    @cached_property
+    def matrix(self) -> Any:
+        """The features, as numbers."""
+        return self.values[0] if self.encoder is None else self.encoder.matrix(self.values)
+
+    @property
+    def frame(self) -> Any:
+        """The typed columns, for a model that makes its own features."""
+        return self.values[0] if self.encoder is None else self.encoder.frame(self.values)
+
+    def shuffled(self, seed: int) -> Iterator[tuple[str, "Dataset"]]:
+        """Yield each column's name, and these rows with that column shuffled."""
+        rng, values = np.random.default_rng([seed, self.numbers[0]]), self.values
+        if self.encoder is not None and len(values) <= MAX_SHUFFLED_COLUMNS:
+            for place, column in enumerate(self.encoder.columns_):
+                changed = [*values[:place], rng.permutation(values[place]), *values[place + 1 :]]
+                yield column.name, replace(self, values=changed)
+
+
+# A contender learns from a fold's training rows, and returns what answers for other rows.
+Answerer = Callable[[Dataset], Answers]
+Contender = Callable[[Dataset], Answerer]
+
+
+class Attempt(NamedTuple):
+    """One contender on one fold: its answers, those with each column shuffled, and the seconds of its fit."""
+
+    answers: Answers
+    shuffled: dict[str, Answers]
+    seconds: float
 
 
 @dataclass(frozen=True)
 class Validation:
-    """The held-out ``rows``, the model's answers for them, and every contender's result.
+    """Each contender's attempt on each of the ``folds``. ``judge`` has their held-out ``rows``, laid end to end."""
 
-    ``importances`` holds how much worse the metric gets when a column is shuffled.
-    """
-
-    judge: Judge
+    judge: BaseJudge
+    folds: list[Fold]
     rows: Ints
-    n_folds: int
-    answers: Answers
-    results: dict[str, Result]
-    rivals: list[str]
-    idle_action: Any
-    importances: dict[str, float]
+    attempts: dict[str, list[Attempt]]
 
-    @property
-    def idle(self) -> Result:
-        return self.results[doing_nothing(self.idle_action)]
+    def answers_of(self, name: str) -> Answers:
+        return _pooled(self.judge.goal, [attempt.answers for attempt in self.attempts[name]])
 
-    def lead_over(self, other: Result) -> tuple[float, Floats]:
-        """Return by how much the model is better, on the rows and on each resample."""
-        sign, ours = self.judge.goal.sign, self.results[OURS]
-        with np.errstate(invalid="ignore"):
-            return sign * (ours.value - other.value), sign * (ours.resampled - other.resampled)
+    @cached_property
+    def answers(self) -> Answers:
+        """The model's answers for the held-out rows."""
+        return self.answers_of(OURS)
 
-    def _meets_constraints(self, name: str) -> bool:
-        return all(report["met"] for report in self.results[name].constraints)
+    @cached_property
+    def results(self) -> dict[str, Judgement]:
+        rivals = {name: self.answers_of(name) for name in self.attempts if name != OURS}
+        everyone = {OURS: self.answers} | self.judge.constant_rules() | rivals
+        return {name: self.judge.result(answers) for name, answers in everyone.items()}
+
+    @cached_property
+    def importances(self) -> dict[str, float]:
+        """How much worse the metric gets when each column is shuffled."""
+        goal, attempts = self.judge.goal, self.attempts[OURS]
+        shuffled = {name: _pooled(goal, [one.shuffled[name] for one in attempts]) for name in attempts[0].shuffled}
+        return {name: goal.sign * (self.results[OURS].value - self.judge.value(own)) for name, own in shuffled.items()}
 
     def verdict(self) -> str:
-        """Set the model against the best rival, by a paired standard error.
-
-        A rival that ignores the constraints counts only if it happens to meet them.
-        """
-        aim = decision_name(self.judge.goal)
-        fair = [name for name in self.rivals if name.endswith(aim) or self._meets_constraints(name)]
-        best = max(fair or self.rivals, key=lambda name: self.judge.goal.sign * self.results[name].value)
-        lead, resampled = self.lead_over(self.results[best])
-        if not np.isfinite(lead) or np.isfinite(resampled).sum() < 2:
+        """Set the model against the rival that comes nearest to the constraints, and of those does best."""
+        goal, results = self.judge.goal, self.results
+        # A rule that treats every row alike meets most bounds, but is no rival worth naming for that.
+        rivals = [name for name in (self.attempts if goal.metric.constraints else results) if name != OURS]
+        if not rivals:
             return ""
-        error = resampled[np.isfinite(resampled)].std()
-        return f"metricfit is {abs(lead):.4f} ± {error:.4f} {standing(lead, resampled, best)}."
+        best = max(rivals, key=lambda name: (-shortfall(results[name].constraints), goal.sign * results[name].value))
+        lead, resampled = self.judge.lead(results[OURS], results[best])
+        defined = resampled[np.isfinite(resampled)]
+        if not np.isfinite(lead) or len(defined) < 2:
+            return ""
+        return verdict(goal, lead, defined.std(), best, {name: own.constraints for name, own in results.items()})
 
     def table(self) -> Table:
-        title = held_out_title(self.judge.cases, self.n_folds)
-        return results_table(title, self.judge, self.results, self.idle, self.verdict())
+        judge, n_folds = self.judge, len(self.folds)
+        title = f"{len(self.rows)} {'held-out' if judge.cases.times is None else 'later'} {judge.unit}"
+        if n_folds > 1:
+            title += f", {n_folds} folds"
+        footnote = self.verdict()
+        if judge.share < 0.999 and for_share(judge.goal.metric, judge.share) != judge.goal.metric:
+            footnote += f" Counts are scaled up from these {judge.unit} to the whole file."
+        return results_table(title, judge, self.results, footnote.strip())
+
+
+def verdict(goal: Goal, lead: float, error: float, rival: str, reports: Mapping[str, list[ConstraintReport]]) -> str:
+    """Say how the model's lead over a rival compares with its paired standard error."""
+    side, leader, other = ("ahead of", OURS, rival) if lead >= 0 else ("behind", rival, OURS)
+    text = f"metricfit is {goal.shown(abs(lead))} ± {goal.shown(error)} {side} the best rival ({rival})"
+    if not abs(lead) > 2 * error:
+        return f"{text}, which is within noise."
+    if shortfall(reports[leader]) > shortfall(reports[other]):
+        return f"{text}, but the leader falls further short of the constraints, so there is no winner."
+    return f"{text}."
 
 
 def validate(
-    learner: Learner, encoder: TableEncoder, values: Sequence[Array], cases: Cases, goal: Goal, plan: Plan
+    contenders: Mapping[str, Contender],
+    rows: Dataset,
+    judge: BaseJudge,
+    folds: Sequence[Fold],
+    *,
+    explains: bool = False,
+    forgiving: bool = False,
+    verbose: int = 0,
 ) -> Validation | None:
-    """Fit everything afresh in each fold, the encoder too. Return None if there are too few rows."""
-    folds, tested = plan.folds(cases)
-    if len(tested) < MIN_TESTED or len(np.unique(cases.y[tested])) < 2:
-        return None
-    judge = Judge(goal, cases[tested], plan.seed)
-    rivals = _Rivals(cases, goal, plan)
+    """Fit every contender afresh in each fold, the encoder too. The model is the contender named ``OURS``.
 
-    def answer(train: Ints, test: Ints) -> list[Answers]:
-        """Return the model's answers for a fold, and then those with each column shuffled."""
-        training = of_rows(values, train)
-        own = encoder.fitted_to(training)
+    ``explains`` asks for the importances. With ``forgiving``, a fold that the model refuses is left out, and so is a
+    rival that refuses one of the others. The result is None if no fold is left.
+    """
+
+    def attempt(name: str, training: Dataset, held_out: Dataset) -> Attempt | ValueError:
         try:
-            model = learner(own.encode(training), train)
+            start = time.perf_counter()
+            answer = contenders[name](training)
+            seconds = time.perf_counter() - start
+            variants = held_out.shuffled(judge.seed) if explains and name == OURS else ()
+            return Attempt(answer(held_out), {column: answer(own) for column, own in variants}, seconds)
         except ValueError as error:
-            raise _UnfittedFold(error) from error
-        rivals.score(own, values, train, test)
-        return [model(own.encode(columns), test) for columns in plan.variants(values, test)]
+            if forgiving:
+                return error
+            raise
 
-    try:
-        answers, *shuffled = zip(*plan.run(answer, folds), strict=True)
-    except _UnfittedFold as error:
-        note(f"A fold could not be fitted: {error}")
+    def run(train: Ints, test: Ints) -> dict[str, Any]:
+        training, held_out = rows.split(train, test)
+        return {name: attempt(name, training, held_out) for name in contenders}
+
+    # A lone fold leaves the threads to the folds within its own fit.
+    by_fold = cross_fit(run, folds, 1 if len(folds) == 1 else None, verbose, "shared memory")
+    kept = [number for number, fold in enumerate(by_fold) if isinstance(fold[OURS], Attempt)]
+    if failed := [fold[OURS] for fold in by_fold if isinstance(fold[OURS], ValueError)]:
+        note(f"{len(failed)} of {len(folds)} folds are left out, since their rows could not be fitted: {failed[0]}")
+    if not kept:
         return None
-    with warnings.catch_warnings(action="ignore"):
-        # With one split, or in time, the first fold's training rows are tested by no other. The rivals' decisions
-        # need some that are.
-        first = folds[0][0]
-        for train, test in [] if np.isin(first, tested).any() else cases[first].folds(1, plan.seed):
-            rivals.score(encoder.fitted_to(of_rows(values, first[train])), values, first[train], first[test])
-        contenders = rivals.answers(folds)
-
-    ours = _pooled(goal, answers)
-    idle_action = goal.idle_action(cases.y)
-    everyone = {OURS: ours, **_constant_rules(judge, idle_action), **contenders}
-    results = {name: judge.result(own) for name, own in everyone.items()}
-    importances = {
-        column.name: goal.sign * (results[OURS].value - judge.value(_pooled(goal, pieces)))
-        for column, pieces in zip(encoder.columns_, shuffled, strict=False)
-    }
-    return Validation(judge, tested, len(folds), ours, results, list(contenders), idle_action, importances)
+    attempts = {name: [by_fold[number][name] for number in kept] for name in contenders}
+    for name in contenders:
+        if failed := [one for one in attempts[name] if isinstance(one, ValueError)]:
+            note(f"The rival '{name}' is left out, since a fold's rows could not be fitted: {failed[0]}")
+            del attempts[name]
+    tested = np.concatenate([folds[number][1] for number in kept])
+    return Validation(judge[tested], [folds[number] for number in kept], tested, attempts)
 
 
 def _pooled(goal: Goal, pieces: Sequence[Answers]) -> Answers:
@@ -131,70 +206,3 @@ def _pooled(goal: Goal, pieces: Sequence[Answers]) -> Answers:
             one if one.scores is None else one._replace(scores=one.scores / (one.scores.std() or 1)) for one in pieces
         ]
     return Answers.joined(pieces)
-
-
-def _constant_rules(judge: Judge, idle_action: Any) -> Mapping[str, Answers]:
-    """Return doing nothing and, if it is better, the best other way to treat every row alike."""
-    goal, n_rows = judge.goal, len(judge.cases)
-    actions = [idle_action, *(goal.actions if len(goal.actions) <= MAX_CLASSES else [])]
-    best = max(actions, key=lambda action: goal.sign * judge.value(goal.always(action, n_rows)))
-    rules = {doing_nothing(idle_action): goal.always(idle_action, n_rows)}
-    return rules if best == idle_action else rules | {f"always {best!r}": goal.always(best, n_rows)}
-
-
-class _Rivals:
-    """Gathers each rival's held-out probabilities. A fold's decision is then set on those of its training rows."""
-
-    def __init__(self, cases: Cases, goal: Goal, plan: Plan) -> None:
-        self.cases = cases
-        self.goal = goal
-        self.confidence = plan.confidence
-        self.codes = np.searchsorted(goal.classes, cases.y)
-        self.models = rival_models(len(cases), len(goal.classes), plan.C, plan.seed)
-        self.probabilities = {name: np.zeros((len(cases), len(goal.classes))) for name in self.models}
-        self.is_scored = np.zeros(len(cases), bool)
-
-    def score(self, encoder: TableEncoder, values: Sequence[Array], train: Ints, test: Ints) -> None:
-        X, held_out = (encoder.matrix(of_rows(values, rows)) for rows in (train, test))
-        self.is_scored[test] = True
-        for name, model in self.models.items():
-            fitted = clone(model).fit(X, self.codes[train], sample_weight=self.cases[train].weights)
-            self.probabilities[name][test[:, None], fitted.classes_] = fitted.predict_proba(held_out)
-
-    def answers(self, folds: Sequence[Fold]) -> dict[str, Answers]:
-        goal = self.goal
-        answers = {}
-        for name, probabilities in self.probabilities.items():
-            usual = _pooled(goal, [self._usual(probabilities, test) for _, test in folds])
-            if goal.metric.takes_scores:
-                answers[name] = usual
-                continue
-            best = self._best(probabilities, folds)
-            if goal.own_actions:
-                best = best or usual
-            elif best is None or name == LINEAR:
-                answers[f"{name}, {'at 0.5' if len(goal.classes) == 2 else 'likeliest class'}"] = usual
-            if best is not None:
-                answers[f"{name}, {decision_name(goal)}"] = best
-        return answers
-
-    def _best(self, probabilities: Floats, folds: Sequence[Fold]) -> Answers | None:
-        if len(self.goal.classes) > MAX_CLASSES:
-            return None
-        pieces = []
-        for train, test in folds:
-            tuning = train[self.is_scored[train] & (self.cases.counted[train] > 0)]
-            try:
-                pieces.append(best_decision(self.goal, self.confidence, self.cases, probabilities, tuning, test))
-            except ValueError as error:  # the held-out rows lack a class or a group
-                note(f"The rivals keep their usual decisions, since too few rows are held out to set others: {error}")
-                return None
-        return Answers.joined(pieces)
-
-    def _usual(self, probabilities: Floats, rows: Ints) -> Answers:
-        own = probabilities[rows]
-        if self.goal.own_actions:
-            cheapest = self.goal.expected_costs(own, self.cases[rows].costs).argmin(axis=1)
-            return Answers(np.array(self.goal.actions, dtype=object)[cheapest])
-        scores = own[:, [self.goal.positive]] if len(self.goal.classes) == 2 else own
-        return Answers(self.goal.classes[own.argmax(axis=1)], scores)

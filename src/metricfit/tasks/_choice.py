@@ -5,6 +5,7 @@ from typing import Any
 from sklearn.pipeline import Pipeline
 
 from metricfit.files._conll import has_conll_name, looks_like_sentences
+from metricfit.metrics import DecisionCost
 from metricfit.tasks import _classify, _fair, _forecast, _match, _tag
 from metricfit.tasks._task import Options, Task
 
@@ -12,7 +13,7 @@ _TASKS: tuple[Task, ...] = (_fair, _forecast, _match, _tag, _classify)
 
 
 def is_about_outcomes(options: Options) -> bool:
-    return options.cost is not None or (options.metric or "").strip().lower().startswith("pinball")
+    return options.cost is not None or DecisionCost.parse((options.metric or "").strip().lower()) is not None
 
 
 def task_to_fit(options: Options) -> Task:

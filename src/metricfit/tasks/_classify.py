@@ -13,21 +13,21 @@ from metricfit._checks import Ints, naming
 from metricfit.estimators._pipelines import table_pipeline
 from metricfit.estimators.classifier._classifier import MetricClassifier
 from metricfit.estimators.classifier._cross_fitting import MOST_CLASSES_HELD_OUT
-from metricfit.report._comparison import Comparison, Settings, compare_cases
-from metricfit.report._folds import Plan, affordable_folds
+from metricfit.report._classifiers import deciding, fit_model, is_small, new_model
+from metricfit.report._comparison import compare_rows
 from metricfit.report._goal import Answers
-from metricfit.report._judge import Judge
-from metricfit.report._models import fit_model, is_small, new_model
-from metricfit.report._results import MAX_SHOWN_CLASSES, Confusion, by_group, doing_nothing, results_table
-from metricfit.report._validation import Learner, Model, validate
+from metricfit.report._judges import MAX_CLASSES, LabelJudge
+from metricfit.report._results import Confusion, Table, by_group, results_table
+from metricfit.report._validation import OURS, Dataset
 from metricfit.tasks._cores import sharing_cores
 from metricfit.tasks._labelled import Labelled, read_for_fit
-from metricfit.tasks._page import fit_page
 from metricfit.tasks._reading import read_labelled, read_new_rows, with_ids
+from metricfit.tasks._rivals import INNER_FOLDS, label_rivals
 from metricfit.tasks._roles import read_cases, role_columns
 from metricfit.tasks._saved import SavedClassifier
 from metricfit.tasks._target import check_seen, group_codes, grouped_rows, labelled_rows
-from metricfit.tasks._task import CHOOSING, READING, Evaluation, Fitted, Options, evaluation_record, note_none_held_out
+from metricfit.tasks._task import CHOOSING, READING, Evaluation, Fitted, Options, evaluation_record
+from metricfit.tasks._validation import fit_page, validate_fit
 
 SAVED = (BaseEstimator,)  # whatever no other job applies
 _JUDGING = {"metric", "costs", "gains", "levels", "weight", "time", "split_by", "model", "confidence", "seed", "report"}
@@ -38,9 +38,6 @@ TAKES = {
     "evaluate": READING | {"target", "weight", "split_by"},
 }
 NEEDS = ("target",)
-
-# With more rows, choosing among a few settings flatters the result too little to be worth a search in every fold.
-_ROWS_FOR_NESTED_SEARCH = 1000
 
 
 def fit(options: Options) -> Fitted:
@@ -87,11 +84,14 @@ def _fit_and_validate(labelled: Labelled, options: Options) -> Fitted:
     )
 
     del features
-    plan = _plan(trained, len(labelled.cases), options)
-    learner = _learner(classifier, labelled)
-    validation = validate(learner, labelled.encoder, labelled.values, labelled.cases, labelled.goal, plan)
+    rows, seed = Dataset(labelled.cases, labelled.values, labelled.encoder), options.seed or 0
+    C = _rival_C(trained) if options.model in (None, "linear") else 1.0
+    rivals = label_rivals(labelled.goal, len(rows.cases), C, options.confidence, seed)
+    # Each fold repeats any search for settings, on fewer folds of its own rows.
+    template = clone(classifier).set_params(cv=INNER_FOLDS) if settings else classifier
+    contenders = {OURS: deciding(template, labelled.goal)} | rivals
+    validation = validate_fit(contenders, rows, LabelJudge(labelled.goal, rows.cases, seed), options)
     if validation is None:
-        note_none_held_out("rows" if labelled.cases.are_exchangeable else "separate groups or times")
         return fitted
     tables = [validation.table()]
     if labelled.sensitive is not None:
@@ -99,7 +99,7 @@ def _fit_and_validate(labelled: Labelled, options: Options) -> Fitted:
             by_group(validation.judge, validation.answers, name, cells.to_numpy()[validation.rows])
             for name, cells in labelled.sensitive.items()
         ]
-    return fitted._replace(tables=tables, page=fit_page(options, labelled, validation) if options.report else None)
+    return fitted._replace(tables=tables, page=fit_page(options, rows, validation, labelled.unused, labelled.sensitive))
 
 
 def _new_classifier(labelled: Labelled, shape: tuple[int, ...], options: Options) -> Any:
@@ -118,44 +118,6 @@ def _fit(classifier: Any, X: Any, labelled: Labelled, rows: Ints) -> Any:
     return fit_model(classifier, X, labelled.cases[rows], **groups)
 
 
-def _for_folds(classifier: Any, n_rows: int) -> Any:
-    """Return what each fold fits: the same again, but with a shorter search or with the settings that were chosen."""
-    if not hasattr(classifier, "best_params_"):
-        return classifier
-    if n_rows <= _ROWS_FOR_NESTED_SEARCH:
-        return clone(classifier).set_params(cv=3)
-    note("The figures below reuse the settings that all rows chose, so they are slightly optimistic.")
-    return clone(classifier.best_estimator_).set_params(metric=classifier.metric, confidence=classifier.confidence)
-
-
-def _learner(classifier: Any, labelled: Labelled) -> Learner:
-    """Return what fits a fold."""
-    template = _for_folds(classifier, len(labelled.cases))
-
-    def learn(X: Any, train: Ints) -> Model:
-        twin = _fit(clone(template), X, labelled, train)
-
-        def answer(X: Any, rows: Ints) -> Answers:
-            groups = None if labelled.sensitive is None else labelled.sensitive.iloc[rows]
-            return labelled.goal.answers(twin, X, labelled.cases[rows].costs, groups)
-
-        return answer
-
-    return learn
-
-
-def _plan(trained: Any, n_rows: int, options: Options) -> Plan:
-    is_linear = options.model in (None, "linear")
-    return Plan(
-        n_folds=affordable_folds(n_rows, is_linear),
-        seed=options.seed or 0,
-        confidence=options.confidence,
-        C=_rival_C(trained) if is_linear else 1.0,
-        explains=options.report is not None,
-        verbose=options.verbose,
-    )
-
-
 def _rival_C(classifier: Any) -> float:
     """Return the C that a search found best for log loss, so that the linear rival is tuned as the model is."""
     if not hasattr(classifier, "cv_results_"):
@@ -164,13 +126,18 @@ def _rival_C(classifier: Any) -> float:
     return float(results["param_C"][np.lexsort([results["mean_test_score"], results["param_smoothing"]])[-1]])
 
 
-def compare(options: Options) -> Comparison:
-    labelled = read_for_fit(options)
-    settings = Settings(options.model or "linear", options.seed or 0, options.jobs, options.verbose, options.confidence)
-    folds = labelled.cases.folds(options.folds or 10, settings.seed)
+def compare(options: Options) -> tuple[Table, str | None]:
+    """Return the results, and the page of ``--report``."""
+    labelled, seed = read_for_fit(options), options.seed or 0
+    rows = Dataset(labelled.cases, labelled.values, labelled.encoder)
+    folds = rows.cases.folds(options.folds or 10, seed)
     if len(folds) < 2:
         raise ValueError(f"{options.data} has too few rows, groups or times for two folds with two classes to learn.")
-    return compare_cases(labelled.encoder, labelled.values, labelled.cases, labelled.goal, folds, settings)
+    with sharing_cores(options.jobs, len(rows.cases) * len(labelled.encoder.get_feature_names_out())):
+        comparison = compare_rows(
+            rows, labelled.goal, folds, options.model or "linear", options.confidence, seed, options.verbose
+        )
+    return comparison._summary(), comparison._page() if options.report else None
 
 
 def predict(saved: Any, options: Options) -> Iterator[pd.DataFrame]:
@@ -199,14 +166,14 @@ def evaluate(saved: Any, options: Options) -> Evaluation:
     model.reading.tell()
     cases = read_cases(table, y, inputs.costs, roles, options.data)
     if inputs.groups is None:
-        return _evaluation(Judge(goal, cases), answers, options.model_file)
-    judge = Judge(goal, replace(cases, sensitive=group_codes(inputs.groups)))
+        return _evaluation(LabelJudge(goal, cases), answers, options.model_file)
+    judge = LabelJudge(goal, replace(cases, sensitive=group_codes(inputs.groups)))
     evaluation = _evaluation(judge, answers, options.model_file)
     evaluation.tables.extend(by_group(judge, answers, name, cells.to_numpy()) for name, cells in inputs.groups.items())
     return evaluation
 
 
-def _evaluation(judge: Judge, answers: Answers, name: str) -> Evaluation:
+def _evaluation(judge: LabelJudge, answers: Answers, name: str) -> Evaluation:
     goal, cases = judge.goal, judge.cases
     result = judge.result(answers)
     confusion = Confusion.of(goal, cases.y, answers.actions, cases.weights)
@@ -217,15 +184,14 @@ def _evaluation(judge: Judge, answers: Answers, name: str) -> Evaluation:
         "confusion": {"truth": confusion.truths, "predicted": confusion.actions, "counts": confusion.counts.tolist()},
     }
     results = {name: result}
-    idle = result
     if goal.is_money:
         action = goal.idle_action(cases.y)
-        results[doing_nothing(action)] = idle = judge.result(goal.always(action, len(cases)))
+        results[f"{judge.baseline} (always {action!r})"] = idle = judge.result(goal.always(action, len(cases)))
         size = float(cases.counted.sum())
         record["total"] = result.value * size
         record["doing_nothing"] = {"action": action, "total": idle.value * size}
         record["lead"] = goal.sign * (result.value - idle.value) * size
-    tables = [results_table(f"{len(cases)} rows", judge, results, idle)]
-    if len(confusion.actions) <= MAX_SHOWN_CLASSES:
+    tables = [results_table(f"{len(cases)} rows", judge, results)]
+    if len(confusion.actions) <= MAX_CLASSES:
         tables.append(confusion.table())
     return Evaluation(record, tables)

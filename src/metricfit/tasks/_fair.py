@@ -1,8 +1,8 @@
 """``fit``, ``predict`` and ``evaluate`` for a fair classifier."""
 
 import io
-import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,23 +11,21 @@ import pandas as pd
 from scipy.special import logit
 from sklearn.base import clone
 
-from metricfit._caller import note
-from metricfit._checks import Array, Ints, naming, plain
+from metricfit._checks import Array, naming, plain
 from metricfit.estimators._encoder import TableEncoder
 from metricfit.estimators.fair._classifier import FairClassifier
 from metricfit.estimators.fair._report import FairnessReport, Outcome
+from metricfit.estimators.fair._report import outcome as outcome_of
 from metricfit.estimators.fair._table import FairTable
 from metricfit.metrics import get
-from metricfit.metrics._groups import find_groups
 from metricfit.model.schema._labels import group_labels
-from metricfit.report._cases import Cases, held_out_rows
-from metricfit.report._fairness_plot import plot_fairness
-from metricfit.report._folds import Plan
+from metricfit.report._cases import Cases
+from metricfit.report._classifiers import likeliest, logistic_regression
 from metricfit.report._goal import Answers, Goal
-from metricfit.report._results import Table
-from metricfit.report._validation import Model, validate
-from metricfit.tasks._labelled import Labelled
-from metricfit.tasks._page import fit_page
+from metricfit.report._judges import LabelJudge
+from metricfit.report._plots import plot_fairness
+from metricfit.report._results import Table, by_group, figure, results_table
+from metricfit.report._validation import OURS, Answerer, Dataset, Validation
 from metricfit.tasks._reading import (
     find_column,
     fit_encoder,
@@ -38,26 +36,51 @@ from metricfit.tasks._reading import (
     refuse_missing,
     with_ids,
 )
+from metricfit.tasks._roles import read_cases, role_columns
 from metricfit.tasks._target import (
     check_seen,
+    group_codes,
     grouped_rows,
     labelled_rows,
     positive_class,
     sensitive_columns,
     two_classes,
 )
-from metricfit.tasks._task import CHOOSING, READING, Evaluation, Fitted, Options, evaluation_record, note_none_held_out
+from metricfit.tasks._task import CHOOSING, READING, Evaluation, Fitted, Options, evaluation_record
+from metricfit.tasks._validation import fit_page, validate_fit
 
 SAVED = (FairTable, FairClassifier)
 TAKES = {
-    "fit": READING | CHOOSING | {"sensitive", "fairness", "tolerance", "model", "C", "seed", "report"},
+    "fit": READING
+    | CHOOSING
+    | {"sensitive", "fairness", "tolerance", "model", "C", "seed", "report", "split_by", "time"},
     "predict": READING | {"seed", "id", "scores"},
     "evaluate": READING | {"target", "plot"},
 }
 NEEDS = ("target", "sensitive")
 
-_MIN_HELD_OUT = 10
 _PICTURES = (".png", ".svg", ".pdf")
+
+
+@dataclass(frozen=True)
+class FairJudge(LabelJudge):
+    """Judges accuracy, and shows how far the decisions are from the criterion."""
+
+    criterion: str = "demographic_parity"
+
+    @classmethod
+    def of(cls, classifier: FairClassifier, cases: Cases, seed: int = 0) -> "FairJudge":
+        goal = Goal(get("accuracy"), classifier.classes_, classifier.classes_.tolist()[classifier._positive])
+        return cls(goal, cases, seed, criterion=classifier.criterion)
+
+    def details(self, answers: Answers) -> dict[str, float]:
+        positive = self.goal.classes[self.goal.positive]
+        groups, codes = np.unique(np.asarray(self.cases.sensitive), return_inverse=True)
+        called = (answers.actions == positive).astype(np.float64)
+        judged = outcome_of(
+            self.criterion, called, self.cases.y == positive, codes, groups.tolist(), self.cases.counted
+        )
+        return {f"violation of {self.criterion}": judged.violation}
 
 
 def fit(options: Options) -> Fitted:
@@ -68,81 +91,51 @@ def fit(options: Options) -> Fitted:
     classifier._check_parameters()
 
     data = options.data
-    table = read_training(options, options.sensitive)
+    table = read_training(options, [options.split_by, *options.sensitive])
     target = find_column(table, str(options.target), data, "--target")
     sensitive = sensitive_columns(table, target, options)
     table, y = labelled_rows(grouped_rows(table, sensitive), target, options.exact_labels)
     classes, counts = two_classes(y, target, "a fair classifier needs two classes")
     classifier.pos_label = positive_class(classes, counts, options.positive)
-    encoder = fit_encoder(table, target, options)
+    roles, groups = role_columns(table, target, options), group_labels(table, sensitive)
+    cases = replace(read_cases(table, y, None, roles, data), sensitive=group_codes(groups))
+    encoder = fit_encoder(table, target, options, roles)
     with naming(data):
-        fitted = FairTable(encoder, classifier, sensitive).fit(table, y)
+        model = FairTable(encoder, classifier, sensitive).fit(table, y)
     classifier.verbose = 0
-    held_out = _held_out(fitted, table, y, options.seed or 0)
-    page = _page(fitted, table, y, held_out, options) if options.report and held_out else None
-    return Fitted(fitted, held_out, f"all {len(y)} rows in {len(classifier.groups_)} groups", page)
+    fitted = Fitted(model, [], f"all {len(y)} rows in {len(classifier.groups_)} groups")
+
+    rows = Dataset(cases, encoder.read(table), encoder)
+    if (validation := _validate(classifier, rows, groups, options)) is None:
+        return fitted
+    tables = [validation.table()]
+    for name, cells in groups.items():
+        tables.append(by_group(validation.judge, validation.answers, name, cells.to_numpy()[validation.rows]))
+    used = {target, *(column.name for column in encoder.columns_)}
+    page = fit_page(options, rows, validation, [name for name in table if name not in used], groups)
+    return fitted._replace(tables=tables, page=page)
 
 
-def _page(fitted: FairTable, table: pd.DataFrame, y: Array, held_out: list[Table], options: Options) -> str | None:
-    encoder, classifier = fitted.encoder, fitted.classifier
-    groups = group_labels(table, fitted.sensitive)
-    goal = Goal(get("accuracy"), classifier.classes_, classifier.pos_label)
-    used = {encoder.target, *(column.name for column in encoder.columns_)}
-    labelled = Labelled(
-        encoder, encoder.read(table), Cases(y), goal, None, [name for name in table if name not in used]
-    )
+def _validate(classifier: FairClassifier, rows: Dataset, groups: pd.DataFrame, options: Options) -> Validation | None:
+    judge = FairJudge.of(classifier, rows.cases, options.seed or 0)
 
-    def learner(X: Any, train: Ints) -> Model:
-        twin = clone(classifier).fit(X, y[train], sensitive_features=groups.iloc[train])
+    def learn(training: Dataset) -> Answerer:
+        twin = clone(classifier)
+        twin.fit(training.matrix, training.cases.y, sensitive_features=groups.iloc[training.numbers])
 
-        def answer(X: Any, rows: Ints) -> Answers:
-            probabilities = twin.predict_proba(X, sensitive_features=groups.iloc[rows])
-            actions = twin.predict(X, sensitive_features=groups.iloc[rows])
-            return Answers(actions, probabilities[:, [goal.positive]], probabilities)
+        def answer(new: Dataset) -> Answers:
+            own = groups.iloc[new.numbers]
+            probabilities = twin.predict_proba(new.matrix, sensitive_features=own)
+            return Answers(twin.predict(new.matrix, sensitive_features=own), probabilities=probabilities)
 
         return answer
 
-    plan = Plan(n_folds=5, seed=options.seed or 0, C=classifier.C, explains=True, verbose=options.verbose)
-    validation = validate(learner, encoder, labelled.values, labelled.cases, goal, plan)
-    by_column = {name: groups[name].to_numpy() for name in fitted.sensitive}
-    return fit_page(options, labelled, validation, by_column, held_out) if validation else None
-
-
-def _held_out(fitted: FairTable, table: pd.DataFrame, y: Array, seed: int) -> list[Table]:
-    groups = group_labels(table, fitted.sensitive)
-    test = np.isin(np.arange(len(y)), held_out_rows(2 * find_groups(groups)[0] + (y == y[0]), seed))
-    if test.sum() < _MIN_HELD_OUT:
-        note_none_held_out("rows")
-        return []
-    X = fitted.encoder.refitted(table[~test]).transform(table)
-    reports = {}
-    for name, tolerance in (("metricfit", fitted.classifier.tolerance), ("logistic regression", math.inf)):
-        twin = clone(fitted.classifier).set_params(tolerance=tolerance)
-        twin.fit(X[~test], y[~test], sensitive_features=groups[~test])
-        reports[name] = twin.report(X[test], y[test], sensitive_features=groups[test])
-    note("The scores come from one split, so small differences are noise.")
-    return [_summary(f"{test.sum()} held-out rows", reports)]
+    rival = likeliest(logistic_regression(classifier.C), judge.goal)
+    return validate_fit({OURS: learn, "logistic regression, with no criterion": rival}, rows, judge, options)
 
 
 def _outcomes(report: FairnessReport) -> dict[str, Outcome]:
-    return {"probabilities": report.probabilities, "rounded decisions": report.decisions}
-
-
-def _shown(value: float) -> str:
-    return "-" if math.isnan(value) else f"{value:.4f}"
-
-
-def _summary(title: str, reports: Mapping[str, FairnessReport]) -> Table:
-    rows = [
-        [f"{name}, {way}", _shown(outcome.error), _shown(outcome.violation)]
-        for name, report in reports.items()
-        for way, outcome in _outcomes(report).items()
-    ]
-    return Table(
-        [title, "error", f"violation of {next(iter(reports.values())).criterion}"],
-        rows,
-        "The criterion binds the probabilities, not the rounded decisions; predict --seed N draws from the former.",
-    )
+    return {"decisions": report.decisions, "probabilities": report.probabilities}
 
 
 def _as_table(saved: FairTable | FairClassifier, model: str) -> FairTable:
@@ -177,7 +170,6 @@ def predict(saved: FairTable | FairClassifier, options: Options) -> Iterator[pd.
         probabilities = classifier.predict_proba(X, sensitive_features=groups)[:, classifier._positive]
     if options.seed is None:
         labels = classifier.predict(X, sensitive_features=groups)
-        note("Rounded decisions need not meet the criterion; --seed N draws them from the probabilities instead.")
     else:
         labels = classifier.sample_decisions(X, sensitive_features=groups, random_state=options.seed)
     scores = {"score": logit(np.clip(probabilities, 1e-15, 1 - 1e-15))} if options.scores else {}
@@ -196,8 +188,11 @@ def evaluate(saved: FairTable | FairClassifier, options: Options) -> Evaluation:
         check_seen(table, target, y, classifier.classes_.tolist())
         X, groups = _inputs(saved, table)
         report = classifier.report(X, y, sensitive_features=groups)
-    record = evaluation_record("accuracy", 1 - report.decisions.error, True, len(y)) | _details(classifier, report)
-    tables = [_summary(f"{len(y)} rows", {options.model_file: report})]
+    judge = FairJudge.of(classifier, Cases(y, sensitive=group_codes(groups)))
+    result = judge.result(Answers(classifier.predict(X, sensitive_features=groups)))
+    record = evaluation_record("accuracy", result.value, True, len(y)) | {"interval": result.interval}
+    record |= _details(classifier, report)
+    tables = [results_table(f"{len(y)} rows", judge, {options.model_file: result})]
     tables += [_rates(way, outcome) for way, outcome in _outcomes(report).items()]
     picture = None if options.plot is None else _draw(saved, X, y, groups, report, options.plot)
     return Evaluation(record, tables, picture)
@@ -205,7 +200,7 @@ def evaluate(saved: FairTable | FairClassifier, options: Options) -> Evaluation:
 
 def _rates(way: str, outcome: Outcome) -> Table:
     rows = [
-        [", ".join(map(str, group)) if isinstance(group, tuple) else str(group), f"{size:.0f}", *map(_shown, rates)]
+        [", ".join(map(str, group)) if isinstance(group, tuple) else str(group), f"{size:.0f}", *map(figure, rates)]
         for group, size, *rates in outcome.rates.itertuples(name=None)
     ]
     return Table([way, *(name.replace("_", " ") for name in outcome.rates)], rows)
@@ -229,13 +224,13 @@ def _details(classifier: FairClassifier, report: FairnessReport) -> dict[str, An
 def _draw(saved: FairTable, X: Any, y: Array, groups: pd.DataFrame, report: FairnessReport, path: str) -> bytes:
     from matplotlib.figure import Figure
 
-    figure = Figure(layout="constrained")
-    ax = figure.subplots()
+    chart = Figure(layout="constrained")
+    ax = chart.subplots()
     own = _outcomes(report).values()
     points = [outcome.violation for outcome in own], [outcome.error for outcome in own]
     ax.scatter(*points, s=220, facecolors="none", edgecolors="black", label="the saved model")
     models = {model.tolerance: model for model in (*saved.alternatives_, saved.classifier)}
     plot_fairness(models.values(), X, y, sensitive_features=groups, ax=ax)
     picture = io.BytesIO()
-    figure.savefig(picture, format=Path(path).suffix[1:].lower(), dpi=150)
+    chart.savefig(picture, format=Path(path).suffix[1:].lower(), dpi=150)
     return picture.getvalue()

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
 from metricfit._caller import note
@@ -16,11 +17,13 @@ from metricfit.estimators.regressor._regressor import MetricRegressor
 from metricfit.metrics._decision_cost import Context, DecisionCost, as_outcomes
 from metricfit.model.schema._cells import GAPS, as_text
 from metricfit.model.schema._schema import Reading, Schema
-from metricfit.report._folds import Plan, affordable_folds
-from metricfit.report._forecasts import SINGLE, ForecastValidation, Ledger, fit_regressor, validate_regressor
+from metricfit.report._cases import Cases
+from metricfit.report._goal import Answers, Goal
+from metricfit.report._judges import OutcomeJudge
+from metricfit.report._results import Table, results_table
+from metricfit.report._validation import OURS, Answerer, Dataset, Validation
 from metricfit.tasks._cores import sharing_cores
 from metricfit.tasks._cost_flags import cost_of
-from metricfit.tasks._page import subject_of
 from metricfit.tasks._reading import (
     find_column,
     fit_encoder,
@@ -31,8 +34,10 @@ from metricfit.tasks._reading import (
     read_training,
     with_ids,
 )
+from metricfit.tasks._rivals import INNER_FOLDS, forecast_rivals
 from metricfit.tasks._roles import read_cases, role_columns
-from metricfit.tasks._task import READING, Evaluation, Fitted, Options, evaluation_record, note_none_held_out
+from metricfit.tasks._task import READING, Evaluation, Fitted, Options, evaluation_record
+from metricfit.tasks._validation import fit_page, validate_fit
 
 SAVED = (MetricRegressor,)
 _COLUMNS = {"target", "drop", "keep", "category", "weight", "time", "split_by"}
@@ -46,56 +51,64 @@ TAKES = {
 NEEDS = ("target",)
 
 
-class _Job(NamedTuple):
-    """An unfitted model, an encoder with its values of the rows that have an outcome, and the columns left out."""
-
-    model: MetricRegressor
-    encoder: TableEncoder
-    values: list[Array]
-    ledger: Ledger
-    unused: list[str]
-
-
 def fit(options: Options) -> Fitted:
-    job = _read_job(options)
-    cases = job.ledger.cases
-    with sharing_cores(options.jobs, len(cases) * len(job.values)):
-        job.model.set_params(verbose=options.verbose)
-        model = fit_regressor(job.model, job.encoder.frame(job.values), cases, job.ledger.seed).set_params(verbose=0)
+    model, rows, unused = _read_job(options)
+    with sharing_cores(options.jobs, len(rows.cases) * len(rows.values)):
+        saved = _fit(clone(model).set_params(verbose=options.verbose), rows).set_params(verbose=0)
         if options.model is None:
             note("This model is linear; --model auto usually costs less, and takes longer.")
-        validation = _validate(job, affordable_folds(len(cases), job.model.model == "linear"), options)
-    fitted = Fitted(table_pipeline(job.encoder, model, None), [], f"all {len(cases)} rows")
+        validation = _validate(model, rows, options)
+    assert rows.encoder is not None
+    fitted = Fitted(table_pipeline(rows.encoder, saved, None), [], f"all {len(rows.cases)} rows")
     if validation is None:
-        note_none_held_out("rows" if cases.are_exchangeable else "separate groups or times")
         return fitted
-    return fitted._replace(tables=[validation.table()], page=_page(job, validation, options))
+    return fitted._replace(tables=[validation.table()], page=fit_page(options, rows, validation, unused))
 
 
-def compare(options: Options) -> tuple[ForecastValidation, str | None]:
+def compare(options: Options) -> tuple[Table, str | None]:
     """Return the results, and the page of ``--report``."""
-    job = _read_job(options)
-    with sharing_cores(options.jobs, len(job.ledger.cases) * len(job.values)):
-        validation = _validate(job, options.folds or 10, options)
+    model, rows, unused = _read_job(options)
+    with sharing_cores(options.jobs, len(rows.cases) * len(rows.values)):
+        validation = _validate(model, rows, replace(options, folds=options.folds or 10))
     if validation is None:
         raise ValueError(f"{options.data} has too few rows, groups or times to hold some out.")
-    return validation, _page(job, validation, options)
+    return validation.table(), fit_page(options, rows, validation, unused)
 
 
-def _validate(job: _Job, n_folds: int, options: Options) -> ForecastValidation | None:
-    plan = Plan(n_folds, job.ledger.seed, explains=options.report is not None, verbose=options.verbose)
-    return validate_regressor(job.model, job.encoder, job.values, job.ledger, plan)
+def _fit(model: Any, rows: Dataset) -> MetricRegressor:
+    """Fit a model. The folds of its own choices keep to the groups and times of the rows, if there are enough."""
+    cases, cv = rows.cases, model.cv
+    folds = [] if cases.are_exchangeable else cases.folds(INNER_FOLDS, model.random_state)
+    return model.set_params(cv=folds or cv).fit(rows.frame, cases.y, cases.weights).set_params(cv=cv)
 
 
-def _page(job: _Job, validation: ForecastValidation, options: Options) -> str | None:
-    if options.report is None:
-        return None
-    from metricfit.report._forecast_page import forecast_page  # matplotlib is slow to import
+def _validate(model: Any, rows: Dataset, options: Options) -> Validation | None:
+    cost, seed = cost_of(options), options.seed or 0
 
-    return forecast_page(subject_of(options, job.encoder, job.ledger.cases.y, job.unused), validation)
+    def learn(training: Dataset) -> Answerer:
+        twin = _fit(clone(model), training)
+        # A shuffled column still prices each row as it did, since context is passed apart.
+        return lambda new: _answers(cost, twin.predict(new.frame, new.cases.context(cost.columns) or None))
+
+    contenders = {OURS: learn} | forecast_rivals(cost, rows.cases, seed)
+    return validate_fit(contenders, rows, _judge(cost, rows.cases, seed), options)
 
 
-def _read_job(options: Options) -> _Job:
+def _answers(cost: DecisionCost, actions: Array) -> Answers:
+    return Answers(cost.open_actions.as_numbers(actions, "actions"))
+
+
+def _judge(cost: DecisionCost, cases: Cases, seed: int = 0) -> OutcomeJudge:
+    return OutcomeJudge(Goal(cost, np.empty(0), gains=cost.greater_is_better), cases, seed)
+
+
+def _stacked(context: Context, cost: DecisionCost) -> Floats | None:
+    """Return the columns that the cost names, as ``Cases.costs`` holds them."""
+    return np.column_stack([context[name] for name in cost.columns]) if cost.columns else None
+
+
+def _read_job(options: Options) -> tuple[MetricRegressor, Dataset, list[str]]:
+    """Return an unfitted model, the rows that have an outcome, and the columns that are left out."""
     cost, kind, seed = cost_of(options), options.model or "linear", options.seed or 0
     if kind not in ("linear", "boosted", "auto"):
         raise ValueError(f"--model {kind} does not apply to a numeric target; pass linear, boosted or auto.")
@@ -104,6 +117,8 @@ def _read_job(options: Options) -> _Job:
     found = {name: find_column(table, name, options.data, "the cost names it") for name in cost.columns}
     if target in found.values():
         raise ValueError(f"The cost names the target {target!r}, which is not known in time; write `outcome` for it.")
+    if len(set(found.values())) < len(found):
+        raise ValueError(f"The cost spells one column in two ways, among {listing(found)}; write it alike each time.")
     table = table.rename(columns={theirs: ours for ours, theirs in found.items()})
     roles = role_columns(table, target, options)
     with naming(options.data):
@@ -115,25 +130,23 @@ def _read_job(options: Options) -> _Job:
     values = encoder.read(table)
     columns = {column.name: own for column, own in zip(encoder.columns_, values, strict=True)}
     unused = [name for name in table if name not in (target, *columns)]
-    ledger = Ledger(cost, cases, {name: columns[name] for name in cost.columns}, seed)
-    return _Job(MetricRegressor(cost, model=kind, random_state=seed), encoder, values, ledger, unused)
+    rows = Dataset(replace(cases, costs=_stacked(columns, cost)), values, encoder)
+    return MetricRegressor(cost, model=kind, random_state=seed), rows, unused
 
 
 def _fit_encoder(
     table: pd.DataFrame, target: str, roles: dict[str, str], outside: Sequence[str], options: Options
 ) -> TableEncoder:
-    """Fit an encoder that keeps the cost's ``outside`` columns, as numbers, whatever the options say."""
+    """Fit an encoder that keeps the cost's ``outside`` columns, as numbers."""
     dropped = named_columns(table, options.drop, options.data, "--drop")
     kept = named_columns(table, options.keep, options.data, "--keep")
     codes = named_columns(table, options.category, options.data, "--category")
     if coded := [name for name in outside if name in codes]:
         raise ValueError(f"The cost needs numbers in {listing(coded)}, not codes; leave out --category.")
     if needed := [name for name in dropped if name in outside]:
-        note(f"The best action depends on the cost's column(s) {listing(needed)}, so --drop leaves them in.")
+        raise ValueError(f"The best action depends on {listing(needed)}, which the cost names; take it out of --drop.")
     # Like the automatic classifier, a regressor makes its own features.
-    choices = replace(
-        options, model="auto", drop=[name for name in dropped if name not in needed], keep=[*kept, *outside]
-    )
+    choices = replace(options, model="auto", keep=[*kept, *outside])
     return fit_encoder(table, target, choices, roles, forecast=True)
 
 
@@ -189,16 +202,17 @@ def evaluate(saved: Any, options: Options) -> Evaluation:
         table, y = _outcomes(table, target, model.reading)
         actions, context = model.actions(table, [target, *roles.values()])
     model.reading.tell()
-    ledger = Ledger(cost, read_cases(table, y, None, roles, options.data), context)
+    judge = _judge(cost, read_cases(table, y, _stacked(context, cost), roles, options.data))
     single = np.full(len(y), model.model._policy.survey.start)
-    ours, idle = ledger.result(cost.open_actions.as_numbers(actions, "actions")), ledger.result(single)
-    size = float(ledger.cases.counted.sum())
-    record = evaluation_record(cost.text, ours.value, cost.greater_is_better, len(y)) | {
-        "interval": ours.interval,
-        "total": ours.value * size,
-        "single_action": {"action": cost.open_actions.as_written(single).tolist()[0], "total": idle.value * size},
-        "lead": ledger.lead(ours, idle)[0] * size,
-    }
-    return Evaluation(
-        record, [ledger.table(f"{len(y)} rows", {options.model_file: ours, f"{SINGLE} in training": idle})]
-    )
+    ours, idle = judge.result(_answers(cost, actions)), judge.result(Answers(single))
+    size = float(judge.cases.counted.sum())
+    record = evaluation_record(cost.text, ours.value, cost.greater_is_better, len(y)) | {"interval": ours.interval}
+    if judge.goal.is_money:
+        record["total"] = ours.value * size
+        record["single_action"] = {
+            "action": cost.open_actions.as_written(single).tolist()[0],
+            "total": idle.value * size,
+        }
+        record["lead"] = judge.lead(ours, idle)[0] * size
+    results = {options.model_file: ours, f"{judge.baseline} in training": idle}
+    return Evaluation(record, [results_table(f"{len(y)} rows", judge, results)])

@@ -1,20 +1,33 @@
 """``fit``, ``predict`` and ``evaluate`` for a table of candidate pairs."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+from sklearn.base import clone
 
 from metricfit._caller import note
-from metricfit._checks import Array, naming
+from metricfit._checks import Array, Floats, Ints, naming
+from metricfit.decisions._constraints import shortfall
 from metricfit.decisions._links import link_metric
 from metricfit.estimators.matcher._matcher import Matcher
-from metricfit.estimators.matcher._table import PairColumns, PairTable
+from metricfit.estimators.matcher._table import PairColumns, PairLines, PairTable
+from metricfit.games.matching._decoding import assign
+from metricfit.games.matching._network import Network
+from metricfit.metrics import get
+from metricfit.metrics._shares import for_share
 from metricfit.model.schema._cells import fold
-from metricfit.report._matching_holdout import LinkResult, compare_links, held_out_lines, judge_links, metric_key
-from metricfit.report._results import Table, constraint_cells
+from metricfit.report._cases import Cases
+from metricfit.report._classifiers import logistic_regression
+from metricfit.report._goal import Answers, Goal
+from metricfit.report._judges import MIN_UNITS, LabelJudge
+from metricfit.report._results import results_table
+from metricfit.report._validation import OURS, Answerer, Dataset, Validation
 from metricfit.tasks._reading import (
     find_column,
     fit_encoder,
@@ -25,7 +38,8 @@ from metricfit.tasks._reading import (
     with_ids,
 )
 from metricfit.tasks._target import check_seen, labelled_rows, positive_class, two_classes
-from metricfit.tasks._task import CHOOSING, READING, Evaluation, Fitted, Options, evaluation_record, note_none_held_out
+from metricfit.tasks._task import CHOOSING, READING, Evaluation, Fitted, Options, evaluation_record
+from metricfit.tasks._validation import validate_fit
 
 SAVED = (PairTable, Matcher)
 TAKES = {
@@ -36,7 +50,52 @@ TAKES = {
 NEEDS = ("target", "left", "right")
 
 _MEANS_MATCH = ("1", "true", "yes", "y", "match")
-_MIN_HELD_OUT = 10
+
+
+class LinkJudge(LabelJudge):
+    """Judges whether each pair is a link. Accuracy is the share of left items whose pairs are all right."""
+
+    unit = "pairs"
+
+    @classmethod
+    def of(cls, model: PairTable, lines: PairLines, y: Array, seed: int = 0) -> "LinkJudge":
+        linked = (y == model.labels[1]).astype(np.intp)
+        lines.partners(linked == 1)  # it refuses an item that is matched twice
+        goal = Goal(link_metric(model.matcher.metric) or get("accuracy"), np.arange(2))
+        return cls(goal, Cases(linked, groups=_separate_parts(lines), items=lines.pairs.rows), seed)
+
+    @property
+    def is_mean(self) -> bool:
+        return not self.goal.metric.is_binary
+
+    def row_values(self, answers: Answers) -> tuple[Floats, Floats]:
+        left = np.asarray(self.cases.items)
+        return (np.bincount(left, answers.actions != self.cases.y) == 0)[left] * 1.0, 1 / np.bincount(left)[left]
+
+    def details(self, answers: Answers) -> dict[str, float]:
+        names = [name for name in ("accuracy", "precision", "recall", "f1") if name != self.goal.heading]
+        return {name: replace(self, goal=Goal(get(name), np.arange(2))).value(answers) for name in names}
+
+    def constant_rules(self) -> dict[str, Answers]:
+        return {}
+
+
+def _separate_parts(lines: PairLines) -> Ints:
+    """Number the parts that a fold keeps whole: the examples or, if those are few, the sets that share no item.
+
+    If most pairs hang together, a model of the others would say nothing, so each left item is a part.
+    """
+    pairs = lines.pairs
+    if len(lines.candidates) >= MIN_UNITS:
+        return lines.candidates.owners[pairs.rows]
+    n_items = pairs.n_rows + pairs.n_columns
+    graph = sparse.csr_array((np.ones(len(pairs.rows)), (pairs.rows, pairs.n_rows + pairs.columns)), (n_items, n_items))
+    parts = connected_components(graph, directed=False)[1][pairs.rows]
+    return parts if np.bincount(parts).max() < len(parts) / 2 else pairs.rows
+
+
+def _links(lines: PairLines, partners: Ints) -> Answers:
+    return Answers((partners[lines.pairs.rows] == lines.pairs.columns).astype(np.intp))
 
 
 def fit(options: Options) -> Fitted:
@@ -59,9 +118,9 @@ def fit(options: Options) -> Fitted:
         fitted = PairTable(encoder, matcher, columns, _labels(y, target, options.positive)).fit(table, y)
     if math.isinf(matcher.unmatched_score_):
         note("One side is always matched in full, so predictions will have as many pairs as possible.")
-    held_out = _held_out(fitted, table, y, options.seed or 0)
     matcher.verbose = 0
-    return Fitted(fitted, held_out, f"all {len(y)} pairs")
+    validation = _validate(fitted, table, y, options)
+    return Fitted(fitted, [] if validation is None else [validation.table()], f"all {len(y)} pairs")
 
 
 def _labels(y: Array, target: str, positive: str | None) -> list[Any]:
@@ -72,26 +131,39 @@ def _labels(y: Array, target: str, positive: str | None) -> list[Any]:
     return sorted(classes.tolist(), key=lambda label: label == match)
 
 
-def _held_out(fitted: PairTable, table: pd.DataFrame, y: Array, seed: int) -> list[Table]:
-    test = held_out_lines(fitted.lines(table).pairs, seed)
-    try:
-        results = compare_links(fitted, table, y, test) if test.sum() >= _MIN_HELD_OUT else {}
-    except ValueError:  # the whole table is sound, so the rest of it leaves nothing to learn
-        results = {}
-    if not results:
-        note_none_held_out("separate examples")
-        return []
-    footnote = "Accuracy is the share of left items with the right answer. It comes from one split, so it is noisy."
-    return [_results_table(f"{test.sum()} held-out pairs", results, footnote)]
+def _validate(model: PairTable, table: pd.DataFrame, y: Array, options: Options) -> Validation | None:
+    every_line, matcher = model.lines(table), model.matcher
+    judge = LinkJudge.of(model, every_line, y, options.seed or 0)
+    # Left items that are parted from their competitors may have to stay unmatched.
+    partial = bool(np.isfinite(matcher.unmatched_score_)) or judge.cases.groups is judge.cases.items
 
+    def lines_of(rows: Dataset) -> PairLines:
+        return PairLines(every_line.identifiers.iloc[rows.numbers], model.columns, rows.matrix)
 
-def _results_table(title: str, results: Mapping[str, LinkResult], footnote: str = "") -> Table:
-    rows = [
-        [name, *(f"{value:.4f}" for value in values.values()), *constraint_cells(constraints)]
-        for name, (values, constraints) in results.items()
-    ]
-    values, constraints = next(iter(results.values()))
-    return Table([title, *values, *(report["constraint"] for report in constraints)], rows, footnote)
+    def ours(training: Dataset) -> Answerer:
+        twin = clone(matcher).set_params(metric=for_share(get(matcher.metric), training.share), allow_unmatched=partial)
+        known = lines_of(training)
+        twin._fit(known.candidates, known.partners(training.cases.y == 1))
+        return lambda new: _links(lines := lines_of(new), twin._decide(lines.candidates).partners)
+
+    def rival(training: Dataset) -> Answerer:
+        logistic = logistic_regression(matcher.C).fit(training.matrix, training.cases.y)
+        known, own = lines_of(training), judge[training.numbers]
+
+        def assigned(rows: Dataset, lines: PairLines, threshold: float) -> Answers:
+            scores = np.append(logistic.decision_function(rows.matrix), np.full(lines.pairs.n_rows, threshold))
+            return _links(lines, assign(Network(lines.pairs, partial), scores))
+
+        def merit(threshold: float) -> tuple[float, float]:
+            """Rank a threshold by the training pairs: by how far it misses the constraints, then by the metric."""
+            answers = assigned(training, known, threshold)
+            return -shortfall(own.constraints(answers)), own.goal.sign * own.value(answers)
+
+        threshold = max(np.arange(-5, 5.1, 0.5), key=merit) if partial else 0
+        return lambda new: assigned(new, lines_of(new), threshold)
+
+    rows = Dataset(judge.cases, model.encoder.read(table), model.encoder)
+    return validate_fit({OURS: ours, "logistic regression, then assignment": rival}, rows, judge, options)
 
 
 def _as_table(saved: PairTable | Matcher, model: str) -> PairTable:
@@ -124,10 +196,14 @@ def evaluate(saved: PairTable | Matcher, options: Options) -> Evaluation:
         check_seen(table, target, y, saved.labels)
         note_unseen(saved.encoder, table)
         lines = saved.lines(table)
-        truth = lines.partners(y == saved.labels[1])
-    metric = link_metric(saved.matcher.metric)
-    result = judge_links(metric, lines.pairs, truth, saved.matcher._decide(lines.candidates).partners)
-    record = evaluation_record(str(metric or "accuracy"), result.values[metric_key(metric)], True, len(y))
-    record |= {"n_groups": len(lines.candidates), "n_left": lines.pairs.n_rows, "constraints": result.constraints}
-    record |= {name: result.values[name] for name in ("precision", "recall", "f1")}
-    return Evaluation(record, [_results_table(f"{lines.pairs.n_rows} left items", {options.model_file: result})])
+        judge = LinkJudge.of(saved, lines, y)
+    result = judge.result(_links(lines, saved.matcher._decide(lines.candidates).partners))
+    figures = {judge.goal.heading: result.value} | result.details
+    record = evaluation_record(judge.goal.name, result.value, judge.goal.sign > 0, len(y)) | {
+        "interval": result.interval,
+        "n_groups": len(lines.candidates),
+        "n_left": lines.pairs.n_rows,
+        "constraints": result.constraints,
+        **{name: figures[name] for name in ("precision", "recall", "f1")},
+    }
+    return Evaluation(record, [results_table(f"{lines.pairs.n_rows} left items", judge, {options.model_file: result})])

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,20 +11,24 @@ import pandas as pd
 from sklearn.base import clone
 
 from metricfit._caller import note
-from metricfit._checks import Ints, listing
+from metricfit._checks import Array, listing
+from metricfit.decisions._tags import rule_for
 from metricfit.estimators.taggers._taggers import GraphTagger, SequenceTagger
 from metricfit.estimators.taggers._text import TextTagger
 from metricfit.files._conll import Corpus, has_conll_name, read_corpus
 from metricfit.files._costs import read_costs
 from metricfit.games.graph._decoding import scheme_of
 from metricfit.metrics import Metric
-from metricfit.metrics._base import ConstraintReport
-from metricfit.metrics._counts import Counts
 from metricfit.metrics._labels import label_array
+from metricfit.metrics._shares import for_share
 from metricfit.metrics._spans import SpanCounts, SpanMetric, count_spans, marks_spans
-from metricfit.report._goal import Goal
-from metricfit.report._results import Table, constraint_cells
-from metricfit.tasks._task import Evaluation, Fitted, Options, evaluation_record, note_none_held_out
+from metricfit.report._cases import Cases
+from metricfit.report._goal import Answers, Goal
+from metricfit.report._judges import LabelJudge
+from metricfit.report._results import Table, figure, results_table
+from metricfit.report._validation import OURS, Answerer, Contender, Dataset
+from metricfit.tasks._task import Evaluation, Fitted, Options, evaluation_record
+from metricfit.tasks._validation import validate_fit
 
 SAVED = (TextTagger, SequenceTagger, GraphTagger)
 TAKES = {
@@ -36,9 +41,61 @@ TAKES = {
 NEEDS = ()
 
 Tags = list[list[Any]]
-_HELD_OUT = 0.2
-_MIN_HELD_OUT = 5
 _FORM, _UPOS = 1, 3
+_OF_SPANS = ("precision", "recall", "f1")
+
+
+class TagJudge(LabelJudge):
+    """Judges a tag for each token. A sentence's tokens lie together, and share their number in ``cases.items``."""
+
+    unit = "tokens"
+
+    @classmethod
+    def of(cls, text: TextTagger, sentences: list[Any], y: Tags, seed: int = 0) -> "TagJudge":
+        """Copies of a sentence are one group."""
+        items = np.repeat(np.arange(len(y)), [len(tags) for tags in y])
+        copies = pd.factorize(pd.Series([repr(sentence) for sentence in sentences]))[0]
+        cases = Cases(_flat(y), groups=copies[items], items=items)
+        return cls(Goal(text.tagger._metric, text.tagger.classes_), cases, seed)
+
+    @property
+    def starts(self) -> Array:
+        return np.flatnonzero(np.diff(np.asarray(self.cases.items), prepend=-1))
+
+    def _sentences(self, answers: Answers) -> list[Tags]:
+        """Return the true tags and the predicted ones, by sentence."""
+        ends = self.starts[1:]
+        return [[tags.tolist() for tags in np.split(side, ends)] for side in (self.cases.y, answers.actions)]
+
+    def spans(self, answers: Answers) -> tuple[SpanCounts, dict[str, SpanCounts]] | None:
+        return count_spans(*self._sentences(answers)) if marks_spans(self.goal.classes.tolist()) else None
+
+    def cells(self, answers: Answers) -> Array | None:
+        """A sentence's spans count at its first token. Of single tokens, only the right tag is a hit."""
+        if isinstance(self.goal.metric, SpanMetric):
+            sentences = zip(*self._sentences(answers), strict=True)
+            right, predicted, actual = np.array([count_spans([truth], [tags])[0] for truth, tags in sentences]).T
+            cells = np.zeros((4, len(self.cases)))
+            cells[:, self.starts] = right, predicted - right, actual - right, np.ones(len(right))
+            return cells
+        if not self.goal.metric.is_binary:
+            return None
+        rule: Any = rule_for(self.goal.metric, self.goal.classes.tolist())
+        negative = rule.costs.actions[rule.outside]
+        right, actual, called = self.cases.y == answers.actions, self.cases.y != negative, answers.actions != negative
+        return np.array([right & actual, ~right & called, ~right & actual, right & ~actual])
+
+    def details(self, answers: Answers) -> dict[str, float]:
+        spans = self.spans(answers)
+        figures = {f"span_{name}": getattr(spans[0], name) for name in _OF_SPANS} if spans else {}
+        return {name: value for name, value in figures.items() if name != self.goal.heading}
+
+    def constant_rules(self) -> dict[str, Answers]:
+        return {}
+
+
+def _flat(y: Tags) -> Array:
+    return label_array(tag for tags in y for tag in tags)
 
 
 def fit(options: Options) -> Fitted:
@@ -73,9 +130,33 @@ def fit(options: Options) -> Fitted:
         note(f"The tags mark spans in the {scheme.upper()} scheme, so predictions will keep to it.")
 
     text.fit(sentences, y, heads)
-    held_out = _held_out(text, sentences, y, heads, seed)
     tagger.verbose = 0
-    return Fitted(text, held_out, f"all {len(y)} sentences to a duality gap of {tagger.dual_gap_:.1e}")
+    contenders = {
+        name: _contender(clone(text).set_params(tagger__smoothing=smoothing), tagger._metric, (sentences, y, heads))
+        for name, smoothing in ((OURS, tagger.smoothing), ("CRF, with the same decoding", math.inf))
+    }
+    judge = TagJudge.of(text, sentences, y, seed)
+    validation = validate_fit(contenders, Dataset(judge.cases), judge, replace(options, model=model))
+    tables = [] if validation is None else [validation.table()]
+    return Fitted(text, tables, f"all {len(y)} sentences to a duality gap of {tagger.dual_gap_:.1e}")
+
+
+def _contender(text: TextTagger, metric: Metric, corpus: tuple[list[Any], Tags, list[list[int]] | None]) -> Contender:
+    def pick(rows: Dataset) -> list[Any]:
+        """Return the sentences, tags and heads that some tokens make."""
+        numbers = pd.unique(rows.cases.items)
+        return [part and [part[number] for number in numbers] for part in corpus]
+
+    def learn(training: Dataset) -> Answerer:
+        twin = clone(text).set_params(tagger__metric=for_share(metric, training.share)).fit(*pick(training))
+
+        def answer(new: Dataset) -> Answers:
+            sentences, _, heads = pick(new)
+            return Answers(_flat(twin.predict(sentences, heads)))
+
+        return answer
+
+    return learn
 
 
 def _choose_columns(corpus: Corpus, target: str | None, drop: Sequence[str]) -> tuple[list[int], int]:
@@ -128,50 +209,6 @@ def _tags(corpus: Corpus, column: int, metric: Metric) -> Tags:
     return y
 
 
-def _held_out(text: TextTagger, sentences: list[Any], y: Tags, heads: list[list[int]] | None, seed: int) -> list[Table]:
-    order = np.random.default_rng(seed).permutation(len(y))
-    size = int(_HELD_OUT * len(y))
-
-    def pick(numbers: Ints) -> list[Any]:
-        return [part and [part[number] for number in numbers] for part in (sentences, y, heads)]
-
-    test, train = pick(order[:size]), pick(order[size:])
-    if size < _MIN_HELD_OUT or len({tag for tags in train[1] for tag in tags}) < 2:
-        note_none_held_out("sentences")
-        return []
-    trial = clone(text).set_params(tagger__metric=text.tagger._metric)
-    predicted = trial.fit(*train).predict(test[0], test[2])
-    return [_scores(f"{size} held-out sentences", text, test[1], predicted)]
-
-
-def _judges_spans(text: TextTagger) -> bool:
-    return isinstance(text.tagger._metric, SpanMetric)
-
-
-def _constraints(text: TextTagger, y: Tags, predicted: Tags) -> list[ConstraintReport]:
-    metric: Any = text.tagger._metric
-    if _judges_spans(text) or not metric.constraints:
-        return metric.check_constraints(y, predicted)
-    rule: Any = text.tagger._rule()
-    truth, tags = (label_array(tag for tags in part for tag in tags) for part in (y, predicted))
-    counts = rule._counts(truth, tags, rule.costs.actions[rule.outside], np.ones(len(truth)))
-    return metric.report_constraints(Counts(*counts))
-
-
-def _spans(text: TextTagger, y: Tags, predicted: Tags) -> tuple[SpanCounts, dict[str, SpanCounts]] | None:
-    return count_spans(y, predicted) if marks_spans(text.tagger.classes_.tolist()) else None
-
-
-def _scores(title: str, text: TextTagger, y: Tags, predicted: Tags) -> Table:
-    name = Goal(text.tagger._metric, text.tagger.classes_).heading
-    rows = {name if _judges_spans(text) else f"token {name}": text.metric_value(y, predicted)}
-    if spans := _spans(text, y, predicted):
-        rows |= {"span precision": spans[0].precision, "span recall": spans[0].recall, "span F1": spans[0].f1}
-    cells = [[name, f"{value:.4f}"] for name, value in rows.items()]
-    cells += [[report["constraint"], *constraint_cells([report])] for report in _constraints(text, y, predicted)]
-    return Table([title, "value"], cells)
-
-
 def _read_for(saved: Any, options: Options) -> Corpus:
     if not isinstance(saved, TextTagger):
         raise ValueError(
@@ -211,23 +248,21 @@ def evaluate(saved: Any, options: Options) -> Evaluation:
     known = set(saved.tagger.classes_.tolist())
     if unseen := Counter(tag for tags in y for tag in tags if tag not in known):
         note(f"{unseen.total()} token(s) have a tag that training did not see, so they are missed: {listing(unseen)}.")
-    predicted = saved.predict(*_inputs(saved, corpus))
-    spans = _spans(saved, y, predicted)
-
-    value = saved.metric_value(y, predicted)
-    record = evaluation_record(
-        Goal(metric, saved.tagger.classes_).name, value, metric.greater_is_better, corpus.n_tokens
-    ) | {
+    sentences, heads = _inputs(saved, corpus)
+    judge, answers = TagJudge.of(saved, sentences, y), Answers(_flat(saved.predict(sentences, heads)))
+    result, spans = judge.result(answers), judge.spans(answers)
+    record = evaluation_record(judge.goal.name, result.value, metric.greater_is_better, corpus.n_tokens) | {
+        "interval": result.interval,
         "n_sentences": len(y),
-        "constraints": _constraints(saved, y, predicted),
-        **{f"span_{name}": spans and getattr(spans[0], name) for name in ("precision", "recall", "f1")},
+        "constraints": result.constraints,
+        **{f"span_{name}": spans and getattr(spans[0], name) for name in _OF_SPANS},
         "spans": spans and {kind: counts._asdict() for kind, counts in spans[1].items()},
         "unseen_tags": {str(tag): count for tag, count in unseen.items()},
     }
-    tables = [_scores(f"{len(y)} sentences, {corpus.n_tokens} tokens", saved, y, predicted)]
+    tables = [results_table(f"{len(y)} sentences, {corpus.n_tokens} tokens", judge, {options.model_file: result})]
     if spans and len(spans[1]) > 1:
         rows = [
-            [kind, str(counts.actual), *(f"{share:.4f}" for share in (counts.precision, counts.recall, counts.f1))]
+            [kind, str(counts.actual), *map(figure, (counts.precision, counts.recall, counts.f1))]
             for kind, counts in spans[1].items()
         ]
         tables.append(Table(["kind", "spans", "precision", "recall", "F1"], rows))

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple, Protocol
 
 import pandas as pd
 
-from metricfit._caller import note
 from metricfit.files._read import ReadOptions
 from metricfit.report._results import Table
 
@@ -114,7 +113,3 @@ class Task(Protocol):
 def evaluation_record(metric: str, value: float, greater_is_better: bool, n_samples: int) -> dict[str, Any]:
     """Return the keys that the JSON of ``evaluate`` starts with, for every kind of model."""
     return {"metric": metric, "value": value, "greater_is_better": greater_is_better, "n_samples": n_samples}
-
-
-def note_none_held_out(what: str) -> None:
-    note(f"There are too few {what} to hold some out, so no score is shown.")
