@@ -108,7 +108,9 @@ def test_the_report_tells_training_rows_from_held_out_ones():
 def test_too_few_rows_are_told_how_many_would_do():
     y = np.arange(100) < 20  # 0.95 ** 45 is just under 0.1
     model = MetricDecision("precomputed", "specificity given recall >= 0.95", confidence=0.9)
-    with pytest.warns(UserWarning, match="about 22. such rows are needed, 45 of them positive, and there are 100"):
+    with pytest.warns(
+        UserWarning, match="22. independent rows are needed, 45 of them positive, and these are worth 100"
+    ):
         model.fit(3.0 * y + np.random.default_rng(0).normal(size=100), y)
     assert model.constraints_[0]["held_out"] == 1
     assert not model.constraints_[0]["met"]

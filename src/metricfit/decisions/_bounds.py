@@ -1,35 +1,38 @@
 """Confidence bounds on the value that a constraint's formula has in the population."""
 
 import itertools
+from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 from scipy.special import betaincinv, ndtri
 
 from metricfit._checks import Array, Floats
+from metricfit.decisions._clusters import ACROSS, WITHIN
 from metricfit.metrics._counts import Counts, evaluate
-from metricfit.metrics._formula import Constraint, Formula
+from metricfit.metrics._formula import Constraint, Formula, OverGroups
 
 
-def confidence_bound(constraint: Constraint, counts: Counts, row_weights: Any, alpha: float) -> Floats:
+def confidence_bound(constraint: Constraint, counts: Counts, row_weights: Floats, alpha: float) -> Floats:
     """Return the worst value of the formula that the counts leave plausible, wrong with probability ``alpha``.
 
-    It is exact for a function of one proportion, and otherwise a normal approximation.
+    ``row_weights`` are a ``Curve``'s. The bound is exact for a function of one proportion of like rows.
     """
     proportion = _as_proportion(constraint.formula)
     if proportion is None:
         return normal_bound(constraint, counts, row_weights, alpha)
     hits, misses = proportion if constraint.sign > 0 else proportion[::-1]
-    cells = np.array(counts.cells)
-    n_hits, n_trials = np.tensordot(hits * 1.0, cells, 1), np.tensordot((hits | misses) * 1.0, cells, 1)
-    squares = np.tensordot((hits | misses) * np.tile(row_weights, 2), cells, 1)
-    worth = n_trials / np.where(squares > 0, squares, 1.0)
-    # Clopper and Pearson's lower bound on the rate of the outcome that helps the constraint.
+    cells, weights = np.stack(counts.cells, axis=-1), _cell_weights(constraint.formula, row_weights)[:, 0]
+    n_hits, n_misses = cells @ hits, cells @ misses
+    # Each cell is given one more row, so that an empty one has a weight too.
+    hit_weight, miss_weight = (
+        (cells + weights) @ (own * weights) / ((cells + weights) @ own) for own in (hits, misses)
+    )
     with np.errstate(invalid="ignore"):
-        lower = np.where(
-            n_hits > 0, betaincinv(worth * n_hits, worth * np.maximum(n_trials - n_hits, 0) + 1, alpha), 0.0
-        )
+        # A proportion varies most with its rarer outcome, so that outcome's weight counts for more.
+        weight = (n_misses * hit_weight + n_hits * miss_weight) / (n_hits + n_misses)
+        # Clopper and Pearson's lower bound on the rate of the outcome that helps the constraint.
+        lower = np.where(n_hits > 0, betaincinv(n_hits / weight, np.maximum(n_misses, 0) / weight + 1, alpha), 0.0)
     return _at_rate(constraint.formula, hits, misses, lower)
 
 
@@ -62,35 +65,77 @@ def _as_proportion(formula: Formula) -> tuple[Array, Array] | None:
     return None
 
 
-def normal_bound(constraint: Constraint, counts: Counts, row_weights: Any, alpha: float) -> Floats:
-    """Each group's tp and fp are independent binomials, so the harm that each can do to the formula adds in squares.
+def _cell_weights(formula: Formula, row_weights: Floats) -> Floats:
+    """Return what an independent row weighs in tp, fp, fn and tn, with shape (4, n_groups)."""
+    return np.tile(row_weights.reshape(-1, 2, 2)[:, WITHIN if _is_within_class(formula) else ACROSS].T, (2, 1))
 
-    With groups, ``row_weights`` has a pair for each, and ``alpha`` is shared among the ordered pairs of groups.
+
+@lru_cache(256)
+def _is_within_class(formula: Formula) -> bool:
+    """Whether the formula reads nothing but the share of one class that is flagged, as recall does."""
+    cells = np.random.default_rng(0).uniform(1, 100, (4, 2, 8))
+    values = [
+        evaluate(formula, Counts.of_groups(Counts(*(cells * np.reshape(factors, (4, 1, 1))))))
+        for factors in ([1, 1, 1, 1], [2, 3, 2, 5], [3, 2, 5, 2])
+    ]
+    return any(np.allclose(other, values[0], rtol=1e-9, atol=1e-12) for other in values[1:])
+
+
+def normal_bound(
+    constraint: Constraint, counts: Counts, row_weights: Floats, alpha: float, correction: float = 0.5
+) -> Floats:
+    """Bound any formula, from the variance of the whole multinomial: class totals and group sizes are random too.
+
+    Multinomial counts are independent Poisson counts, given their sum. So each cell is moved to the ends of its own
+    interval, and the changes in the formula add in squares (the MOVER method of Zou and Donner). ``correction`` is
+    that for continuity, in rows. If the counts have groups, ``row_weights`` has an entry for each.
     """
-    grouped = counts.by_group is not None
+    formula, sign = constraint.formula, constraint.sign
     cells = np.array((counts[None] if counts.by_group is None else counts.by_group).cells)
-    n_groups = cells.shape[1]
-    z = -float(ndtri(alpha / (max(1, n_groups * (n_groups - 1)) if constraint.formula.over_groups else 1)))
-    value = evaluate(constraint.formula, counts)
-    squared_harm = np.zeros(value.shape)
-    for (group, kind), row_weight in np.ndenumerate(np.reshape(row_weights, (n_groups, 2))):
-        flagged = cells[kind, group]
-        total = flagged + cells[kind + 2, group]
-        harm = np.zeros(value.shape)
-        for end in _wilson(flagged / row_weight, total / row_weight, z):
-            moved = cells.copy()
-            moved[kind, group], moved[kind + 2, group] = end * row_weight, np.maximum(total - end * row_weight, 0)
-            other = evaluate(constraint.formula, Counts.of_groups(Counts(*moved)) if grouped else Counts(*moved[:, 0]))
-            with np.errstate(invalid="ignore"):
-                harm = np.maximum(harm, constraint.sign * (value - other))
-        squared_harm += harm**2
+    weights = _cell_weights(formula, row_weights).reshape(4, -1, *[1] * counts.tp.ndim)
+    ends = _poisson_interval(cells / weights, -float(ndtri(alpha)), correction) * weights
+    if len(formula.program) == 1 and isinstance(term := formula.program[0], OverGroups):
+        return _bound_over_groups(term, sign, cells, ends)
+
+    def value_of(moved: Floats) -> Floats:
+        parts = moved.reshape(*cells.shape[:2], *moved.shape[1:])
+        parts = parts * (counts.all / np.maximum(moved.sum(axis=0), 1e-300))
+        return evaluate(formula, Counts.of_groups(Counts(*parts)))
+
+    shape = (4 * cells.shape[1], *counts.tp.shape)
+    _, down, up = _spread(value_of, cells.reshape(shape), ends.reshape(2, *shape))
     with np.errstate(invalid="ignore"):
-        return value - constraint.sign * np.sqrt(squared_harm)
+        return evaluate(formula, counts) + (-down if sign > 0 else up)
 
 
-def _wilson(hits: Floats, trials: Floats, z: float) -> tuple[Floats, Floats]:
-    """Return Wilson's lower and upper bounds on the expected number of hits."""
-    trials = np.maximum(trials, 1e-12)
-    centre = (hits + z * z / 2) / (1 + z * z / trials)
-    half = z * np.sqrt(np.maximum(hits * (trials - hits), 0) / trials + z * z / 4) / (1 + z * z / trials)
-    return np.maximum(centre - half, 0), np.minimum(centre + half, trials)
+def _bound_over_groups(term: OverGroups, sign: float, cells: Floats, ends: Floats) -> Floats:
+    """Bound each group, or each pair of groups: the one that does worst in the sample need not be the worst."""
+    values, down, up = _spread(lambda moved: evaluate(term.formula, Counts(*moved)), cells, ends)
+    with np.errstate(invalid="ignore"):
+        if term.name == "worst":
+            bounds = values - down if sign > 0 else values + up
+            return bounds.max(axis=0) if term.falls else bounds.min(axis=0)
+        margins = np.hypot(down[:, None], up) if sign > 0 else np.hypot(up[:, None], down)
+        margins[np.diag_indices(len(values))] = 0.0
+        return (values[:, None] - values - sign * margins).max(axis=(0, 1))
+
+
+def _spread(value_of: Callable[[Floats], Floats], cells: Floats, ends: Floats) -> tuple[Floats, Floats, Floats]:
+    """Return a function of the cells along the first axis, and how far their intervals let it fall and rise."""
+    value = value_of(cells)
+    down, up = np.zeros((2, *value.shape))
+    for cell in range(len(cells)):
+        moved = np.stack([cells, cells], axis=1)
+        moved[cell] = ends[:, cell]
+        with np.errstate(invalid="ignore"):
+            changes = value_of(moved) - value
+        down += np.minimum(changes.min(axis=0), 0) ** 2
+        up += np.maximum(changes.max(axis=0), 0) ** 2
+    return value, np.sqrt(down), np.sqrt(up)
+
+
+def _poisson_interval(counts: Floats, z: float, correction: float) -> Floats:
+    """Return the ends of the score interval for the mean of each count, along a new first axis."""
+    fewer, more = np.maximum(counts - correction, 0), np.maximum(counts + correction, 0)
+    ends = np.array([fewer - z * np.sqrt(fewer + z * z / 4), more + z * np.sqrt(more + z * z / 4)])
+    return np.maximum(ends + z * z / 2, 0)

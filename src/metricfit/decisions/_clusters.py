@@ -23,6 +23,8 @@ _MANY_CLUSTERS = 40
 _NOISE = 3.0
 # Few clusters give an uncertain variance. It is widened as Student's t widens a bound at this confidence.
 _STUDENT_LEVEL = 0.975
+# The effect where the rows cannot show it. Callers cap every effect at one row for each cluster.
+_UNKNOWN = 1e30
 
 
 def row_weights(
@@ -50,12 +52,16 @@ def row_weights(
                 for part in np.unique(parts[weights > 0]):
                     rows = (parts == part) & (weights > 0)
                     own, w = clusters[rows], weights[rows]
-                    effect = _design_effect(_marks(scores[rows], codes[rows]), w, own, known[strata[rows]])
+                    effect = _largest_effect(_marks(scores[rows], codes[rows]), w, own, known[strata[rows]])
                     known = np.clip(by_stratum(np.bincount(own, w)[own], rows), known, effect * known)
                 return known
 
-            within = widened(widened(within, strata), codes)
-            across = widened(widened(within, groups), 0 * groups)
+            within = widened(within, strata)
+            if n_strata > 2:  # a cluster may hold rows of several groups
+                within = widened(within, codes)
+            across = widened(within, groups)
+            if n_strata > 2:
+                across = widened(across, 0 * groups)
     table = np.stack([within.reshape(-1, 2), across.reshape(-1, 2)], axis=1)
     return np.where(table > 0, table, table.max())
 
@@ -73,19 +79,22 @@ def _marks(scores: Floats, codes: Ints) -> Iterator[Array]:
                 yield from (flagged & positive, flagged == positive)
 
 
-def _design_effect(marks: Iterator[Array], weights: Floats, clusters: Ints, known: Floats) -> float:
-    """Return the most times by which a mark's rate varies more between clusters than the ``known`` row weights say."""
-    effects, unknowable = [], 1e30
-    for marked in marks:
-        if marked.any() and not marked.all():
-            residuals = marked - np.average(marked, weights=weights)
-            sums, spreads = np.bincount(clusters, weights * residuals), np.bincount(clusters, weights * residuals**2)
-            # The clusters that carry the variance may be far fewer than all, as when a class is rare.
-            n_clusters = spreads.sum() ** 2 / (spreads @ spreads)
-            if n_clusters < 1.5:
-                return unknowable
-            effect = sums @ sums / (known @ (weights * residuals**2)) * n_clusters / (n_clusters - 1)
-            is_noise = n_clusters >= _MANY_CLUSTERS and effect < 1 + _NOISE * np.sqrt(2 / n_clusters)
-            student = (stdtrit(n_clusters - 1, _STUDENT_LEVEL) / ndtri(_STUDENT_LEVEL)) ** 2
-            effects.append(1.0 if is_noise else max(1.0, effect * student))
-    return max(effects, default=unknowable)
+def _largest_effect(marks: Iterator[Array], weights: Floats, clusters: Ints, known: Floats) -> float:
+    """Return the largest design effect of a mark's rate, against the variance that the ``known`` row weights give."""
+    residuals = (one - weights @ one / weights.sum() for one in marks if one.any() and not one.all())
+    sums = (
+        (np.bincount(clusters, weights * one), np.bincount(clusters, known * weights * one**2)) for one in residuals
+    )
+    return max((design_effect(*pair) for pair in sums), default=_UNKNOWN)
+
+
+def design_effect(residuals: Floats, variances: Floats) -> float:
+    """Return by how many times, at least 1, the clusters' summed residuals vary more than independence would give."""
+    # The clusters that carry the variance may be far fewer than all, as when a class is rare.
+    n_clusters = variances.sum() ** 2 / (variances @ variances)
+    if n_clusters < 1.5:
+        return _UNKNOWN
+    effect = residuals @ residuals / variances.sum() * n_clusters / (n_clusters - 1)
+    if n_clusters >= _MANY_CLUSTERS and effect < 1 + _NOISE * np.sqrt(2 / n_clusters):
+        return 1.0
+    return float(max(1.0, effect * (stdtrit(n_clusters - 1, _STUDENT_LEVEL) / ndtri(_STUDENT_LEVEL)) ** 2))

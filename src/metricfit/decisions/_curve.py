@@ -12,25 +12,26 @@ from metricfit.metrics._counts import Counts
 class Curve:
     """Rows that score above ``thresholds[i]`` give ``tp[i]`` and ``fp[i]``. It runs from no row to all rows.
 
-    ``row_weights`` says what one independent row weighs, among the positives and among the negatives: Kish's
-    ``sum(w**2) / sum(w)``. Dividing a count by it gives the sample size that the count is worth.
+    ``row_weights`` says what one independent row weighs, as ``_clusters`` defines it, with shape (2, 2) and the
+    positive class first. Dividing a count by it gives the sample size that the count is worth.
     """
 
     thresholds: Floats
     tp: Floats
     fp: Floats
-    row_weights: tuple[float, float]
+    row_weights: Floats
 
     @classmethod
-    def of(cls, scores: Floats, positive: Array, weights: Floats | None) -> "Curve":
+    def of(cls, scores: Floats, positive: Array, weights: Floats | None, row_weights: Floats | None = None) -> "Curve":
+        """Without ``row_weights``, the rows are independent."""
         order = np.argsort(scores)[::-1]
         ranked = scores[order]
         hits = positive[order].astype(np.float64)
         alarms = 1 - hits
-        row_weights = (1.0, 1.0)
         if weights is not None:
             hits, alarms = hits * weights[order], alarms * weights[order]
-            row_weights = (_row_weight(hits), _row_weight(alarms))
+        if row_weights is None:
+            row_weights = np.ones((2, 2)) * (1.0 if weights is None else [_row_weight(hits), _row_weight(alarms)])
         # Scores that differ by rounding alone count as tied: a threshold between them would not survive another batch.
         apart = np.flatnonzero(ranked[:-1] - ranked[1:] > 1e-12 * np.maximum(np.abs(ranked[:-1]), np.abs(ranked[1:])))
         beyond = max(1.0, ranked[0] - ranked[-1], 1e-6 * abs(ranked[0]))
@@ -67,7 +68,7 @@ class Curve:
 
     def scaled_up(self, factor: float) -> "Curve":
         """Return the curve of this many times as many rows, with the same rates."""
-        return replace(self, row_weights=(self.row_weights[0] / factor, self.row_weights[1] / factor))
+        return replace(self, row_weights=self.row_weights / factor)
 
 
 def _row_weight(weights: Floats) -> float:

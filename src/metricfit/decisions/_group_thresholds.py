@@ -15,18 +15,28 @@ from metricfit.decisions._calibration import fit_link
 from metricfit.decisions._curve import Curve
 from metricfit.decisions._threshold import Threshold, shortfalls_of, smoothed
 from metricfit.metrics._confusion import ConfusionMetric
-from metricfit.metrics._counts import Counts, evaluate, partials
+from metricfit.metrics._counts import Counts, better_than_chance, evaluate, partials
+from metricfit.metrics._formula import Constraint
 
 MAX_GROUPS = 30
 _N_PLACES = 1000
 _N_BANDS = 100
 _N_CLIMBS = 3
 _MAX_SWEEPS = 10
+# As many independent tests are as lucky as the search, on scores that say nothing: benchmarks/false_claims.py.
+_LUCK_IF_MONOTONE = 2.0
+_LUCK = 10.0
 _OFFSETS = np.array([-32, -16, -8, -4, -3, -2, -1, 0, 1, 2, 3, 4, 8, 16, 32])
 
 
 def group_thresholds(
-    metric: ConfusionMetric, scores: Floats, positive: Array, weights: Floats, groups: Ints, confidence: float | None
+    metric: ConfusionMetric,
+    scores: Floats,
+    positive: Array,
+    weights: Floats,
+    groups: Ints,
+    confidence: float | None,
+    row_weights: Floats | None = None,
 ) -> Threshold:
     """Return the best thresholds that meet the constraints on these rows. Every group must have rows.
 
@@ -35,10 +45,11 @@ def group_thresholds(
     curves, judged = [], []
     for group in range(groups.max() + 1):
         own = groups == group
-        curve = Curve.of(scores[own], positive[own], weights[own]).thinned(_N_PLACES)
+        rows = scores[own], positive[own], weights[own], None if row_weights is None else row_weights[group]
+        curve = Curve.of(*rows).thinned(_N_PLACES)
         curves.append(curve)
         if min(curve.ap, curve.an) > 0:
-            curve = smoothed(curve, scores[own], weights[own], fit_link(scores[own], positive[own], weights[own]))
+            curve = smoothed(curve, scores[own], weights[own], fit_link(*rows))
         judged.append(curve)
     search = _Search(metric, curves, judged, confidence)
     starts = np.unique(np.hstack(list(search.starts())), axis=1)
@@ -58,6 +69,22 @@ def group_thresholds(
     )
 
 
+def _n_tries(constraint: Constraint, n_groups: int) -> float:
+    """Return among how many independent tests the search picks, which must share the chance of error.
+
+    Each group may be the one that breaks the constraint, or each ordered pair under ``gap``. The search also prefers
+    thresholds at which the rows happen to flatter it. It gains little by that if the formula can only move one way
+    with a threshold, as recall does. Precision can stay just short of its bound over a whole range.
+    """
+    terms = constraint.formula.over_groups
+    n_ways = n_groups * (n_groups - 1) if any(term.name == "gap" for term in terms) else n_groups
+    formula = terms[0].formula if terms and len(constraint.formula.program) == 1 else constraint.formula
+    tp, fp, fn, tn = partials(formula, better_than_chance(300.0, 700.0))
+    slopes, noise = np.array([tp - fn, fp - tn]), 1e-6 * np.abs([tp, fp, fn, tn]).max()
+    is_monotone = not formula.over_groups and (slopes.min() >= -noise or slopes.max() <= noise)
+    return max(1, n_ways) * (_LUCK_IF_MONOTONE if is_monotone else _LUCK)
+
+
 def _counts(curves: list[Curve], places: Ints) -> Counts:
     cells = np.array([curve.counts(own).cells for curve, own in zip(curves, places, strict=True)])
     return Counts.of_groups(Counts(*cells.swapaxes(0, 1)))
@@ -72,16 +99,20 @@ class _Search:
         self.metric = metric
         self.curves = curves
         self.judged = judged
-        self.confidence = confidence
+        self.alphas = None
+        if confidence is not None:
+            shares = [len(metric.constraints) * _n_tries(one, len(curves)) for one in metric.constraints]
+            self.alphas = [(1 - confidence) / share for share in shares]
         self.last = np.array([len(curve.tp) - 1 for curve in curves])[:, None]
         self.scales = metric.scales(sum(curve.ap for curve in curves), sum(curve.an for curve in curves))[1]
 
     def bounds(self, counts: Counts) -> list[Floats]:
         constraints = self.metric.constraints
-        if self.confidence is None:
+        if self.alphas is None:
             return [evaluate(constraint.formula, counts) for constraint in constraints]
-        row_weights = [curve.row_weights for curve in self.curves]
-        return [normal_bound(one, counts, row_weights, (1 - self.confidence) / len(constraints)) for one in constraints]
+        row_weights = np.array([curve.row_weights for curve in self.curves])
+        tests = zip(constraints, self.alphas, strict=True)
+        return [normal_bound(constraint, counts, row_weights, alpha) for constraint, alpha in tests]
 
     def ranked(self, places: Ints) -> Ints:
         """Order candidates by their shortfall, then by the metric. Ties keep their order."""

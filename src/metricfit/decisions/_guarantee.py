@@ -10,7 +10,7 @@ import math
 import numpy as np
 from scipy.special import ndtr
 
-from metricfit._checks import Array, Floats
+from metricfit._checks import Array, Floats, Ints
 from metricfit.decisions._bounds import confidence_bound
 from metricfit.decisions._curve import Curve
 from metricfit.metrics._counts import Counts
@@ -21,24 +21,40 @@ _SPARE = 0.05
 _N_SPARE = 10
 
 
-def proven(constraint: Constraint, curve: Curve, alpha: float) -> tuple[Array, Floats]:
-    """Return which thresholds are proven to meet the constraint, and the confidence bound at each."""
+def proven(constraint: Constraint, curve: Curve, alpha: float, target: int | None = None) -> tuple[Array, Floats, Ints]:
+    """Return which thresholds are proven to meet the constraint, and the confidence bound at each.
 
-    def bound(counts: Counts, level: float) -> Floats:
-        return confidence_bound(constraint, counts, curve.row_weights, level)
+    The tests run from their start towards ``target``, the place that would be chosen without the constraint. With no
+    target they run both ways, and each way has half of ``alpha``.
+    """
+
+    def bound(places: Ints | slice, level: float) -> Floats:
+        return confidence_bound(constraint, curve.counts(places), curve.row_weights, level)
+
+    def passing(places: Ints, level: float) -> Ints:
+        return places[constraint.slack(bound(places, level)) >= 0]
 
     # Flagging no row or all rows gives counts that say nothing of the scores, so either may start the tests.
-    last = len(curve.tp) - 1
-    starts = np.array([0, last])[constraint.slack(bound(curve.counts(np.array([0, last])), alpha)) >= 0]
-    if not len(starts):
-        spares = np.unique(np.searchsorted(curve.tp + curve.fp, _spare_sizes(curve)))
-        sure = constraint.slack(bound(curve.counts(spares), _SPARE * alpha / _N_SPARE)) >= 0
-        starts = np.append(spares[sure], _first_place(constraint, curve, alpha))
+    places = np.arange(len(curve.tp))
+    starts = passing(places[[0, -1]], alpha)
+    n_ways = len(starts)
+    if not n_ways:
+        spares = passing(
+            np.unique(np.searchsorted(curve.tp + curve.fp, _spare_sizes(curve))), _SPARE * alpha / _N_SPARE
+        )
+        first = _first_place(constraint, curve, alpha)
         alpha *= 1 - _SPARE
-    bounds = bound(curve.counts(), alpha)
+        starts = np.append(spares, passing(places[[first]], alpha))
+        n_ways = 2 if target is None else 1
+    bounds = bound(slice(None), alpha / n_ways)
+    bounds[starts] = bound(starts, alpha)
     passed = constraint.slack(bounds) >= 0
     runs = np.cumsum(~passed)
-    return passed & np.isin(runs, runs[starts[passed[starts]]]), bounds
+    reached = np.zeros(len(places), bool)
+    for start in starts:
+        is_ahead = True if target is None else (places - start) * (target - start) >= 0
+        reached |= is_ahead & (runs == runs[start])
+    return passed & reached, bounds
 
 
 def _spare_sizes(curve: Curve) -> Floats:

@@ -13,6 +13,7 @@ from scipy.special import expit
 
 from metricfit._checks import Floats
 from metricfit._warnings import warn
+from metricfit.decisions._clusters import design_effect
 from metricfit.decisions._constraints import unmet_message
 from metricfit.decisions._curve import Curve
 from metricfit.decisions._threshold import Bounds, choose_threshold
@@ -65,22 +66,40 @@ def tune_threshold(
     """Return the best threshold that meets the constraints, or else the closest, and its counts.
 
     ``counts_at`` gives the held-out tp, fp, fn and tn at a threshold, and ``weights`` are those of the held-out items.
+    If items depend on each other, as the spans of a sentence do, it gives a column of counts for each cluster of them.
     """
-    counts = Counts(*np.array([counts_at(threshold) for threshold in THRESHOLDS], dtype=np.float64).T)
+    counts = Counts(*np.array([np.reshape(counts_at(at), (4, -1)).sum(axis=1) for at in THRESHOLDS], np.float64).T)
     if not counts.ap[0] > 0:
         raise ValueError(f"The held-out examples hold nothing that {str(metric)!r} counts as positive; add some.")
-    best = choose_threshold(metric, THRESHOLDS, counts, _bounds(metric, counts, weights, confidence))
+    best = choose_threshold(metric, THRESHOLDS, counts, Bounds.observed(metric, counts))
+    if confidence is not None:
+        item_weight = _item_weight(metric, np.reshape(counts_at(float(best.value)), (4, -1)), weights)
+        best = choose_threshold(metric, THRESHOLDS, counts, _tested(metric, counts, item_weight, confidence))
     if best.shortfall > 0:
         remedy = "Loosen a bound." if confidence is None else "Loosen a bound, add examples, or lower the confidence."
         warn(unmet_message(metric.report_constraints(best.counts), "held-out examples", confidence, remedy))
     return float(best.value), best.counts
 
 
-def _bounds(metric: ConfusionMetric, counts: Counts, weights: Floats, confidence: float | None) -> Bounds:
-    if confidence is None:
-        return Bounds.observed(metric, counts)
+def _item_weight(metric: ConfusionMetric, clusters: Floats, weights: Floats) -> float:
+    """Return what one independent item weighs, given each cluster's counts near the threshold that will be chosen."""
+    weight = float(weights @ weights / weights.sum())
+    if clusters.shape[1] == 1:
+        return weight
+    # Half an item in each cell gives every formula a slope.
+    totals, sizes, effects = clusters.sum(axis=1) + weight / 2, clusters.sum(axis=0), [1.0]
+    for constraint in metric.constraints:
+        slopes = partials(constraint.formula, Counts(*totals))[:, 0]
+        residuals, variances = slopes @ clusters, weight * slopes**2 @ clusters
+        if variances.any():
+            counted = (slopes != 0) @ clusters
+            effect = design_effect(residuals - residuals.sum() * sizes / sizes.sum(), variances)
+            effects.append(min(effect, counted @ counted / counted.sum() / weight))
+    return weight * max(effects)
+
+
+def _tested(metric: ConfusionMetric, counts: Counts, item_weight: float, confidence: float) -> Bounds:
     # A curve ends with every item predicted, which no selection does: that last point only starts the tests.
     tp, fp = np.append(counts.tp, counts.ap.max()), np.append(counts.fp, max(counts.an.max(), 1.0))
-    item_weight = float(weights @ weights / weights.sum())
-    curve = Curve(np.append(THRESHOLDS, -1.0), tp, fp, (item_weight, item_weight))
-    return Bounds.tested(metric, curve, confidence).without_last()
+    curve = Curve(np.append(THRESHOLDS, -1.0), tp, fp, np.full((2, 2), item_weight))
+    return Bounds.tested(metric, curve, confidence, counts).without_last()

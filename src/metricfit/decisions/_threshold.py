@@ -8,6 +8,7 @@ from scipy.special import expit
 
 from metricfit._checks import Array, Floats
 from metricfit.decisions._bounds import normal_bound
+from metricfit.decisions._clusters import WITHIN
 from metricfit.decisions._curve import Curve
 from metricfit.decisions._guarantee import proven, rows_factor
 from metricfit.metrics._confusion import ConfusionMetric
@@ -18,12 +19,20 @@ _TRUSTED_ROWS = 2000
 _MAX_TESTS = 4000
 
 
+class TooFew(NamedTuple):
+    """The independent rows that the held-out ones are worth, and how many times as many would prove the constraints."""
+
+    n_positive: float
+    n_rows: float
+    factor: float
+
+
 @dataclass(frozen=True)
 class Threshold:
     """Rows that score above ``value`` are positive; with groups, there is one for each.
 
     ``bounds`` has the value of each constraint that was held against its bound, and ``met`` says if that held.
-    ``shortfall`` is 0 if all did. If only the number of rows stood in the way, ``rows_factor`` times as many would do.
+    ``shortfall`` is 0 if all did. If only the number of rows stood in the way, ``too_few`` says so.
     """
 
     value: Floats | float
@@ -34,7 +43,7 @@ class Threshold:
     met: list[bool]
     # Gains closer than this differ only by the rounding of a shifted formula.
     noise: float = 0.0
-    rows_factor: float | None = None
+    too_few: TooFew | None = None
 
     def beats(self, other: "Threshold") -> bool:
         return (-self.shortfall, self.gain - self.noise) > (-other.shortfall, other.gain)
@@ -57,9 +66,12 @@ class Bounds(NamedTuple):
         return cls([evaluate(constraint.formula, counts) for constraint in metric.constraints])
 
     @classmethod
-    def tested(cls, metric: ConfusionMetric, curve: Curve, confidence: float) -> "Bounds":
-        """The constraints share the chance of error."""
-        tests = [proven(one, curve, (1 - confidence) / len(metric.constraints)) for one in metric.constraints]
+    def tested(cls, metric: ConfusionMetric, curve: Curve, confidence: float, expected: Counts) -> "Bounds":
+        """The constraints share the chance of error. A lone one is tested only towards the best ``expected`` counts."""
+        constraints, target = metric.constraints, None
+        if len(constraints) == 1:
+            target = int(np.nan_to_num(metric.sign * metric.value(expected), nan=-np.inf).argmax())
+        tests = [proven(one, curve, (1 - confidence) / len(constraints), target) for one in constraints]
         return cls([values for _, values in tests], [is_proven for is_proven, _ in tests])
 
     def without_last(self) -> "Bounds":
@@ -103,7 +115,8 @@ def best_threshold(
     if confidence is None:
         bounds = Bounds.observed(metric, counts)
     else:
-        bounds = Bounds([normal_bound(one, counts, curve.row_weights, 1 - confidence) for one in metric.constraints])
+        alpha = 1 - confidence
+        bounds = Bounds([normal_bound(one, counts, curve.row_weights, alpha, 0.0) for one in metric.constraints])
     return choose_threshold(metric, curve.thresholds, counts, bounds)
 
 
@@ -114,24 +127,28 @@ def held_out_threshold(
     weights: Floats | None,
     link: Floats,
     confidence: float | None,
+    row_weights: Floats | None = None,
 ) -> Threshold:
     """Return the threshold for new rows, given rows that the model has not seen and their calibration ``link``.
 
     The best threshold of a sample is noisy, so the metric is judged on the counts that the link expects. Constraints
     are held against the rows' own labels and, with ``confidence``, are proven there.
     """
-    curve = Curve.of(scores, positive, weights)
+    curve = Curve.of(scores, positive, weights, row_weights)
     if confidence is None or not metric.constraints:
+        expected = smoothed(curve, scores, weights, link).counts()
         bounds = Bounds.observed(metric, curve.counts())
     else:
         curve = curve.thinned(_MAX_TESTS)
-        bounds = Bounds.tested(metric, curve, confidence)
-    expected = smoothed(curve, scores, weights, link).counts()
+        expected = smoothed(curve, scores, weights, link).counts()
+        bounds = Bounds.tested(metric, curve, confidence, expected)
     best = choose_threshold(metric, curve.thresholds, curve.counts(), bounds, expected)
     if confidence is None or best.shortfall == 0:
         return best
     alpha = (1 - confidence) / len(metric.constraints)
-    return replace(best, rows_factor=rows_factor(metric.constraints, curve.thinned(400), alpha))
+    n_rows = np.array([curve.ap, curve.an]) / curve.row_weights[WITHIN]
+    factor = rows_factor(metric.constraints, curve.thinned(400), alpha)
+    return best if factor is None else replace(best, too_few=TooFew(n_rows[0], n_rows.sum(), factor))
 
 
 def smoothed(curve: Curve, scores: Floats, weights: Floats | None, link: Floats) -> Curve:

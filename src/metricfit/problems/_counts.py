@@ -163,18 +163,31 @@ class CountsProblem(BinaryProblem):
             return Decided(self._rule(self.temperature, sure), self._beyond(column, y))
         if rough:
             return Decided(self._rule(self.temperature, None), self.sign * self._threshold(column, y).value)
-        link = None
+        link, row_weights, weights = None, self._row_weights(y), y.counted
         if self.metric.needs_groups:
             assert y.groups is not None
-            threshold = group_thresholds(self.metric, column, positive, y.counted, y.groups, confidence)
+            threshold = group_thresholds(self.metric, column, positive, weights, y.groups, confidence, row_weights)
         else:
-            link = fit_link(column, positive, y.weights)
-            threshold = held_out_threshold(self.metric, column, positive, y.weights, link, confidence)
+            link = fit_link(column, positive, weights, row_weights)
+            threshold = held_out_threshold(self.metric, column, positive, y.weights, link, confidence, row_weights)
             link[0] -= threshold.value
-        decided = self._decided(threshold, self.temperature, link, float(np.ptp(column)) == 0, len(column))
+        decided = self._decided(threshold, self.temperature, link, float(np.ptp(column)) == 0, "held-out rows")
         for report, bound, met in zip(decided.constraints, threshold.bounds, threshold.met, strict=True):
             report.update({"held_out": report["value"], "confidence_bound": bound, "met": met})
         return decided
+
+    def _row_weights(self, y: Batch) -> Floats | None:
+        """Return the batch's row weights with the positive class first: for each group, if the metric compares them."""
+        if y.row_weights is None:
+            return None
+        table = y.row_weights[:, :, :: -int(self.sign)]
+        if y.groups is None:
+            return table.max(axis=0)
+        table = np.broadcast_to(table, (max(len(table), y.groups.max() + 1), 2, 2))
+        if self.metric.needs_groups:
+            return table
+        totals = np.bincount(2 * y.groups + ~self.positive(y), y.weights, 2 * len(table)).reshape(-1, 1, 2)
+        return (table * totals).sum(axis=0) / totals.sum(axis=0)
 
     def _rule(self, temperature: float, link: Floats | None) -> CutRule:
         """Return the rule, given knots of the positive class's log-odds against its score less the threshold."""
@@ -182,7 +195,7 @@ class CountsProblem(BinaryProblem):
         return CutRule(self.classes, temperature, link if self.sign > 0 else -link[:, ::-1])
 
     def _decided(
-        self, threshold: Threshold, temperature: float, link: Floats | None, flat: bool, n_held_out: int = 0
+        self, threshold: Threshold, temperature: float, link: Floats | None, flat: bool, rows: str = "training rows"
     ) -> Decided:
         """Warn if there was nothing to learn, nothing was learnt, or a constraint is not met."""
         metric, counts, warnings = self.metric, threshold.counts, []
@@ -198,22 +211,21 @@ class CountsProblem(BinaryProblem):
             )
         reports = metric.report_constraints(counts)
         if threshold.shortfall > 0:
-            warnings.append(self._unmet(threshold, reports, n_held_out))
+            warnings.append(self._unmet(threshold, reports, rows))
         elif metric.needs_groups and not (constant or flat) and min(counts.pp[0], counts.pn[0]) == 0:
             warnings.append("The constraints are best met by giving every row one answer; loosen a bound, or add rows.")
         return Decided(self._rule(temperature, link), self.sign * threshold.value, reports, warnings)
 
-    def _unmet(self, threshold: Threshold, reports: list[ConstraintReport], n_held_out: int) -> str:
-        rows, confidence = "held-out rows" if n_held_out else "training rows", self.options.confidence
-        if threshold.rows_factor is None:
-            return unmet_message(reports, rows, confidence)
-        share = float(threshold.counts.ap[0] / threshold.counts.all[0])
-        needed = threshold.rows_factor * n_held_out
+    def _unmet(self, threshold: Threshold, reports: list[ConstraintReport], rows: str) -> str:
+        if threshold.too_few is None:
+            return unmet_message(reports, rows, self.options.confidence)
+        n_positive, n_rows, factor = threshold.too_few
         remedy = (
-            f"There are too few rows to show it: about {needed:,.0f} such rows are needed, "
-            f"{needed * share:,.0f} of them positive, and there are {n_held_out:,}. Add rows, or lower the confidence."
+            f"There are too few rows to show it: about {factor * n_rows:,.0f} independent rows are needed, "
+            f"{factor * n_positive:,.0f} of them positive, and these are worth {n_rows:,.0f}. "
+            "Add rows, or lower the confidence."
         )
-        return unmet_message(reports, rows, confidence, remedy)
+        return unmet_message(reports, rows, self.options.confidence, remedy)
 
     @staticmethod
     def solve(
