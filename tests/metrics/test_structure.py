@@ -58,6 +58,9 @@ def test_rows_in_another_order_are_refused_and_other_indexes_are_taken_by_positi
     y = pd.Series([0, 1, 1], index=[9, 7, 8])
     with pytest.raises(ValueError, match=r"groups has the index of X in another order.*groups.loc\[X.index\]"):
         check_aligned(X, y=[0, 1, 1], groups=y)
-    with pytest.raises(ValueError, match="y_pred has the index of y_true"):
-        metrics.get("f1")(y, y.sort_index())
+    matrix = pd.DataFrame({"a": y, "b": 1 - y})
+    for names, truth in (("f1", "log_loss", "roc_auc", "rmse"), y), (("macro_f1", "roc_auc", "ndcg"), matrix):
+        for name in names:
+            with pytest.raises(ValueError, match="y_pred has the index of y_true"):
+                metrics.get(name)(truth, truth.sort_index())
     check_aligned(X, y=y.loc[X.index], sample_weight=y.reset_index(drop=True), groups=None, context=np.ones(3))

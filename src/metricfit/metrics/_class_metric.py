@@ -9,7 +9,7 @@ import numpy as np
 from array_api_compat import array_namespace, device
 from numpy.typing import ArrayLike
 
-from metricfit._checks import Array, Floats, Ints, check_weights, listing
+from metricfit._checks import Array, Floats, Ints, check_aligned, check_weights, listing
 from metricfit.metrics._base import FOR_MISSING, FOR_SHORTFALL, ConstraintReport, Metric, check_rows
 from metricfit.metrics._confusion import ConfusionMetric
 from metricfit.metrics._cost_matrix import CostMatrix
@@ -111,6 +111,7 @@ class ClassMetric(Metric):
             if self.labels is not None:
                 counts.counted = _is_among(self.labels, label_array(classes))[:, None] * 1.0
             return counts
+        check_aligned(None, y_true=y_true, y_pred=y_pred, sample_weight=sample_weight)
         truth, predicted = indicators(y_true, "y_true", unknown=True), indicators(y_pred, "y_pred")
         if truth.shape != predicted.shape:
             raise ValueError(f"y_true has shape {truth.shape} and y_pred has {predicted.shape}; they must agree.")

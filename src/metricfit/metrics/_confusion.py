@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from metricfit._checks import Array, Floats, Ints, check_flag, plain
+from metricfit._checks import Array, Floats, Ints, check_aligned, check_flag, plain
 from metricfit.metrics._base import FOR_MISSING, FOR_SHORTFALL, ConstraintReport, Metric, check_rows
 from metricfit.metrics._counts import CountFunction, Counts, apply, better_than_chance, evaluate, improvement, spread
 from metricfit.metrics._formula import Constraint, Formula, OverGroups, parse_constraints, parse_metric
@@ -287,6 +287,7 @@ class ConfusionMetric(Metric):
     def checked_counts(
         self, y_true: Any, y_pred: Any, sample_weight: Any, sensitive_features: Any, needed: bool
     ) -> Counts:
+        check_aligned(None, y_true=y_true, sensitive_features=sensitive_features)
         truth, predicted, weights = check_rows(y_true, y_pred, sample_weight)
         return self.counts(
             truth, predicted, weights, find_groups(as_columns(sensitive_features, len(truth)))[0] if needed else None

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from metricfit._checks import Array, Floats, check_finite, check_weights, listing
+from metricfit._checks import Array, Floats, check_aligned, check_finite, check_weights, listing
 from metricfit.metrics._base import Metric
 from metricfit.metrics._labels import as_labels, declared, factorize, in_order, locate
 from metricfit.metrics._lookup import register
@@ -33,6 +33,7 @@ def check_columns(
     y_true: Any, y_pred: Any, sample_weight: Any, classes: Sequence[Any] | None
 ) -> tuple[Array, Sequence[Any], Floats, Floats | None]:
     """Check a column for each class, or one for the second of two. Return the truth, the classes and the rest."""
+    check_aligned(None, y_true=y_true, y_pred=y_pred, sample_weight=sample_weight)
     truth, columns = as_labels(y_true, "y_true"), check_finite(y_pred, "y_pred")
     n_classes = max(2, columns.shape[1]) if columns.ndim == 2 else 2
     if classes is None:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from metricfit._checks import Array, Floats, check_finite, check_weights
+from metricfit._checks import Array, Floats, check_aligned, check_finite, check_weights
 from metricfit.metrics._base import Metric
 from metricfit.metrics._labels import (
     factorize,
@@ -58,6 +58,7 @@ class RankingMetric(Metric):
 
     def __call__(self, y_true: ArrayLike, y_pred: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         if self.takes_label_matrix and is_matrix(y_true):
+            check_aligned(None, y_true=y_true, y_pred=y_pred, sample_weight=sample_weight)
             return self._mean_over_labels(indicators(y_true, "y_true", unknown=True), y_pred, sample_weight)
         if is_matrix(y_pred) and (metric := self.for_classes(np.shape(y_pred)[1])) is not self:
             return metric(y_true, y_pred, sample_weight)

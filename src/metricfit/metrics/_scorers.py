@@ -7,7 +7,7 @@ from sklearn.metrics._scorer import _Scorer
 from sklearn.utils._response import _get_response_values
 from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_object
 
-from metricfit._checks import Array
+from metricfit._checks import Array, check_aligned
 from metricfit.metrics._labels import as_labels, factorize, in_order, is_matrix, is_ordered_category, positive_sign
 
 
@@ -29,6 +29,7 @@ class MetricScorer(_Scorer):
         return self._score(None, estimator, X, y, sample_weight, **routed)
 
     def _score(self, caller: Any, estimator: Any, X: Any, y: Any, sample_weight: Any = None, **routed: Any) -> float:
+        check_aligned(X, y=y, sample_weight=sample_weight, **routed)
         metric = _as_fitted(self.metric, estimator, y)
         routed = {name: values for name, values in routed.items() if values is not None}
         if self.metric.takes_scores:

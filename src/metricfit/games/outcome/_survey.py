@@ -149,7 +149,7 @@ def _zeros(turn: Program, rows: Rows, points: Floats) -> Floats:
     places = np.column_stack([changes.argmax(axis=1), changes.shape[1] - 1 - changes[:, ::-1].argmax(axis=1)])
     low, high = (np.take_along_axis(points, places + side, axis=1) for side in (0, 1))
     first = signs(low)
-    for _ in range(60):
+    for _ in range(60 if (first * signs(high) < 0).any() else 0):  # most zeros are at the outcome, which is a point
         middle = (low + high) / 2
         low, high = np.where(signs(middle) == first, [middle, high], [low, middle])
     return np.where(changes.any(axis=1, keepdims=True), np.where(first == 0, low, high), rows.outcome[:, None])
