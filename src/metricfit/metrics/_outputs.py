@@ -167,7 +167,7 @@ class LabelMatrix(PerOutput):
                 return cls(get(restore_metric(whole)), list(map(restore_metric, metrics)))
         return None
 
-    def with_pos_label(self, pos_label: Any) -> "PerOutput":
+    def with_pos_label(self, pos_label: Any) -> "LabelMatrix":
         return self
 
     @property
