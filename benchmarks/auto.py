@@ -219,7 +219,7 @@ def million(options):
     X, y = mixed_table(1_000_000)
     model, seconds = cpu_timed(AutoMetricClassifier("f1").fit, X, y)
     memory = 1024 * (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / X.memory_usage(deep=True).sum()
-    n_rounds = max(one.booster.n_rounds() for part in model._ensemble.parts for one in part.models)
+    n_rounds = max(len(one.trees.sizes) for part in model._scorer.blend.parts for one in part.models)
     _, rival = cpu_timed(lightgbm.LGBMClassifier(n_estimators=n_rounds, verbosity=-1, n_jobs=1).fit, X, y)
     header("rounds of the longest member", "CPU s: LightGBM", "ours", "ratio", "peak memory over the frame's")
     row(n_rounds, rival, seconds, seconds / rival, memory)

@@ -20,7 +20,6 @@ from metricfit.estimators._stored import Stored, restore
 from metricfit.estimators.classifier._priced import PricedPipeline
 from metricfit.estimators.fair import _records as _fair_records
 from metricfit.estimators.matcher import _records as _matcher_records
-from metricfit.estimators.regressor import _records as _regressor_records
 from metricfit.estimators.taggers import _text  # noqa: F401  (it registers the taggers)
 from metricfit.metrics import Metric, get
 from metricfit.metrics._lookup import MetricLike
@@ -34,7 +33,6 @@ from metricfit.storage._records import Record
 _KINDS = {
     **_fair_records.KINDS,
     **_matcher_records.KINDS,
-    **_regressor_records.KINDS,
 }
 # What a wrong record raises, and what else the zip, JSON and npy readers raise on bytes that they cannot use.
 _WRONG_RECORD = (ArithmeticError, LookupError, TypeError, ValueError)

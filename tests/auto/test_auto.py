@@ -13,14 +13,15 @@ from sklearn.model_selection import TimeSeriesSplit
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from metricfit import AutoMetricClassifier, MetricClassifier, load, save
-from metricfit.learning.blends import _members, _stages, _training
+from metricfit.learning.blends import _members
+from metricfit.learning.trees import _boosting
 from metricfit.metrics import Abstain
 
 
 @pytest.fixture(autouse=True, scope="module")
 def small_members():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_stages, "_MAX_ROUNDS", 30)
+        patch.setattr(_boosting, "_MAX_ROUNDS", 30)
         patch.setattr(_members, "_MAX_EPOCHS", 4)
         patch.setattr(_members, "_FOREST_SIZE", 5)
         yield
@@ -65,8 +66,8 @@ def model():
     },
 )
 def test_scikit_learn_conventions(estimator, check, monkeypatch):
-    monkeypatch.setattr(_training, "MEMBERS", _members.MEMBERS[:1])  # these checks make about a hundred fits
-    monkeypatch.setattr(_stages, "_MAX_ROUNDS", 10)
+    monkeypatch.setattr(_members, "MEMBERS", _members.MEMBERS[:1])  # these checks make about a hundred fits
+    monkeypatch.setattr(_boosting, "_MAX_ROUNDS", 10)
     check(estimator)
 
 
@@ -179,8 +180,7 @@ def test_copies_of_a_row_do_not_flatter_the_held_out_score():
 def test_after_a_split_by_time_the_last_rows_are_learnt_too():
     X = pd.DataFrame({"store": ["a", "b"] * 100 + ["a", "b", "new"] * 33})
     model = AutoMetricClassifier(cv=TimeSeriesSplit(2)).fit(X, X["store"] != "a")
-    is_in_trees = [trees.booster.booster.dump_model()["feature_infos"] for trees in model._ensemble.parts[0].models]
-    assert [sorted(one["Column_0"]["values"]) for one in is_in_trees] == [[-1, 0, 1, 2]]
+    assert {len(part.models) for part in model._scorer.blend.parts} == {1}
     assert model.predict(X[-3:]).tolist() == [False, True, True]
 
 

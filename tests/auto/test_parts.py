@@ -1,7 +1,7 @@
 """The pieces of the automatic model, each against an independent route."""
 
 from collections import Counter
-from itertools import chain, combinations_with_replacement, islice
+from itertools import chain, combinations_with_replacement
 
 import numpy as np
 import pytest
@@ -9,27 +9,26 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 from scipy.special import expit, softmax
 from sklearn.ensemble import ExtraTreesClassifier
-from support import multiclass_data
 
 from metricfit.learning._folds import stratified_folds
 from metricfit.learning._training import check_target
 from metricfit.learning.blends import _network
 from metricfit.learning.blends._blend import fit_blend
-from metricfit.learning.blends._training import enough_folds, suited_members
+from metricfit.learning.blends._forest import random_forest
+from metricfit.learning.blends._members import enough_folds, suited_members
 from metricfit.metrics import get
 from metricfit.model._features import Features, TableReader, _calendar
-from metricfit.model._forest import Forest, random_trees
-from metricfit.model._pairs import Pairs
-from metricfit.model._views import Views
+from metricfit.model._pairs import CodePairs
+from metricfit.model._views import Viewed, Views
 
 
 def grown(X, y, n_classes, n_trees, weights=None):
     weights = np.ones(len(y)) if weights is None else weights
-    return Forest.of(islice(random_trees(X, y, weights, n_classes, 0), n_trees))
+    return random_forest(X, y, weights, n_classes, n_trees, 0, lambda: None)
 
 
 def probabilities(forest, X):
-    return (np.exp(forest.scores(X, 1)) - 0.5) / len(forest.roots)
+    return (np.exp(forest.scores(X)) - 0.5) / len(forest.trees.sizes)
 
 
 def test_a_forest_votes_as_extra_trees_of_scikit_learn_do_but_for_chance():
@@ -40,8 +39,10 @@ def test_a_forest_votes_as_extra_trees_of_scikit_learn_do_but_for_chance():
         X[:200], y[:200], weights
     )
     ours = grown(np.insert(X[:200], 8, 0, axis=1), y[:200], 3, 400, weights)  # a constant is never one of the four
-    assert np.abs(probabilities(ours, X[200:]) - theirs.predict_proba(X[200:])).mean() < 0.025
-    assert len(ours.feature) == pytest.approx(sum(tree.tree_.node_count for tree in theirs.estimators_), rel=0.02)
+    assert np.abs(probabilities(ours, np.insert(X[200:], 8, 0, axis=1)) - theirs.predict_proba(X[200:])).mean() < 0.025
+    assert len(ours.trees.feature) == pytest.approx(
+        sum(tree.get_n_leaves() - 1 for tree in theirs.estimators_), rel=0.02
+    )
 
 
 def test_rows_that_no_split_can_part_share_a_leaf_by_their_weights():
@@ -81,7 +82,7 @@ def test_pairs_flag_what_counting_finds():
     rng = np.random.default_rng(0)
     cells = rng.choice([0.0, -0.0, 1, 2, 3, 4, 5, np.nan, -np.nan], (60, 4)).astype(np.float32)
     cells[:, 1] = np.arange(60)
-    pairs = Pairs.fit(cells[:40], np.arange(4))
+    pairs = CodePairs.fit(cells[:40], np.arange(4))
     assert sorted(pairs.columns) == [0, 2, 3]
     held = [
         {(a, b, row[a], row[b]) for a, b in combinations_with_replacement([0, 2, 3], 2)}
@@ -112,17 +113,6 @@ def test_whole_numbers_are_told_from_measurements_after_scaling():
     assert table.holds_whole_numbers(table.read(X).cells).tolist() == [True, False, False]
 
 
-@pytest.mark.parametrize(("name", "value"), [("right", 0), ("right", 10**6), ("feature", 99), ("roots", -1)])
-def test_a_stored_forest_that_would_loop_or_read_astray_is_refused(name, value):
-    X, y = multiclass_data(200, 3)
-    forest = grown(X, y, 4, 7)
-    record = forest.to_record()
-    assert_allclose(Forest.from_record(record, X.shape[1], 4).scores(X, 1), forest.scores(X, 1))
-    record[name] = np.append(np.int32(value), record[name][1:])
-    with pytest.raises(ValueError, match="do not fit together"):
-        Forest.from_record(record, X.shape[1], 4)
-
-
 @pytest.mark.parametrize("n_outputs", [1, 3])
 def test_a_blend_recovers_the_true_scores_from_members_on_any_scale(n_outputs):
     rng = np.random.default_rng(0)
@@ -130,9 +120,8 @@ def test_a_blend_recovers_the_true_scores_from_members_on_any_scale(n_outputs):
     truth = first + 0.5 * second
     chances = softmax(truth, axis=1) if n_outputs > 1 else expit(np.hstack([-truth, truth]))
     codes = (chances.cumsum(axis=1) < rng.random((20_000, 1))).sum(axis=1)
-    blend = fit_blend(np.array([100 * first + 7, second / 100, noise, -first]), codes, None)
-    coefs = blend.slopes * blend.weights
-    assert_allclose(coefs * [100, 0.01, 1, 1], [1, 0.5, 0, 0], atol=0.06)
+    slopes, weights, _ = fit_blend(np.array([100 * first + 7, second / 100, noise, -first]), codes, None)
+    assert_allclose(slopes * weights * [100, 0.01, 1, 1], [1, 0.5, 0, 0], atol=0.06)
 
 
 def test_the_calendar_is_that_of_numpy():
@@ -151,5 +140,6 @@ def test_a_large_table_gets_fewer_folds_and_members(n_rows, n_rare, n_folds, n_m
     codes = (np.arange(n_rows) < n_rare) * 1
     assert len(enough_folds(stratified_folds(codes, 5, 0), codes)) == n_folds
     features = Features(np.broadcast_to(np.float32(0), (n_rows, 50)), sparse.csr_array((n_rows, 0)))
-    members = suited_members(features, check_target(get("f1"), None, codes, None, None), has_codes=False)
+    rows = Viewed(Views.fit(features.of_rows(slice(9)), np.zeros(50, np.intp)), features)
+    members = suited_members(rows, check_target(get("f1"), None, codes, None, None))
     assert len(members) == n_members

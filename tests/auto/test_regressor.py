@@ -15,8 +15,8 @@ from sklearn.model_selection import GroupKFold, ShuffleSplit, TimeSeriesSplit, c
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from metricfit import MetricRegressor, load, save
-from metricfit.learning.blends import _stages
 from metricfit.learning.forecasts import _training
+from metricfit.learning.trees import _boosting
 from metricfit.metrics import DecisionCost, get
 from metricfit.solvers._convex import fit_convex
 from metricfit.solvers._result import Settings
@@ -30,7 +30,7 @@ PRICED = DecisionCost("price*max(outcome - action, 0) + max(action - outcome, 0)
 @pytest.fixture(autouse=True, scope="module")
 def few_rounds():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_stages, "_MAX_ROUNDS", 60)
+        patch.setattr(_boosting, "_MAX_ROUNDS", 60)
         yield
 
 
@@ -248,8 +248,7 @@ def fine(outcome, action):
 def every_rule(tmp_path_factory):
     """A model of a Python function that keeps all its members, and its file."""
     with pytest.MonkeyPatch.context() as patch:
-        blend = _training.Blend(np.full(4, 0.25), 0.0, np.empty(0))
-        patch.setattr(_training, "choose_blend", lambda *arguments: blend)
+        patch.setattr(_training, "greedy_weights", lambda rows, each: np.full(len(each), 1 / len(each)))
         model = MetricRegressor(DecisionCost(fine), model="boosted", cv=2).fit(*spreading(200))
     save(model, path := tmp_path_factory.mktemp("regressor") / "model")
     return model, path
@@ -269,18 +268,19 @@ def test_a_function_is_saved_by_name_only(every_rule):
 @pytest.mark.parametrize(
     "damage",
     [
-        lambda record: record.update(forecast=None),
-        lambda record: record.update(weights=np.ones(3)),
-        lambda record: record["rules"][0].update(margins=np.ones(3)),
-        lambda record: record["rules"][1]["grid"].update(tops=np.ones(3)),
-        lambda record: record["rules"][1]["predictor"].update(view="__class__"),
-        lambda record: record["rules"][1]["predictor"].update(sees_forecast=True),
-        lambda record: record["metric"].update(formula="open('file')"),
+        lambda record: record["_scorer"].update(forecast=None),
+        lambda record: record["_scorer"]["of_rules"].reverse(),
+        lambda record: record["_scorer"]["of_rules"][1]["parts"][0].update(view="__class__"),
+        lambda record: record["_scorer"].update(sees_forecast=[True] * 4),
+        lambda record: record["_policy"].update(weights=np.ones(3)),
+        lambda record: record["_policy"]["rules"][0].update(margins=np.ones(3)),
+        lambda record: record["_policy"]["rules"][1]["grid"].update(tops=np.ones(3)),
+        lambda record: record["_metric"].update(formula="open('file')"),
     ],
 )
 def test_a_damaged_file_is_refused(every_rule, damage, tmp_path):
     record = read_archive(every_rule[1].read_bytes())
-    damage(record)
+    damage(record["fitted"])
     write_archive(tmp_path / "model", record)
     with pytest.raises(ValueError, match="is damaged"):
         load(tmp_path / "model")

@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 
 from metricfit._checks import Array, Floats, Ints
-from metricfit.storage._records import Record, check_arrays, field
+from metricfit.storage._records import check_arrays
 
 _MAX_PAIRS = 12
 _LEAST_CORRELATION = 0.5
@@ -25,11 +25,13 @@ class Contrasts:
     ``zeros`` has, for each of ``columns``, the cell that stands for a raw 0, or NaN if the column has negative values.
     """
 
-    __module__ = "metricfit.pickled"
-
     columns: Ints
     signs: Floats
     zeros: Floats
+
+    def __post_init__(self) -> None:
+        n_pairs = len(self.signs)
+        check_arrays((self.signs, (n_pairs,)), sound=self.columns.shape == self.zeros.shape == (2, n_pairs))
 
     @classmethod
     def fit(cls, cells: Array, ranks: Array, candidates: Ints, zeros: Floats) -> Self:
@@ -44,13 +46,6 @@ class Contrasts:
         has_negatives = (cells[:, columns] < zeros[columns] - 1e-4).any(axis=0)
         signs = np.sign(correlations[best], dtype=np.float64)
         return cls(columns, signs, np.where(has_negatives, np.nan, zeros[columns]))
-
-    @classmethod
-    def from_record(cls, record: Record, n_cells: int) -> Self:
-        columns, signs, zeros = (field(record, name, Array) for name in ("columns", "signs", "zeros"))
-        check_arrays((signs, (len(signs),)), sound=columns.shape == zeros.shape == (2, len(signs)))
-        check_arrays(sound=columns.dtype.kind == "i" and bool(np.isin(columns, range(n_cells)).all()))
-        return cls(columns, signs, zeros)
 
     def differences(self, cells: Array) -> Array:
         return self._between(cells[:, self.columns])

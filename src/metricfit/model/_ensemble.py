@@ -1,49 +1,67 @@
-"""The members that a blend kept, and their joint score."""
+"""The members that an automatic model kept, and their joint score."""
 
-from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from metricfit._checks import Floats
 from metricfit.model._features import Features
-from metricfit.model._scorers import Model
-from metricfit.model._views import Views
+from metricfit.model._scorers import MemberModel
+from metricfit.model._views import View, Viewed, Views
+from metricfit.storage._records import check_arrays
 
-# A view may be many times the size of its features, so rows are scored in pieces.
-_PIECE = 20_000
+SomeRows = TypeVar("SomeRows", bound=Viewed)
+# A view may be many times the size of its features, so rows are scored in pieces, which the threads share out.
+_PIECE = 2400
 
 
 class Part(NamedTuple):
     """A member adds ``coef`` times the mean score of its models, which take the named view."""
 
-    view: str
+    view: View
     coef: float
-    models: list[Model]
+    models: list[MemberModel]
 
 
-Part.__module__ = "metricfit.pickled"
+@dataclass(frozen=True)
+class Blend:
+    """A weighted sum of members' scores, plus an intercept."""
+
+    parts: list[Part]
+    intercept: Floats
+
+    def __post_init__(self) -> None:
+        n_outputs = len(self.intercept)
+        check_arrays((self.intercept, (n_outputs,)))
+        for _, coef, models in self.parts:
+            check_arrays(sound=0 < coef < 1e100 and {model.n_outputs for model in models} == {n_outputs})
+
+    def scores(self, rows: Viewed, fold: int | None = None) -> Floats:
+        """Return the blended scores of all the models, or of one fold's."""
+        scores = np.tile(self.intercept, (len(rows), 1))
+        for view, coef, models in self.parts:
+            X, used = rows.view(view), models if fold is None else [models[fold]]
+            scores += coef / len(used) * sum(model.scores(X) for model in used)
+        return scores
 
 
 @dataclass(frozen=True)
 class Ensemble:
-    __module__ = "metricfit.pickled"
+    """The automatic classifier's scorer. Its scores are one column that rises with the second class, or one a class."""
 
     views: Views
-    parts: list[Part]
-    intercept: Floats
+    blend: Blend
 
-    def with_models(self, models: list[list[Model]]) -> Self:
-        return replace(self, parts=[part._replace(models=own) for part, own in zip(self.parts, models, strict=True)])
+    def scores(self, features: Features, n_threads: int) -> Floats:
+        return in_pieces(self.blend.scores, Viewed(self.views, features), n_threads)
 
-    def scores(self, features: Features, n_threads: int, fold: int | None = None) -> Floats:
-        """Return the blended scores of all the models, or of one fold's."""
-        scores = np.tile(self.intercept, (features.n_rows, 1))
-        for start in range(0, features.n_rows, _PIECE):
-            rows = slice(start, start + _PIECE)
-            piece = features.of_rows(rows)
-            inputs = {view: getattr(self.views, view)(piece) for view in {part.view for part in self.parts}}
-            for view, coef, models in self.parts:
-                used = models if fold is None else [models[fold]]
-                scores[rows] += coef / len(used) * sum(model.scores(inputs[view], n_threads) for model in used)
-        return scores
+
+def in_pieces(function: Callable[[SomeRows], Floats], rows: SomeRows, n_threads: int) -> Floats:
+    pieces = (rows[start : start + _PIECE] for start in range(0, len(rows), _PIECE))
+    if n_threads == 1 or len(rows) <= _PIECE:
+        return np.concatenate(list(map(function, pieces)))
+    with ThreadPoolExecutor(n_threads) as pool:
+        return np.concatenate(list(pool.map(function, pieces)))

@@ -11,19 +11,21 @@ import numpy as np
 from scipy import sparse
 
 from metricfit._checks import Array, Ints
-from metricfit.storage._records import Record, check_arrays, field
+from metricfit.storage._records import check_arrays
 
 _MAX_COLUMNS = 12
 
 
 @dataclass(frozen=True)
-class Pairs:
+class CodePairs:
     """``keys`` are the sorted hashes of the values, and pairs of values, that several training rows hold."""
-
-    __module__ = "metricfit.pickled"
 
     columns: Ints
     keys: Array
+
+    def __post_init__(self) -> None:
+        check_arrays(sound=self.columns.ndim == self.keys.ndim == 1 and self.keys.dtype == np.uint64)
+        check_arrays(sound=len(self.columns) <= _MAX_COLUMNS and (len(self.columns) > 0) == (len(self.keys) > 0))
 
     @classmethod
     def fit(cls, cells: Array, candidates: Ints) -> Self:
@@ -35,13 +37,6 @@ class Pairs:
         keys, n_rows = np.unique(_hashes(cells[:, columns]), return_counts=True)
         return cls(columns, keys[n_rows > 1])
 
-    @classmethod
-    def from_record(cls, record: Record, n_cells: int) -> Self:
-        columns, keys = field(record, "columns", Array), field(record, "keys", Array)
-        check_arrays(sound=columns.ndim == keys.ndim == 1 and columns.dtype.kind == "i" and keys.dtype == np.uint64)
-        check_arrays(sound=bool(np.isin(columns, range(n_cells)).all()) and (len(columns) > 0) == (len(keys) > 0))
-        return cls(columns, keys)
-
     def flags(self, cells: Array) -> sparse.csr_array:
         hashes = _hashes(cells[:, self.columns])
         places = np.searchsorted(self.keys[:-1], hashes)
@@ -50,7 +45,7 @@ class Pairs:
         return sparse.csr_array((np.ones(starts[-1]), places[is_known], starts), (len(cells), len(self.keys)))
 
 
-NO_PAIRS = Pairs(np.empty(0, np.intp), np.empty(0, np.uint64))
+NO_PAIRS = CodePairs(np.empty(0, np.intp), np.empty(0, np.uint64))
 
 
 def _hashes(cells: Array) -> Array:

@@ -1,70 +1,78 @@
-"""What a member learns on one fold. Scores are one column that rises with the second class, or one for each class."""
+"""What a member learns on one fold. Each model turns one view of some rows into ``n_outputs`` scores for each."""
 
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import ClassVar
 
 import numpy as np
 
-from metricfit._checks import Array, Floats, Matrix
-from metricfit.learning.trees._backends import LightGBM
-from metricfit.model._forest import Forest
-from metricfit.storage._records import Record, check_arrays, field
+from metricfit._checks import Floats, Matrix
+from metricfit.model._trees import Trees
+from metricfit.storage._records import check_arrays
 
 
 @dataclass(frozen=True)
-class Trees:
-    """Boosted trees. ``coef`` and ``intercept`` add their starting score, or spread one score over ordered classes."""
+class BoostedTrees:
+    """``coef`` and ``intercept`` add the trees' starting score, or spread one score over ordered classes."""
 
-    __module__ = "metricfit.pickled"
-
-    kind: ClassVar[str] = "trees"
-    booster: LightGBM
+    kind: ClassVar[str] = "boosted trees"
+    trees: Trees
     coef: Floats
     intercept: Floats
 
-    def scores(self, X: Matrix, n_threads: int) -> Floats:
-        return self.booster.scores(X, n_threads=n_threads) @ self.coef.T + self.intercept
+    def __post_init__(self) -> None:
+        check_arrays((self.coef, (self.n_outputs, self.trees.n_scores)), (self.intercept, (self.n_outputs,)))
 
-    def to_record(self) -> Record:
-        return {"booster": self.booster.saved(self.booster.n_rounds()), "coef": self.coef, "intercept": self.intercept}
+    @property
+    def n_outputs(self) -> int:
+        return len(self.intercept)
 
-    @classmethod
-    def from_record(cls, record: Record, n_inputs: int, n_outputs: int) -> Self:
-        booster = LightGBM(field(record, "booster", Array))
-        n_features, n_scores = booster.shape()
-        check_arrays(
-            (record["coef"], (n_outputs, n_scores)), (record["intercept"], (n_outputs,)), sound=n_features == n_inputs
-        )
-        return cls(booster, record["coef"], record["intercept"])
+    def scores(self, X: Matrix) -> Floats:
+        return self.trees.sums(X) @ self.coef.T + self.intercept
+
+
+@dataclass(frozen=True)
+class Forest:
+    """Trees whose leaves are the probabilities of the classes."""
+
+    kind: ClassVar[str] = "forest"
+    trees: Trees
+
+    def __post_init__(self) -> None:
+        leaves = self.trees.leaves
+        check_arrays(sound=leaves.shape[1] == self.trees.n_scores > 1 and bool((leaves >= 0).all()))
+
+    @property
+    def n_outputs(self) -> int:
+        return 1 if self.trees.n_scores == 2 else self.trees.n_scores
+
+    def scores(self, X: Matrix) -> Floats:
+        """Return log-odds or log-probabilities, to which every class gets half of one more tree's vote."""
+        logs = np.log(self.trees.sums(X) + 0.5)
+        return logs[:, 1:] - logs[:, :1] if self.n_outputs == 1 else logs
 
 
 @dataclass(frozen=True)
 class Layers:
     """A network with ReLU between its layers. With one layer, it is a linear model."""
 
-    __module__ = "metricfit.pickled"
-
     kind: ClassVar[str] = "layers"
     coefs: list[Floats]
     intercepts: list[Floats]
 
-    def scores(self, X: Matrix, n_threads: int) -> Floats:
+    def __post_init__(self) -> None:
+        widths = [len(self.coefs[0]), *map(len, self.intercepts)]
+        for coef, intercept, n_in, n_out in zip(self.coefs, self.intercepts, widths[:-1], widths[1:], strict=True):
+            check_arrays((coef, (n_in, n_out)), (intercept, (n_out,)))
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.intercepts[-1])
+
+    def scores(self, X: Matrix) -> Floats:
         values = X @ self.coefs[0] + self.intercepts[0]
         for coef, intercept in zip(self.coefs[1:], self.intercepts[1:], strict=True):
             values = np.maximum(values, 0) @ coef + intercept
         return values
 
-    def to_record(self) -> Record:
-        return {"coefs": self.coefs, "intercepts": self.intercepts}
 
-    @classmethod
-    def from_record(cls, record: Record, n_inputs: int, n_outputs: int) -> Self:
-        coefs, intercepts = field(record, "coefs", list[Array]), field(record, "intercepts", list[Array])
-        widths = [n_inputs, *(len(intercept) for intercept in intercepts[:-1]), n_outputs]
-        check_arrays(sound=len(coefs) == len(intercepts) > 0)
-        for coef, intercept, n_in, n_out in zip(coefs, intercepts, widths, widths[1:], strict=False):
-            check_arrays((coef, (n_in, n_out)), (intercept, (n_out,)))
-        return cls(coefs, intercepts)
-
-
-Model = Trees | Layers | Forest
+MemberModel = BoostedTrees | Forest | Layers

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 from scipy import sparse
@@ -10,15 +10,20 @@ from scipy import sparse
 from metricfit._checks import Array, Floats, Ints, Matrix
 from metricfit.model._contrasts import NO_CONTRASTS, Contrasts
 from metricfit.model._features import Features, TableReader
-from metricfit.model._pairs import NO_PAIRS, Pairs
-from metricfit.storage._records import Record, check_arrays, field
+from metricfit.model._pairs import NO_PAIRS, CodePairs
+from metricfit.model._pooling import pooled
+from metricfit.storage._records import check_arrays
+
+# Each names a method of ``Views``.
+View = Literal["cells", "ratios", "differences", "pairs", "ranks", "dense", "kernel", "linear", "additive"]
 
 _QUANTILES = 64
 # An additive model is linear in a number's rank between these knots.
 _KNOTS = np.linspace(0, 1, 6)
 # A dense view has a column for each of a feature's commonest categories.
 _DENSE_LEVELS = 50
-_CENTRES = 300
+# The kernel has up to this many centres, each the mean of at least so many distinct rows of a sample.
+_CENTRES, _LEAST_CLUSTER, _CLUSTERED_ROWS = 300, 3, 4000
 # Contrasts are sought among this many columns, of those with more than a few values.
 _MAX_COMPARED, _FEW_VALUES = 1000, 10
 # The views other than the cells themselves take several times their memory, so they are for at most this many.
@@ -29,32 +34,45 @@ MAX_ROWS = 100_000
 
 @dataclass(frozen=True)
 class Views:
-    """``quantiles`` has, for each column of cells, some of its values over their ranks from 0 to 1.
+    """``quantiles`` has, for each column of cells, some values over their ranks from 0 to 1.
 
-    The Gaussian kernel is approximated on some training rows, the ``centres``, by Nystroem's method (Williams and
-    Seeger, 2001): ``whitening`` is the inverse square root of their own kernel matrix.
+    The Gaussian kernel of this ``squared_width`` is approximated on the ``centres`` of some clusters, by Nystroem's
+    method (Williams and Seeger, 2001): ``whitening`` is the inverse square root of their own kernel matrix.
     """
-
-    __module__ = "metricfit.pickled"
 
     n_levels: Ints
     quantiles: list[Floats]
     has_gaps: Array
     centres: Floats
     whitening: Floats
+    squared_width: float = 1.0
     contrasts: Contrasts = NO_CONTRASTS
-    code_pairs: Pairs = NO_PAIRS
+    code_pairs: CodePairs = NO_PAIRS
+
+    def __post_init__(self) -> None:
+        n_cells, (n_centres, n_directions) = len(self.quantiles), self.whitening.shape
+        check_arrays(*((one, (2, max(1, one.size // 2))) for one in self.quantiles))
+        check_arrays(sound=self.n_levels.shape == self.has_gaps.shape == (n_cells,) and self.has_gaps.dtype == bool)
+        check_arrays((self.centres, (n_centres, self.centres.shape[1])), (self.whitening, (n_centres, n_directions)))
+        combined = np.append(self.contrasts.columns, self.code_pairs.columns)
+        check_arrays(sound=bool(np.isin(combined, range(n_cells)).all()) and self.squared_width > 0)
 
     @classmethod
-    def fit(cls, features: Features, n_levels: Ints, has_kernel: bool = True) -> Self:
+    def fit(cls, features: Features, n_levels: Ints) -> Self:
         cells = features.cells[:: 1 + features.n_rows // 20_000]
         quantiles = [_quantiles(column) for column in cells.T]
-        views = cls(n_levels, quantiles, np.isnan(cells).sum(axis=0) > 0, np.empty(0), np.empty(0))
-        drawn = np.random.default_rng(0).permutation(features.n_rows)[: _CENTRES if has_kernel else 1]
-        centres = views.dense(features.of_rows(drawn)).astype(np.float64)
-        values, vectors = np.linalg.eigh(_gaussian(centres, centres))
-        kept = values > 1e-4
-        return replace(views, centres=centres, whitening=vectors[:, kept] / np.sqrt(values[kept]))
+        return cls(n_levels, quantiles, np.isnan(cells).sum(axis=0) > 0, np.empty((0, 0)), np.empty((0, 0)))
+
+    def with_kernel(self, features: Features) -> Self:
+        """The kernel's squared width is the mean squared distance between two rows."""
+        if features.cells.size > MAX_CELLS or features.n_rows > MAX_ROWS:
+            return self
+        random = np.random.default_rng(0)
+        rows = self.dense(features.of_rows(random.permutation(features.n_rows)[:_CLUSTERED_ROWS])).astype(np.float64)
+        centres, squared_width = _cluster_centres(rows, random), max(2 * float(rows.var(axis=0).sum()), 1e-3)
+        values, vectors = np.linalg.eigh(np.exp(-_squared_distances(centres, centres) / squared_width))
+        whitening = vectors[:, values > 1e-4] / np.sqrt(values[values > 1e-4])
+        return replace(self, centres=centres, whitening=whitening, squared_width=squared_width)
 
     def with_combinations(self, features: Features, table: TableReader) -> Self:
         """Choose the columns that the views ``ratios``, ``differences`` and ``pairs`` combine."""
@@ -66,37 +84,7 @@ class Views:
         if features.n_rows > MAX_ROWS:
             return replace(self, contrasts=contrasts)
         codes = np.flatnonzero(table.holds_whole_numbers(cells))
-        return replace(self, contrasts=contrasts, code_pairs=Pairs.fit(features.cells, codes))
-
-    def to_record(self) -> Record:
-        return {
-            "quantiles": self.quantiles,
-            "has_gaps": self.has_gaps,
-            "kernel_centres": self.centres,
-            "whitening": self.whitening,
-            "contrasts": vars(self.contrasts),
-            "code_pairs": vars(self.code_pairs),
-        }
-
-    @classmethod
-    def from_record(cls, record: Record, n_levels: Ints, row: Features) -> Self:
-        """``row`` is any one row of features."""
-        views = cls(
-            n_levels=n_levels,
-            quantiles=field(record, "quantiles", list[Array]),
-            has_gaps=field(record, "has_gaps", Array),
-            centres=field(record, "kernel_centres", Array),
-            whitening=field(record, "whitening", Array),
-            contrasts=Contrasts.from_record(record.get("contrasts", vars(NO_CONTRASTS)), len(n_levels)),
-            code_pairs=Pairs.from_record(record.get("code_pairs", vars(NO_PAIRS)), len(n_levels)),
-        )
-        check_arrays(*((one, (2, max(1, one.size // 2))) for one in views.quantiles))
-        check_arrays(sound=(len(views.quantiles),) == views.has_gaps.shape == n_levels.shape)
-        check_arrays(sound=views.has_gaps.dtype == bool)
-        n_centres, n_directions = views.whitening.shape
-        width = views.dense(row).shape[1]
-        check_arrays((views.centres, (n_centres, width)), (views.whitening, (n_centres, n_directions)))
-        return views
+        return replace(self, contrasts=contrasts, code_pairs=CodePairs.fit(features.cells, codes))
 
     def cells(self, features: Features) -> Matrix:
         """For boosted trees: the cells as they are, followed by any words."""
@@ -126,7 +114,7 @@ class Views:
 
     def kernel(self, features: Features) -> Floats:
         """For a linear model that acts as a Gaussian kernel's. The factor suits the additive model's penalties."""
-        return 5 * _gaussian(self.dense(features), self.centres) @ self.whitening
+        return 5 * np.exp(-_squared_distances(self.dense(features), self.centres) / self.squared_width) @ self.whitening
 
     def linear(self, features: Features) -> Matrix:
         """For a model that is linear in the user's own columns: each number, flags for gaps, categories, and words."""
@@ -170,6 +158,23 @@ class Views:
         return sparse.csr_array((np.ones(len(rows), np.float32), (rows, places)), (len(cells), widths.sum()))
 
 
+@dataclass(frozen=True)
+class Viewed:
+    """Some rows, which give any view of themselves."""
+
+    views: Views
+    features: Features
+
+    def __len__(self) -> int:
+        return self.features.n_rows
+
+    def __getitem__(self, rows: Ints | slice) -> Self:
+        return replace(self, features=self.features.of_rows(rows))
+
+    def view(self, name: View) -> Matrix:
+        return getattr(self.views, name)(self.features)
+
+
 def _with_words(features: Features, more_cells: Array) -> Matrix:
     cells = np.hstack([features.cells, more_cells]) if more_cells.size else features.cells
     if not features.words.shape[1]:
@@ -177,14 +182,21 @@ def _with_words(features: Features, more_cells: Array) -> Matrix:
     return sparse.csr_matrix(sparse.hstack([sparse.csr_array(cells), features.words], format="csr"))
 
 
-def _gaussian(rows: Array, centres: Floats) -> Floats:
-    """The kernel's squared width is the mean squared distance between two centres."""
-    squares = (rows**2).sum(axis=1)[:, None] + (centres**2).sum(axis=1) - 2 * rows @ centres.T
-    return np.exp(-np.maximum(squares, 0) / max(2 * centres.var(axis=0).sum(), 1e-3))
+def _squared_distances(rows: Array, centres: Floats) -> Floats:
+    return np.maximum((rows**2).sum(axis=1)[:, None] + (centres**2).sum(axis=1) - 2 * rows @ centres.T, 0)
+
+
+def _cluster_centres(rows: Floats, random: np.random.Generator) -> Floats:
+    """Take one step of k-means from some of the distinct rows, and keep the centres that enough of them share."""
+    rows = rows[np.sort(np.unique(rows @ random.random(rows.shape[1]), return_index=True)[1])]
+    seeds = rows[: np.clip(len(rows) // (2 * _LEAST_CLUSTER), 1, _CENTRES)]
+    members = _squared_distances(rows, seeds).argmin(axis=1) == np.arange(len(seeds))[:, None]
+    members = members[members.sum(axis=1) >= min(_LEAST_CLUSTER, len(rows))]
+    return members @ rows / members.sum(axis=1, keepdims=True)
 
 
 def _quantiles(column: Array) -> Floats:
-    known = np.sort(column[~np.isnan(column)]).astype(np.float64)
+    known = pooled(np.sort(column[~np.isnan(column)]).astype(np.float64))
     if not len(known):
         return np.array([[0.0], [0.5]])
     values = np.unique(known[np.linspace(0, len(known) - 1, _QUANTILES).astype(np.intp)])

@@ -3,8 +3,9 @@
 import math
 import time
 import warnings
+from dataclasses import replace
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,16 +14,17 @@ from sklearn.base import clone
 from sklearn.utils import Tags
 from sklearn.utils.validation import column_or_1d
 
-from metricfit._checks import Floats, Ints, check_number
+from metricfit._checks import Floats, Ints, check_number, listing
+from metricfit._warnings import warn
 from metricfit.estimators._base import Classifier
 from metricfit.estimators._convergence import draw_seed
 from metricfit.estimators._encoder import read_rows, read_training
 from metricfit.estimators._outputs import Outputs, fit_outputs
-from metricfit.estimators.auto._records import dump, restore
 from metricfit.learning._deciding import fit_policy
 from metricfit.learning._folds import held_out_rows, make_folds
 from metricfit.learning._held_out import HeldOut
 from metricfit.learning._scoring import validation_value
+from metricfit.learning._stages import Clock, Stage, Trained, Trainer
 from metricfit.learning._training import Given, check_target, refuse_dask
 from metricfit.learning.blends._blend import fit_blend
 from metricfit.learning.blends._importances import (
@@ -31,14 +33,14 @@ from metricfit.learning.blends._importances import (
     most_used,
     permutation_importances,
 )
-from metricfit.learning.blends._training import Clock, Trained, Trainer, enough_folds, suited_members
+from metricfit.learning.blends._members import class_target, enough_folds, least_gain, suited_members
 from metricfit.learning.trees._backends import import_lightgbm
 from metricfit.metrics import Metric, PerOutput
 from metricfit.metrics._lookup import MetricLike
-from metricfit.model._ensemble import Ensemble, Part
+from metricfit.model._ensemble import Blend, Ensemble, Part
 from metricfit.model._features import TableReader
-from metricfit.model._views import Views
-from metricfit.storage._records import Record
+from metricfit.model._views import Viewed, Views
+from metricfit.storage._records import check_arrays
 
 # The shares of a time limit by which the members stop, those before a refit stop, and the importances are done.
 _TRAINING_SHARE, _BEFORE_REFIT_SHARE, _IMPORTANCE_SHARE = 0.8, 0.55, 0.1
@@ -110,7 +112,7 @@ class AutoMetricClassifier(Classifier):
     leaderboard_: pd.DataFrame
     feature_importances_: Floats
     _table: TableReader
-    _ensemble: Ensemble
+    _scorer: Ensemble
 
     def __init__(
         self,
@@ -161,11 +163,11 @@ class AutoMetricClassifier(Classifier):
         held_out = HeldOut.of_folds(unscored, data, folds, splits.groups, given.sensitive_features)
 
         views = Views.fit(features, self._table.n_levels(features.cells.shape[1]))
-        views = views.with_combinations(features, self._table)
+        views = views.with_combinations(features, self._table).with_kernel(features)
         clock = Clock(start + limit * (_BEFORE_REFIT_SHARE if refits else _TRAINING_SHARE))
-        trainer = Trainer(features, views, data.targets(np.arange(features.n_rows)), folds, clock, seed, self.n_jobs)
-        members = suited_members(features, data, has_codes=len(views.code_pairs.keys) > 0)
-        trained = trainer.train(members, self.verbose)
+        trainer = Trainer(Viewed(views, features), folds, least_gain, seed, self.n_jobs, clock)
+        members, targets = suited_members(trainer.rows, data), partial(class_target, data)
+        trained = trainer.train(members, targets, self.verbose)
         kept = self._blend(trained, views, held_out, places, data.metric)
         self.leaderboard_ = self.leaderboard_.reindex([member.name for member in members]).fillna({"weight": 0.0})
 
@@ -178,27 +180,35 @@ class AutoMetricClassifier(Classifier):
         value = partial(validation_value, self._policy, rows=sample.rows, groups=groups)
         self.feature_importances_ = np.zeros(self.n_features_in_)
         self.feature_importances_[columns] = permutation_importances(
-            self._ensemble, features, sample, sources, columns, value, self.n_jobs
+            self._scorer, features, sample, sources, columns, value, self.n_jobs
         )
         if refits:
             clock.deadline = start + limit
-            self._ensemble = self._ensemble.with_models(trainer.refit(kept))
+            self._keep_refitted(kept, trainer.refit(kept, targets))
+
+    def _keep_refitted(self, kept: list[Trained], stages: list[Stage | None]) -> None:
+        if late := [one.member.name for one, stage in zip(kept, stages, strict=True) if stage is None]:
+            warn(f"time_limit left no time to train {listing(late)} on all rows, so the folds' models are used.")
+        blend = self._scorer.blend
+        pairs = zip(blend.parts, stages, strict=True)
+        parts = [part._replace(models=[stage.model()]) if stage else part for part, stage in pairs]
+        self._scorer = replace(self._scorer, blend=Blend(parts, blend.intercept))
 
     def _blend(
         self, trained: list[Trained], views: Views, held_out: HeldOut, places: Ints, metric: Metric
     ) -> list[Trained]:
         """Set the ensemble, its decision and the leaderboard, and return the members that have any weight."""
         scores = np.array([one.scores[places] for one in trained])
-        blend = fit_blend(scores, held_out.rows.codes, held_out.rows.weights)
-        coefs = blend.slopes * blend.weights
+        slopes, weights, intercept = fit_blend(scores, held_out.rows.codes, held_out.rows.weights)
+        coefs = slopes * weights
         parts = [
             Part(one.member.view, float(coef), one.models) for one, coef in zip(trained, coefs, strict=True) if coef
         ]
-        self._ensemble = Ensemble(views, parts, blend.intercept)
-        blended = np.tensordot(coefs, scores, 1) + blend.intercept
+        self._scorer = Ensemble(views, Blend(parts, intercept))
+        blended = np.tensordot(coefs, scores, 1) + intercept
         self._policy = fit_policy(held_out.with_scores(blended), metric, self.confidence)
 
-        weights = blend.weights * (coefs > 0)
+        weights = weights * (coefs > 0)
         columns = {
             "score": [self._score_alone(held_out.with_scores(own)) for own in scores],
             "weight": weights / (weights.sum() or 1),
@@ -212,23 +222,15 @@ class AutoMetricClassifier(Classifier):
             return fit_policy(held_out, self._policy.metric, self.confidence).score
 
     @property
-    def _schema(self) -> Any:
+    def _schema(self) -> Any:  # type: ignore[override]
         return self._table.schema
 
     def _raw_scores(self, X: Any) -> Floats:
-        return self._ensemble.scores(
-            self._table.read(read_rows(self, self._table.schema, X)), effective_n_jobs(self.n_jobs)
-        )
+        features = self._table.read(read_rows(self, self._table.schema, X))
+        return self._scorer.scores(features, effective_n_jobs(self.n_jobs))
 
-    def _fitted_record(self) -> Record:
-        return super()._fitted_record() if self._outputs or not hasattr(self, "_policy") else dump(self)
-
-    def _restore_fitted(self, record: Record) -> Self:
-        return restore(self, record) if "policy" in record else super()._restore_fitted(record)
-
-    def __getstate__(self) -> dict[str, Any]:
-        fitted = self._fitted_names()
-        return {name: value for name, value in super().__getstate__().items() if name not in fitted}
+    def _check_scorer(self, n_scores: int) -> None:
+        check_arrays((self._scorer.scores(self._table.blank_row(), 1), (1, n_scores)))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -7,32 +7,32 @@ import numpy as np
 import pandas as pd
 from joblib import effective_n_jobs
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
-from metricfit._checks import Array, check_choice, check_weights
+from metricfit._checks import Array, Floats, check_aligned, check_choice, check_weights
 from metricfit._warnings import warn_unconverged
 from metricfit.estimators._convergence import draw_seed
 from metricfit.estimators._encoder import read_outside, read_rows, read_training, with_context
+from metricfit.estimators._stored import Stored
 from metricfit.games.outcome._rows import Rows, context_of
-from metricfit.games.outcome._survey import survey
-from metricfit.learning._folds import Fold, make_folds
+from metricfit.learning._folds import make_folds
 from metricfit.learning._training import refuse_dask
-from metricfit.learning.forecasts._cross_fitting import Folds
 from metricfit.learning.forecasts._learners import TOL
-from metricfit.learning.forecasts._training import RECIPES, Trainer
+from metricfit.learning.forecasts._training import RECIPES, fit_regression
 from metricfit.metrics._decision_cost import DecisionCost, as_decision_cost, as_outcomes
 from metricfit.metrics._lookup import MetricLike
+from metricfit.model._ensemble import in_pieces
 from metricfit.model._features import TableReader
-from metricfit.model.forecasts._inputs import InputReader
-from metricfit.model.forecasts._policy import Policy
+from metricfit.model.forecasts._inputs import ForecastInputs, InputReader
+from metricfit.model.forecasts._policy import ActionPolicy, Forecaster, check_fit
 
 # Of a number of folds, only as many are trained as hold out this many rows.
 _ENOUGH_ROWS = 20_000
 
 
-class MetricRegressor(RegressorMixin, BaseEstimator):
+class MetricRegressor(RegressorMixin, Stored):
     """The cheapest action for each row, when the outcome is a number and mistakes have a price.
 
     A cost that is convex in the action is minimised directly. Any other, such as a fixed fine or a fee, plays the
@@ -48,8 +48,8 @@ class MetricRegressor(RegressorMixin, BaseEstimator):
     model : {"auto", "linear", "boosted"}, default="auto"
         ``"auto"`` tries linear and additive models and boosted trees.
     cv : int, splitter or iterable, default=5
-        The folds that choose penalties, rounds and the blend. A number gives shuffled folds, so pass a splitter such as
-        ``TimeSeriesSplit`` for rows in time. The chosen models are trained once more, on all rows.
+        The folds that choose penalties, rounds and the blend. A number gives shuffled folds or, for rows in order of a
+        date column, folds in time. The chosen models are trained once more, on all rows.
     n_jobs : int, optional
         The number of folds to train at once, in threads. -1 uses every core.
     random_state : int, RandomState or None, default=None
@@ -86,9 +86,13 @@ class MetricRegressor(RegressorMixin, BaseEstimator):
 
     __module__ = "metricfit"
 
+    held_out_score_: float
+    leaderboard_: pd.DataFrame
+    dual_gap_: float | None
     _metric: DecisionCost
     _reader: InputReader
-    _policy: Policy
+    _scorer: Forecaster
+    _policy: ActionPolicy
 
     def __init__(
         self,
@@ -137,7 +141,8 @@ class MetricRegressor(RegressorMixin, BaseEstimator):
         refuse_dask(X, "MetricRegressor")
         if y is None:
             raise ValueError("The fit requires y to be passed, but the target y is None.")
-        vars(self).pop("feature_names_in_", None)
+        check_aligned(X, y=y, sample_weight=sample_weight, context=context, groups=groups)
+        self._forget()
         columns = read_training(self, with_context(X, cost, context), keep=cost.columns, counters=True)
         table = TableReader.fit(columns)
         features = table.read(columns)
@@ -153,16 +158,14 @@ class MetricRegressor(RegressorMixin, BaseEstimator):
         rows = Rows.of(cost, outcome[kept], context_of(outside, kept), weights[kept])
         features, seed = features.of_rows(kept), draw_seed(self)
         reader = InputReader.fit(table, features, rows.context, rows.outcome)
-        folds = Folds(
-            reader.inputs(features, rows.context), self._folds(columns, outcome, groups, kept, seed), seed, self.n_jobs
-        )
-        trainer = Trainer(rows, survey(rows), folds, RECIPES[kind].suited_to(features.cells.size))
-        is_alone = kind == "linear" and trainer.survey.is_convex
-        trained = trainer.train_one() if is_alone else trainer.train_blend(self.verbose)
+        splits = make_folds(self.cv, columns, outcome, groups, seed, kept)
+        n_folds = math.ceil(len(splits.folds) * _ENOUGH_ROWS / len(kept)) if splits.are_shuffled else None
+        inputs = reader.inputs(features, rows.context)
+        trained = fit_regression(rows, inputs, splits.folds[:n_folds], kind, seed, self.n_jobs, self.verbose)
 
-        self._metric, self._reader, self._policy = cost, reader, trained.policy
-        self.held_out_score_ = 0.0 - trained.cost
-        self.leaderboard_ = leaderboard(list(trained.members), np.array([*trained.members.values()]) * [-1, 1])
+        self._metric, self._reader, self._scorer, self._policy = cost, reader, trained.scorer, trained.policy
+        self.held_out_score_ = trained.score
+        self.leaderboard_ = trained.leaderboard
         self.dual_gap_ = trained.gap
         if trained.gap is not None and not trained.gap <= TOL:
             warn_unconverged(
@@ -170,11 +173,6 @@ class MetricRegressor(RegressorMixin, BaseEstimator):
                 "rows."
             )
         return self
-
-    def _folds(self, X: Any, outcome: Array, groups: Any, kept: Array, seed: int) -> list[Fold]:
-        """Return the folds, as positions among the rows that are ``kept``."""
-        splits = make_folds(self.cv, X, outcome, groups, seed, kept)
-        return splits.folds[: math.ceil(len(splits.folds) * _ENOUGH_ROWS / len(kept)) if splits.are_shuffled else None]
 
     def predict(self, X: ArrayLike, context: Any = None) -> Array:
         """Return the action to take.
@@ -191,13 +189,15 @@ class MetricRegressor(RegressorMixin, BaseEstimator):
             Floats, or the whole numbers or listed actions that the cost allows.
         """
         check_is_fitted(self)
+        check_aligned(X, context=context)
         table = self._reader.table
         features = table.read(read_rows(self, table.schema, with_context(X, self._metric, context)))
         outside = read_outside(self._metric, table.schema, X, context, features.n_rows)
         inputs = self._reader.inputs(features, outside)
-        return self._metric.open_actions.as_written(
-            self._policy.actions(self._metric, inputs, effective_n_jobs(self.n_jobs))
-        )
+        return self._metric.open_actions.as_written(in_pieces(self._actions, inputs, effective_n_jobs(self.n_jobs)))
+
+    def _actions(self, inputs: ForecastInputs) -> Floats:
+        return self._policy.actions(self._metric, self._scorer.scores(inputs, 1), inputs.context)
 
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, context: Any = None) -> float:
         """Return the mean cost of the model's actions, negated, or their mean gain. It is not R squared.
@@ -214,9 +214,14 @@ class MetricRegressor(RegressorMixin, BaseEstimator):
         -------
         float
         """
+        check_aligned(X, y=y, sample_weight=sample_weight)
         actions = self.predict(X, context)
         outside = read_outside(self._metric, self._reader.table.schema, X, context, len(actions))
         return self._metric.sign * self._metric(y, actions, sample_weight, outside or None)
+
+    def _check_restored(self) -> None:
+        super()._check_restored()
+        check_fit(self._scorer, self._policy, self._reader.blank_row())
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "leaderboard_")
@@ -226,7 +231,3 @@ class MetricRegressor(RegressorMixin, BaseEstimator):
         tags.input_tags.allow_nan = tags.input_tags.sparse = True
         tags.regressor_tags.poor_score = True  # score is a cost, and scikit-learn's checks take it for R squared
         return tags
-
-
-def leaderboard(members: list[str], values: Array) -> pd.DataFrame:
-    return pd.DataFrame(values, pd.Index(members, name="member"), ["score", "weight"])

@@ -1,7 +1,5 @@
 """Weights for the members' held-out scores: a non-negative logistic regression, shrunk towards equal weights."""
 
-from typing import NamedTuple
-
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit, log_softmax
@@ -12,16 +10,11 @@ from metricfit._checks import Floats, Ints
 _SHRINKAGE = 5.0
 
 
-class Blend(NamedTuple):
-    """Each member's scores are calibrated by its slope, then weighted; ``intercept`` is added to their sum."""
+def fit_blend(scores: Floats, codes: Ints, sample_weight: Floats | None) -> tuple[Floats, Floats, Floats]:
+    """Return the slope that calibrates each member, its weight after that, and the intercept of their sum.
 
-    slopes: Floats
-    weights: Floats
-    intercept: Floats
-
-
-def fit_blend(scores: Floats, codes: Ints, sample_weight: Floats | None) -> Blend:
-    """``scores`` is (n_members, n_samples, n_outputs)."""
+    ``scores`` is (n_members, n_samples, n_outputs).
+    """
     row_weights = np.ones(len(codes)) if sample_weight is None else sample_weight / sample_weight.mean()
     means = scores.mean(axis=1, keepdims=True)
     centred = scores - means
@@ -30,7 +23,7 @@ def fit_blend(scores: Floats, codes: Ints, sample_weight: Floats | None) -> Blen
     slopes = np.array([_regress(one[None], codes, row_weights, 0.1)[0][0] for one in centred])
     weights, intercept = _regress(centred * slopes[:, None, None], codes, row_weights, _SHRINKAGE)
     slopes /= scales
-    return Blend(slopes, weights, intercept - (weights * slopes) @ means[:, 0])
+    return slopes, weights, intercept - (weights * slopes) @ means[:, 0]
 
 
 def _regress(scores: Floats, codes: Ints, row_weights: Floats, shrinkage: float) -> tuple[Floats, Floats]:

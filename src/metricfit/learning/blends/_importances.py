@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils.parallel import Parallel, delayed
 
 from metricfit._checks import Floats, Ints
+from metricfit.learning._cross_fit import cross_fit
 from metricfit.learning._folds import Fold
 from metricfit.learning._training import Training
 from metricfit.model._ensemble import Ensemble
 from metricfit.model._features import Features, Sources
+from metricfit.model._views import Viewed
 
 # Over all columns, about this many shuffled rows are predicted.
 PREDICTIONS = 10_000
@@ -29,13 +30,14 @@ class Sample(NamedTuple):
 
 
 def most_used(boosted: list[Any], sources: Sources, contrasted: Ints, n_columns: int) -> Ints:
-    """Return the columns worth shuffling: of a wide table, those whose splits gained most in the boosted trees.
+    """Return the columns worth shuffling: of a wide table, those that the boosted trees split on most, and earliest.
 
-    The gain of a contrast goes to both of its columns.
+    A tree makes its best splits first, so its n-th counts for 1 / n. A contrast counts for both of its columns.
     """
-    gains = sum(trees.booster.booster.feature_importance("gain") for trees in boosted)
+    used = np.concatenate([one.trees.feature for one in boosted])
+    shares = np.concatenate([np.empty(0), *(1 / np.arange(1, 1 + size) for one in boosted for size in one.trees.sizes)])
     behind = (np.concatenate([sources.cells, sources.cells[side], sources.words]) for side in contrasted)
-    return np.argsort(-sum(np.bincount(own, gains, n_columns) for own in behind), kind="stable")[:_MAX_COLUMNS]
+    return np.argsort(-sum(np.bincount(own[used], shares, n_columns) for own in behind), kind="stable")[:_MAX_COLUMNS]
 
 
 def balanced_sample(held_out: Training, places: Ints, folds: list[Fold], size: int, seed: int) -> Sample:
@@ -64,13 +66,10 @@ def permutation_importances(
     own = features.of_rows(sample.rows.rows)
     donors = features.of_rows(np.random.default_rng(0).integers(features.n_rows, size=own.n_rows))
     members = [np.flatnonzero(sample.folds == fold) for fold in np.unique(sample.folds)]
-    jobs = (
-        delayed(_shuffled_scores)(
-            ensemble, sample.folds[rows[0]], own.of_rows(rows), donors.of_rows(rows), sources, columns
-        )
-        for rows in members
-    )
-    by_fold = np.concatenate(Parallel(n_jobs, prefer="threads")(jobs), axis=1)
+    jobs = [
+        (ensemble, sample.folds[rows[0]], own.of_rows(rows), donors.of_rows(rows), sources, columns) for rows in members
+    ]
+    by_fold = np.concatenate(cross_fit(_shuffled_scores, jobs, n_jobs, workers="threads"), axis=1)
     values = np.array([value(scores) for scores in by_fold[:, np.argsort(np.concatenate(members))]])
     return values[0] - values[1:]
 
@@ -81,7 +80,7 @@ def _shuffled_scores(
     """Return one fold's scores of its rows as they are, and then with each column taken from the donors."""
     copies = [own, *(_mixed(own, donors, sources, column) for column in columns)]
     stacked = Features(np.vstack([one.cells for one in copies]), sparse.vstack([one.words for one in copies], "csr"))
-    return ensemble.scores(stacked, 1, fold).reshape(len(copies), own.n_rows, -1)
+    return ensemble.blend.scores(Viewed(ensemble.views, stacked), fold).reshape(len(copies), own.n_rows, -1)
 
 
 def _mixed(own: Features, donors: Features, sources: Sources, column: int) -> Features:

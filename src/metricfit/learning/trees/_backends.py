@@ -36,13 +36,12 @@ def _whole(saved: Array, start: bytes, end: bytes) -> bytes:
 
 
 class LightGBM:
-    """A booster that is growing on ``X``, or one restored from ``saved`` bytes."""
+    """A booster that is growing on ``X``, or one restored from ``saved`` bytes. 0 threads leave it to the library."""
 
-    __module__ = "metricfit.pickled"
-
-    def __init__(self, saved: Array | None = None) -> None:
+    def __init__(self, saved: Array | None = None, n_threads: int = 0) -> None:
         lightgbm = import_lightgbm()
         self.booster: Any = None
+        self.n_threads = n_threads
         if saved is not None:
             text = _whole(saved, b"tree\n", b"\n").decode()
             try:
@@ -65,6 +64,7 @@ class LightGBM:
             "min_data_in_leaf": min(20, max(1, X.shape[0] // 20)),
             "min_data_per_group": min(100, max(1, X.shape[0] // 20)),  # or a small table's categories never split
         }
+        self.n_threads = options.get("num_threads", 0)
         parameters |= options | {"objective": "none", "num_class": n_outputs}
         categorical = sorted({*categorical, *parameters.pop("categorical_feature", [])})
         data = lightgbm.Dataset(X, np.zeros(X.shape[0]), categorical_feature=categorical or "auto", params=parameters)
@@ -83,9 +83,9 @@ class LightGBM:
     def n_rounds(self) -> int:
         return self.booster.current_iteration()
 
-    def scores(self, X: Matrix, first: int = 0, n_threads: int = 0) -> Floats:
-        """Return the sum of the rounds from ``first`` on. With no number of threads, the library decides."""
-        scores = self.booster.predict(X, start_iteration=first, raw_score=True, num_threads=n_threads)
+    def scores(self, X: Matrix, first: int = 0) -> Floats:
+        """Return the sum of the rounds from ``first`` on. The threads given here also hold for later rounds."""
+        scores = self.booster.predict(X, start_iteration=first, raw_score=True, num_threads=self.n_threads)
         return scores.reshape(X.shape[0], -1)
 
     def saved(self, n_rounds: int) -> Array:
@@ -93,16 +93,16 @@ class LightGBM:
 
 
 class XGBoost:
-    __module__ = "metricfit.pickled"
-
-    def __init__(self, saved: Array | None = None) -> None:
+    def __init__(self, saved: Array | None = None, n_threads: int = 0) -> None:
         require("xgboost", "backend='xgboost'")
         import xgboost
 
         self.booster: Any = None
+        self.n_threads = n_threads
         if saved is not None:
             self.booster = xgboost.Booster(model_file=bytearray(_whole(saved, b"{", b"}")))
-            self.booster.set_param({"base_score": 0.0})  # XGBoost 2 misreads the one that later releases write
+            # XGBoost 2 misreads the base score that later releases write.
+            self.booster.set_param({"base_score": 0.0, "nthread": n_threads})
 
     def shape(self) -> tuple[int, int]:
         n_features = self.booster.num_features()
@@ -111,15 +111,14 @@ class XGBoost:
     def _matrix(self, X: Matrix, types: Any) -> Any:
         import xgboost
 
-        return xgboost.DMatrix(X, feature_types=types, enable_categorical=True)
+        return xgboost.DMatrix(X, feature_types=types, enable_categorical=True, nthread=self.n_threads)
 
     def start(self, X: Matrix, categorical: list[int], n_outputs: int, options: dict[str, Any]) -> None:
         import xgboost
 
         parameters: dict[str, Any] = options | {"base_score": 0.0, "disable_default_eval_metric": 1}
         parameters |= {"objective": "multi:softprob", "num_class": n_outputs} if n_outputs > 1 else {}
-        if "num_threads" in parameters:
-            parameters["nthread"] = parameters.pop("num_threads")
+        parameters["nthread"] = self.n_threads = parameters.pop("num_threads", 0)
         if "interaction_constraints" in parameters:  # as a list, it would have to hold names
             parameters["interaction_constraints"] = str(parameters["interaction_constraints"])
         categorical = [*categorical, *parameters.pop("categorical_feature", [])]

@@ -4,7 +4,6 @@ A booster's scores become a target's outputs through its ``head``: ``scores @ co
 Hessians include the rows' weights.
 """
 
-import itertools
 from functools import cached_property
 
 import numpy as np
@@ -52,8 +51,8 @@ class DirectTarget:
     def _sharpness(self) -> Floats:
         """How steeply each row's cost rises round its best action, against the mean. Prices make rows differ."""
         below, at, above = (self.costs(self._best_scores + move) for move in (-1, 0, 1))
-        bends = np.maximum(above + below - 2 * at, 0)
-        return np.maximum(bends / mean, 0.02) if (mean := self.rows.mean(bends)) > 1e-9 else np.ones(len(bends))
+        curvature = np.maximum(above + below - 2 * at, 0)
+        return np.maximum(curvature / mean, 0.02) if (mean := self.rows.mean(curvature)) > 1e-9 else np.ones(len(at))
 
     def losses(self, outputs: Floats) -> Floats:
         """Return how much more than in hindsight each row pays, in units of ``survey.unit``."""
@@ -114,7 +113,7 @@ class GridTarget:
         weights = weights * ((1 - temperature) * tables.units / (tables.units.mean() or 1.0) + temperature)
         self.weights = weights / weights.mean()
         self._predictor: Floats | None = None
-        self._iterations = itertools.cycle([_WARM_ITERATIONS] + [0] * (_WARM_ITERATIONS - 1))
+        self._n_rounds = 0
 
     def head(self) -> tuple[Floats, Floats]:
         return self.directions.T, self.intercept
@@ -127,9 +126,9 @@ class GridTarget:
     def derivatives(self, scores: Floats) -> tuple[Floats, Floats]:
         """The Hessian is that of log loss with margins, which bounds the game's own."""
         outputs = scores @ self.directions + self.intercept
-        _, adversary, self._predictor = play(
-            outputs, self.tables.regrets, self.temperature, self._predictor, next(self._iterations)
-        )
+        n_iter = 0 if self._n_rounds % _WARM_ITERATIONS else _WARM_ITERATIONS
+        self._n_rounds += 1
+        _, adversary, self._predictor = play(outputs, self.tables.regrets, self.temperature, self._predictor, n_iter)
         played, observed = (self.weights @ shares / len(scores) for shares in (adversary, self.truth))
         self.intercept = next_intercept(self.intercept, played, observed, self.temperature, rate=0.5)
         means = adversary @ self.directions.T

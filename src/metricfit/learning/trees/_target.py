@@ -27,9 +27,6 @@ class Head(NamedTuple):
         return scores @ self.coef.T + self.intercept
 
 
-Head.__module__ = "metricfit.pickled"
-
-
 class Target:
     """The problem of some rows, as a booster sees it. Its scores are (n_samples, n_outputs).
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from metricfit.storage._records import Record, field
-from metricfit.storage.migrations import _deciding, _reading, _structures
+from metricfit.storage.migrations import _deciding, _reading, _scoring, _structures
 
 
 def upgrade_stream(stream: Record, pos_label: Any, classes: Any) -> Record:
@@ -38,9 +38,9 @@ def _from_version_2(record: Record) -> Record:
 # The parts of a model are rewritten first, each where it lies, and then the estimator that holds them.
 _PARTS_OF_VERSION_2: list[Any] = [
     _reading,
-    # scoring
     # deciding
     _deciding,
+    _scoring,
     # estimators
     _structures,
 ]

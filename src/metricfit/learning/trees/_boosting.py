@@ -1,0 +1,48 @@
+"""Boosted trees as a member of an automatic model: LightGBM grows them, ten rounds to a stage."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from metricfit._checks import Floats
+from metricfit.learning._stages import Lesson, Stage
+from metricfit.learning.trees._backends import LightGBM
+from metricfit.model._scorers import BoostedTrees
+from metricfit.model._trees import Trees
+from metricfit.storage._lightgbm_text import read_trees
+
+DEEP = {"learning_rate": 0.06, "min_data_in_leaf": 20, "feature_fraction": 0.8, "lambda_l2": 1}
+SHALLOW = {"max_depth": 4, "max_bin": 127, "lambda_l2": 3}
+_MAX_ROUNDS = 1000
+_STRIDE = 10
+
+
+def boost(
+    lesson: Lesson, options: dict[str, Any], splits_categories: bool = True, max_rounds: float = math.inf
+) -> Iterator[Stage]:
+    """Unless the trees split categories into sets, they take their codes, in order of frequency, as numbers."""
+    target, n_rows = lesson.target, lesson.X.shape[0]
+    options = {"seed": lesson.seed, "num_threads": lesson.n_threads, "min_data_per_group": 20} | options
+    options["min_data_in_leaf"] = min(options["min_data_in_leaf"], max(2, n_rows // 20))
+    if n_rows > 20_000:  # many rows bear longer steps, and their histograms are quicker by row
+        options |= {"learning_rate": 0.1, "force_row_wise": True}
+    booster = LightGBM()
+    booster.start(lesson.X, lesson.categorical if splits_categories else [], target.n_outputs, options)
+    sums = np.zeros((lesson.held_out.shape[0], target.n_outputs))
+    for _ in range(0, int(min(max_rounds, _MAX_ROUNDS)), _STRIDE):
+        first = booster.n_rounds()
+        for _ in range(_STRIDE):
+            booster.grow(target.derivatives)
+            lesson.check_time()
+        if booster.n_rounds() > first:
+            sums += booster.scores(lesson.held_out, first)
+        coef, intercept = target.head()
+        yield Stage(sums @ coef.T + intercept, partial(_cut_back, booster, booster.n_rounds(), coef, intercept))
+
+
+def _cut_back(booster: LightGBM, n_rounds: int, coef: Floats, intercept: Floats) -> BoostedTrees:
+    trees = Trees(**read_trees(booster.saved(n_rounds).tobytes().decode()))
+    return BoostedTrees(trees.compact(), coef, intercept)
