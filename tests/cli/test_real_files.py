@@ -183,3 +183,10 @@ def test_a_file_on_standard_input_is_not_overwritten(table, monkeypatch):
         monkeypatch.setattr("sys.stdin", stream)
         with pytest.raises(ValueError, match="would overwrite an input"):
             check_output("data", "-")
+
+
+def test_a_forecast_uses_a_counter_and_what_is_kept(table):
+    table.assign(n=range(60), state=np.arange(60) * 2.5, name=[f"p{row}" for row in range(60)]).to_csv("data")
+    notes = run("fit", "data", "--target", "state", "--cost", "absolute", "--keep", "name", "-o", "m").stderr
+    assert re.findall(r"Left out the column '(\w+)'", notes) == ["1"]
+    assert_allclose(load("m").predict(table[:1].assign(n=100, name="")), 250, rtol=0.05)

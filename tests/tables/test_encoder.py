@@ -23,14 +23,14 @@ def test_numbers_are_filled_and_scaled_and_text_is_one_hot():
     assert encoder.get_feature_names_out().tolist() == [
         "age",
         "age is missing",
-        "sex is missing",
         "sex = f",
         "sex = m",
+        "sex is missing",
         "same",
     ]
     ages = np.array([10, 20, 30, 20, 20])
     expected = np.column_stack(
-        [(ages - 20) / ages.std(), [0, 1, 0, 1, 0], [0, 0, 1, 0, 0], [1, 0, 0, 0, 1], [0, 1, 0, 1, 0], [0] * 5]
+        [(ages - 20) / ages.std(), [0, 1, 0, 1, 0], [1, 0, 0, 0, 1], [0, 1, 0, 1, 0], [0, 0, 1, 0, 0], [0] * 5]
     )
     assert_allclose(encoder.transform(TABLE), expected)
     assert list(encoder.schema_.left_out) == ["id", "void"]

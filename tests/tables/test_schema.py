@@ -161,6 +161,13 @@ def test_words_are_found_in_any_script_though_most_cells_are_blank(word, space):
     assert_array_equal(holds[:200], np.arange(200) % 2)
 
 
+def test_serial_numbers_under_the_name_of_a_date_are_dates():
+    columns = Columns.learn(pd.DataFrame({"Order Date": [45321, 45330], "pay": [45321, 45330]}))
+    assert [column.kind for column in columns.schema.columns] == ["date", "number"]
+    later = pd.DataFrame({"Order Date": ["2024-01-30", "45330"], "pay": "\uff14\uff0e\uff15"})
+    assert_array_equal(columns.schema.read(later).values, [columns.values[0], [4.5, 4.5]])
+
+
 def test_phrases_that_repeat_are_categories():
     routes = [f"town{a} to town{b}" for a in "abcdefgh" for b in "abcdefgh"]
     assert read(np.random.default_rng(0).choice(routes, 800))[0].kind == "category"

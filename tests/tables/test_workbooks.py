@@ -50,7 +50,7 @@ def test_a_formula_needs_a_value_that_was_calculated(book):
 
 
 def test_an_error_cell_is_not_taken_for_a_gap(book):
-    with pytest.raises(ValueError, match="'b' .* line 3 has '#DIV/0!'"):
+    with pytest.raises(ValueError, match="'b', line 3 has '#DIV/0!'"):
         Schema.fit(book(ROWS, B3="#DIV/0!"))
 
 

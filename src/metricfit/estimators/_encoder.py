@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 from sklearn.base import BaseEstimator, TransformerMixin
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.exceptions import NotFittedError
+from sklearn.utils.validation import validate_data
 
 from metricfit._caller import in_terms, note
 from metricfit._checks import Array, Matrix
@@ -126,7 +127,8 @@ class TableEncoder(TransformerMixin, Stored):
         return self.frame(values) if self.conventions_.as_frame else self.matrix(values)
 
     def transform(self, X: Any) -> Any:
-        check_is_fitted(self)
+        if not hasattr(self, "schema_"):  # check_is_fitted would double the time of one row
+            raise NotFittedError("This TableEncoder is not fitted yet; call fit first.")
         return self.encode(read_and_tell(self.schema_, X).values)
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:

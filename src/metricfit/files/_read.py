@@ -121,7 +121,7 @@ def _float_columns(layout: Layout, delimiter: str, dialect: Dialect) -> list[int
 def _may_be_codes(digits: list[str]) -> bool:
     """A float would lose a leading zero, which any later cell of one fixed width may have, or a sixteenth digit."""
     widths = set(map(len, digits))
-    return any(re.match(r"0\d|\d{16}", cell) for cell in digits) or (len(widths) == 1 and min(widths) > 3)
+    return any(re.match(r"0\d|\d{16}", cell) for cell in digits) or (len(widths) == 1 and min(widths) > 2)
 
 
 def ends_with_totals(table: pd.DataFrame) -> bool:

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from metricfit._checks import Array, Floats, Ints
 from metricfit.model._matrix import word_matrix
-from metricfit.model.schema._columns import CategoryColumn, Column, DateColumn, TextColumn, private_median
+from metricfit.model.schema._columns import CategoryColumn, Column, DateColumn, TextColumn, private_median, roughly
 from metricfit.model.schema._schema import Columns, Schema
 from metricfit.storage._records import check_arrays
 
@@ -64,7 +64,7 @@ class TableReader:
         nothing = np.empty(0)
         if sparse.issparse(X):
             largest = abs(X).nanmax(axis=0).toarray().ravel().astype(np.float64)
-            return cls(None, nothing, nothing, 1 / _roughly(np.where(largest > 0, largest, 1.0)))
+            return cls(None, nothing, nothing, 1 / roughly(np.where(largest > 0, largest, 1.0)))
         schema, cells = (X.schema, _cells(X)) if isinstance(X, Columns) else (None, ((None, own) for own in X.T))
         pairs = [(0, 1) if isinstance(column, CategoryColumn) else centre_and_scale(own) for column, own in cells]
         centres, scales = np.array(pairs, np.float64).T
@@ -151,11 +151,5 @@ def centre_and_scale(values: Array) -> tuple[float, float]:
     if not len(known):
         return 0.0, 1.0
     low, high = np.quantile(known, [0.01, 0.99])
-    spread = (high - low) * np.std(np.clip(known, low, high) / (high - low)) if high > low else _roughly(np.ptp(known))
+    spread = (high - low) * np.std(np.clip(known, low, high) / (high - low)) if high > low else roughly(np.ptp(known))
     return private_median(known), float(spread) or 1.0
-
-
-def _roughly(values: Any) -> Any:
-    """Keep four binary digits of an extreme value, which is one row's."""
-    mantissas, exponents = np.frexp(values)
-    return np.ldexp(np.floor(16 * mantissas) / 16, exponents)

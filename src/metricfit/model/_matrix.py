@@ -21,7 +21,7 @@ def feature_names(column: Column) -> list[str]:
         return [column.name, f"{column.name} is missing"][: 1 + column.has_gaps]
     if isinstance(column, TextColumn):
         return [f"{column.name} has {word}" for word in column.words]
-    one_hot = sorted(getattr(column, "categories", ())[:_MAX_ONE_HOT])
+    one_hot = getattr(column, "categories", ())[:_MAX_ONE_HOT]
     return [f"{column.name} = {text}" if text else f"{column.name} is missing" for text in one_hot]
 
 
@@ -35,10 +35,10 @@ def linear_matrix(columns: Columns) -> Matrix:
         features = np.zeros(shape)
         for feature, value in _entries(columns):
             features[np.arange(shape[0]) if np.ndim(feature) else slice(None), feature] = value
-    if not (words := word_matrix(columns)).shape[1]:
+    if len(plain) == len(columns.values):
         return features
     # Words of unit length would be penalised far more than numbers of unit variance.
-    return sparse.hstack([sparse.csr_array(features), 3 * words], format="csr")
+    return sparse.hstack([sparse.csr_array(features), 3 * word_matrix(columns)], format="csr")
 
 
 def word_matrix(columns: Columns) -> sparse.csr_array:
@@ -62,10 +62,10 @@ def _entries(columns: Columns) -> Iterator[tuple[Any, Array]]:
                 yield start + 1, missing
             start += 1 + column.has_gaps
         elif isinstance(column, CategoryColumn):
-            ranks = np.argsort(np.argsort(np.array(column.categories[:_MAX_ONE_HOT], dtype=object)))
-            codes = column.codes(values)
-            yield start + ranks.take(codes, mode="clip"), (codes >= 0) & (codes < len(ranks))
-            start += len(ranks)
+            codes, width = column.codes(values), min(len(column.categories), _MAX_ONE_HOT)
+            is_known = (codes >= 0) & (codes < width)
+            yield start + codes * is_known, is_known
+            start += width
 
 
 def _sparse(entries: list[tuple[Any, Array]], shape: tuple[int, int]) -> sparse.csr_array:

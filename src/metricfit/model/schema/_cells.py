@@ -94,7 +94,7 @@ def column_of(table: pd.DataFrame, name: str, need: str = "The model needs the c
 def distinct(cells: pd.Series, missing: Collection[str] = MISSING) -> tuple[Ints, list[Any]]:
     """Return each cell's position among the distinct ones, and those: text is stripped, and "" if it is missing."""
     try:
-        codes, values = pd.factorize(cells.array if cells.dtype != object else cells.to_numpy())
+        codes, values = pd.factorize(cells.array if len(cells) > 1000 else cells.to_numpy(object))
     except (TypeError, NotImplementedError):  # lists, for example
         codes, values = pd.factorize(cells.astype(object).map(written).to_numpy())
     stripped = (value.strip() if isinstance(value, str) else value for value in values.tolist())
@@ -104,9 +104,13 @@ def distinct(cells: pd.Series, missing: Collection[str] = MISSING) -> tuple[Ints
 
 def sample_of(cells: pd.Series, size: int) -> list[Any]:
     """Return some of the cells that hold a value. They are drawn at random, since rows often repeat in a cycle."""
-    codes, values = distinct(cells)
-    filled = codes[np.array([value != "" for value in values])[codes]]
-    return [values[code] for code in np.random.default_rng(0).choice(filled, min(size, len(filled)), replace=False)]
+    shuffled = np.random.default_rng(0).permutation(len(cells))
+    for rows in (shuffled[: 10 * size], shuffled):
+        codes, values = distinct(cells.iloc[rows])
+        filled = codes[np.array([value != "" for value in values])[codes]]
+        if len(filled) >= min(size, len(cells) // 10 + 1):
+            break
+    return [values[code] for code in filled[:size]]
 
 
 def as_text(cells: pd.Series) -> Array:
@@ -114,19 +118,12 @@ def as_text(cells: pd.Series) -> Array:
     codes, values = distinct(cells)
     texts = np.array(list(map(fold, values)), dtype=object)
     if not _ERRORS.isdisjoint(texts):
-        raise unreadable(cells, np.isin(texts, list(_ERRORS))[codes], "categories", "a spreadsheet's error")
+        wrong = np.isin(texts, list(_ERRORS))[codes]
+        raise ValueError(
+            f"In column {cells.name!r}, {place_of(cells.index, wrong)} has {shown(cells[wrong].iloc[0])}, a "
+            f"spreadsheet's error. Correct it, or {in_terms(python='make it NaN', command='name it with --missing')}."
+        )
     return texts[codes]
-
-
-def unreadable(cells: pd.Series, wrong: Array, kind: str, fault: str = "") -> ValueError:
-    remedy = in_terms(python="make it NaN", command="name it with --missing")
-    if not fault:
-        codes = in_terms(python="as a pandas category or without it", command="in --category or in --drop")
-        remedy += f", or fit with the column {codes}"
-    return ValueError(
-        f"Column {cells.name!r} holds {kind}, but {place_of(cells.index, wrong)} has {shown(cells[wrong].iloc[0])}"
-        f"{fault and f', {fault}'} ({wrong.sum()} such cell(s) in all). Correct it, {'or ' * bool(fault)}{remedy}."
-    )
 
 
 def blanked(cells: pd.Series, marks: Collection[str]) -> pd.Series:

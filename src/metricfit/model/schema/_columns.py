@@ -12,8 +12,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from metricfit._caller import in_terms
 from metricfit._checks import Array, Floats, Ints, place_of
-from metricfit.model.schema._cells import as_text, blanked, distinct, shown, truth, unreadable
+from metricfit.model.schema._cells import as_text, blanked, distinct, shown, truth
 from metricfit.model.schema._dates import ORDERS, as_days, date_format, is_zone
 from metricfit.model.schema._numbers import as_quantities, bare_number
 from metricfit.model.schema._spelling import MARK_NAMES, Spelling
@@ -22,7 +23,7 @@ from metricfit.storage._records import check_arrays
 
 _MAX_CATEGORIES = 10_000
 _MAX_WORDS = 20_000
-_SERIAL_OF_1970 = 25_569
+SERIAL_OF_1970 = 25_569
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,9 @@ class NumberColumn(Column):
         if (largest := np.abs(known).max(initial=0)) > 1e150:
             raise ValueError(f"Column {self.name!r} holds numbers as large as {largest:g}; rescale or drop it.")
         fill = private_median(known)
-        filled = np.where(missing, fill, values) if len(known) > 1 else np.zeros(1)
+        filled = np.where(missing, fill, values)
+        if np.count_nonzero(filled != fill) == 1:  # the mean and the scale would give that row away
+            filled = np.where(filled == fill, fill, roughly(filled))
         scale = float(filled.std()) if np.ptp(filled) else 0.0
         scaled = replace(self, fill=fill, mean=float(filled.mean()), scale=scale or 1.0)
         return replace(scaled, has_gaps=bool(missing.any()), is_flag=bool((known == (known > 0)).all()))
@@ -110,11 +113,11 @@ class DateColumn(NumberColumn):
         days, wrong = as_days(cells, order, self.first_year, self.zone)
         if wrong.any() and self.mean:
             # A spreadsheet shows a date that has lost its format as a serial number. Other numbers lie far from those.
-            serials = as_quantities(cells, spelling.usual_mark or ".", "").numbers - _SERIAL_OF_1970
+            serials = as_quantities(cells, spelling.usual_mark or ".", "").numbers - SERIAL_OF_1970
             is_serial = np.abs(serials - self.mean) < min(7_000 + 3 * self.scale, 20_000)
             days, wrong = np.where(is_serial, serials, days), wrong & ~is_serial
         if wrong.any():
-            raise unreadable(cells, wrong, f"dates in the order {order}" if order else "dates")
+            raise _unreadable(cells, wrong, f"dates in the order {order}" if order else "dates")
         return days
 
 
@@ -221,11 +224,28 @@ def private_median(known: Floats) -> float:
     return float(median)
 
 
+def roughly(values: Any) -> Any:
+    """Keep only four binary digits of a value that is one row's."""
+    mantissas, exponents = np.frexp(values)
+    return np.ldexp(np.trunc(16 * mantissas) / 16, exponents)
+
+
+def _unreadable(cells: pd.Series, wrong: Array, kind: str) -> ValueError:
+    remedy = in_terms(
+        python="make it NaN, or fit with the column as a pandas category or without it",
+        command="name it with --missing, or fit with the column as codes (--category) or without it (--drop)",
+    )
+    return ValueError(
+        f"Column {cells.name!r} holds {kind}, but {place_of(cells.index, wrong)} has {shown(cells[wrong].iloc[0])} "
+        f"({wrong.sum()} such cell(s) in all). Correct it, {remedy}."
+    )
+
+
 def unreadable_numbers(cells: pd.Series, wrong: Array, mark: str, unit: str | None) -> ValueError:
     kind = f"numbers in {unit!r}" if unit else "numbers"
     if bare_number(cells[wrong].iloc[0]) is not None and not unit:
         kind += f" with {MARK_NAMES[mark]}"
-    return unreadable(cells, wrong, kind)
+    return _unreadable(cells, wrong, kind)
 
 
 def needed_numbers(

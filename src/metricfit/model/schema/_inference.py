@@ -8,8 +8,15 @@ import pandas as pd
 
 from metricfit._caller import mention
 from metricfit._checks import Array, Floats, listing
-from metricfit.model.schema._cells import GAPS, as_text, blanked, distinct, fold, written
-from metricfit.model.schema._columns import CategoryColumn, Column, DateColumn, NumberColumn, unreadable_numbers
+from metricfit.model.schema._cells import GAPS, blanked, distinct, fold, written
+from metricfit.model.schema._columns import (
+    SERIAL_OF_1970,
+    CategoryColumn,
+    Column,
+    DateColumn,
+    NumberColumn,
+    unreadable_numbers,
+)
 from metricfit.model.schema._dates import date_format, first_year_of, looks_like_dates, zone_of
 from metricfit.model.schema._numbers import FEW, as_quantities
 from metricfit.model.schema._spelling import Spelling
@@ -38,7 +45,10 @@ def number_column(cells: pd.Series, spelling: Spelling) -> Inferred | None:
             raise unreadable_numbers(cells, wrong, mark or ".", unit)
     if wrong.any() or (not unit and not (known % 1).any() and _are_codes(cells, numbers)):
         return None
-    return NumberColumn(str(cells.name), unit=unit, decimal=mark, gaps=_mentioned(gaps, cells)), numbers
+    name, gaps = str(cells.name), _mentioned(gaps, cells)
+    if "date" in _words(name) and not unit and (np.abs(known - 50_000) < 20_000).all():
+        return DateColumn(name, gaps=gaps), numbers - SERIAL_OF_1970  # a spreadsheet's serial numbers, from 1982 on
+    return NumberColumn(name, unit=unit, decimal=mark, gaps=gaps), numbers
 
 
 def date_column(cells: pd.Series, spelling: Spelling) -> Inferred | None:
@@ -56,10 +66,6 @@ def date_column(cells: pd.Series, spelling: Spelling) -> Inferred | None:
         middle = np.nanquantile(days, [0.01, 0.99]).mean()
         column = replace(column, first_year=1970 + round(middle / 365.2425) - 50)
     return column, days
-
-
-def category_column(cells: pd.Series) -> Inferred:
-    return CategoryColumn(str(cells.name)), as_text(cells)
 
 
 def reason_to_omit(column: Column, values: Array, keeps_counters: bool) -> str | None:
@@ -90,8 +96,12 @@ def _are_codes(cells: pd.Series, numbers: Floats) -> bool:
     if np.abs(numbers[filled]).max(initial=0) >= 2**53 and cells[filled].nunique() > len(np.unique(numbers[filled])):
         return all(map(str.isdigit, map(written, cells[filled])))
     texts = [] if cells.dtype.kind in "iufm" else list(map(written, distinct(cells[filled])[1][:-1]))
-    is_padded = any(len(text) > 3 and text[0] == "0" for text in texts)
+    is_padded = any(len(text) > 2 and text[0] == "0" for text in texts)
     return is_padded and all(map(str.isdigit, texts)) and not all(map(_CLOCK.fullmatch, texts))
+
+
+def _words(name: str) -> list[str]:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", name).lower().split() or ["unnamed"]
 
 
 def _numbers_the_rows(name: str, values: Floats, keeps_counters: bool) -> bool:
@@ -100,7 +110,7 @@ def _numbers_the_rows(name: str, values: Floats, keeps_counters: bool) -> bool:
     if len(numbers) < 10 or (numbers % 1).any():
         return False
     n_distinct = len(pd.unique(numbers))
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", name).lower().split() or ["unnamed"]
+    words = _words(name)
     if words[-1] != "id" and _TIMES.intersection(word.removesuffix("s") for word in words):
         return False
     if words[-1] in _IDENTIFIERS or words[0] in ("id", "unnamed"):

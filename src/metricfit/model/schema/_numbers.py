@@ -25,6 +25,8 @@ _ACCOUNTANTS_MINUS = re.compile(r"\((.*\d.*)\)|(.*\d)-")
 # A duration, as pandas writes it.
 _DURATION = re.compile(r"-?\d{1,5} days \+?\d\d:\d\d:\d\d(?:\.\d+)?")
 _LONGEST_NUMBER = 100
+# The minus sign, and the full-width digits and marks.
+_ASCII = {0x2212: "-"} | {0xFEE0 + ord(narrow): narrow for narrow in "0123456789+-.,%"}
 # A column of this few values holds codes, such as 4G and 5G, rather than measurements.
 FEW = 10
 
@@ -63,7 +65,7 @@ def quantity(cell: Any, mark: str = ".") -> Quantity:
     if not isinstance(cell, str):
         is_number = isinstance(cell, Real | Decimal) and not isinstance(cell, bool) and math.isfinite(cell)
         return Quantity(float(cell)) if is_number else Quantity()
-    text = cell.strip().replace("\u2212", "-")
+    text = cell.strip() if cell.isascii() else cell.strip().translate(_ASCII)
     if len(text) > _LONGEST_NUMBER:
         return Quantity()
     if negative := _ACCOUNTANTS_MINUS.fullmatch(text):

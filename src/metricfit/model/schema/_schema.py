@@ -13,7 +13,7 @@ from metricfit._caller import note
 from metricfit._checks import Array, Floats, listing, suggestion
 from metricfit.model.schema._cells import as_table, as_text, blanked, column_of, match_name, match_names, shown
 from metricfit.model.schema._columns import CategoryColumn, Column, NumberColumn, TextColumn, needed_numbers
-from metricfit.model.schema._inference import EMPTY, category_column, date_column, number_column, reason_to_omit
+from metricfit.model.schema._inference import EMPTY, date_column, number_column, reason_to_omit
 from metricfit.model.schema._numbers import mostly_numbers
 from metricfit.model.schema._spelling import Spelling
 from metricfit.model.schema._words import is_free_text
@@ -96,9 +96,8 @@ class Columns:
         for name in names:
             own, declared = cells[name], name in codes or name in keep
             inferred = None if name in codes else (number_column if name in numeric else date_column)(own, spelling)
-            if not inferred and free_text and name not in codes and is_free_text(own):
-                inferred = TextColumn(name), as_text(own)
-            column, read = inferred or category_column(own)
+            is_text = not inferred and free_text and name not in codes and is_free_text(own)
+            column, read = inferred or ((TextColumn if is_text else CategoryColumn)(name), as_text(own))
             # The floats of a frame were typed by the user, and those of a file by its reader.
             is_measured = own.dtype.kind == "f" and "metricfit" not in table.attrs
             if read.dtype.kind == "f" and np.isnan(read).all():
@@ -172,7 +171,7 @@ class Reading:
         return needed_numbers(cells, need, known.get(match_name(name, known) or ""), self._spelling)
 
     def _count(self, name: str, texts: Array) -> None:
-        if (unknown := texts[texts.astype(bool)]).size:
+        if (unknown := texts[pd.notna(texts)]).size:
             self._n_unknown[name] += len(unknown)
             self._examples.setdefault(name, pd.unique(unknown)[:3])
 

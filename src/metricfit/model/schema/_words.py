@@ -2,12 +2,11 @@
 
 import re
 import unicodedata
-from collections import Counter
 from functools import cache
 
 import pandas as pd
 
-from metricfit.model.schema._cells import fold, sample_of
+from metricfit.model.schema._cells import as_text, fold, sample_of
 
 # Thai, Lao, Burmese, Khmer, Japanese and Chinese, which are written without spaces.
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\U00020000-\U0003134f"
@@ -34,9 +33,10 @@ def words_of(text: str) -> list[str]:
 
 def is_free_text(cells: pd.Series) -> bool:
     """Free text has several words in a cell and takes many values, a good share of which occur only once."""
-    texts = list(map(fold, sample_of(cells, 1000)))
-    n_words = sum(len(word) > 1 and not re.search(r"\d", word) for text in texts for word in words_of(text))
-    if len(Counter(texts)) <= min(50, len(texts) / 2) or n_words < 2 * len(texts):
+    sample = list(map(fold, sample_of(cells, 1000)))
+    n_words = sum(len(word) > 1 and not re.search(r"\d", word) for text in sample for word in words_of(text))
+    if len(set(sample)) <= min(50, len(sample) / 2) or n_words < 2 * len(sample):
         return False
-    counts = cells.astype(str).value_counts()
-    return (counts == 1).sum() > 0.1 * counts[counts.index.str.strip() != ""].sum()
+    texts = as_text(cells)
+    counts = pd.Series(texts[texts != ""]).value_counts()
+    return (counts == 1).sum() > 0.1 * counts.sum()
