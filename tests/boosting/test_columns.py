@@ -4,16 +4,18 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
+from sklearn.model_selection import StratifiedKFold
 
 from metricfit import load, save
 from metricfit.boosting import BoostedMetricClassifier
 
+CV = StratifiedKFold(2, shuffle=True, random_state=0)
 STORES = pd.Series(np.arange(200) % 5)
 DAYS = pd.Series(pd.date_range("2020-01-01", periods=200))
 
 
 def fit(column, y):
-    model = BoostedMetricClassifier("f1", n_estimators=10, cv=2, smoothing=1, params={"min_data_per_group": 5})
+    model = BoostedMetricClassifier("f1", n_estimators=10, cv=CV, smoothing=1, params={"min_data_per_group": 5})
     return model.fit(column.to_frame("x"), y)
 
 

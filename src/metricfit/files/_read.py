@@ -137,5 +137,5 @@ def ends_with_totals(table: pd.DataFrame) -> bool:
         rest, total = numbers[:-1], numbers[-1]
         if not np.isclose(rest.sum(), total, rtol=1e-3):
             return False
-        n_sums += np.count_nonzero(rest) > 2 and total != 0
+        n_sums += bool(np.count_nonzero(rest) > 2 and total)
     return n_sums > 1

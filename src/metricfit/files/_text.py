@@ -74,7 +74,9 @@ def text_blocks(stream: Any, path: str, encoding: str | None, size: int) -> Iter
                 block += _rest_of_quotation(text, path)
             if "\0" in block:
                 raise ValueError(refusal)
-            yield block.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n").strip("\ufeff\x1a")
+            if "\r" in block:
+                block = block.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+            yield block.strip("\ufeff\x1a")
     except UnicodeError as error:
         raise ValueError(refusal) from error
     finally:

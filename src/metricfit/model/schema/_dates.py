@@ -23,6 +23,7 @@ _PLAIN = re.compile(
     rf"|{_MONTH} {_DAY},? \d{{4}}){_TIME}",
     re.IGNORECASE,
 )
+_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:[\d:.]+)?")
 _ZONE = re.compile(r"(?<=[\dMm]) ?(?:(?:UTC|GMT)? ?(?P<sign>[-+])(?P<hours>\d\d?):?(?P<minutes>\d\d)?|Z|UTC|GMT)$")
 
 
@@ -97,7 +98,7 @@ def _short_year(text: str, order: str | None) -> int | None:
 
 def first_year_of(cells: pd.Series, order: str | None) -> int | None:
     """Return the start of the hundred years that keep a column's two-digit years in one piece, if it has any."""
-    texts = [] if cells.dtype.kind == "M" else _texts(cells)[1]
+    texts = [] if cells.dtype.kind == "M" else [text for text in _texts(cells)[1] if not text[:4].isdigit()]
     years = np.array(sorted(year for year in {_short_year(text, order) for text in texts} if year is not None))
     if not len(years):
         return None
@@ -120,6 +121,8 @@ def as_days(cells: pd.Series, order: str | None, first_year: int, zone: str | No
 
     def respelt(text: str) -> tuple[str | None, float]:
         """Return a date in a form that leaves no doubt, and its minutes ahead of UTC."""
+        if _ISO.fullmatch(text):
+            return text, np.nan
         if not (date := _NUMERIC.fullmatch(text) or _PLAIN.fullmatch(text)):
             return None, np.nan
         short, time, offset = _short_year(text, order), date["time"] or "", np.nan

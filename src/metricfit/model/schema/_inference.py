@@ -43,7 +43,7 @@ def number_column(cells: pd.Series, spelling: Spelling) -> Inferred | None:
         wrong &= blanked(cells, gaps).notna().to_numpy()
         if wrong.any() and (len(known) >= 4 * wrong.sum() or cells[wrong].nunique() <= 2):
             raise unreadable_numbers(cells, wrong, mark or ".", unit)
-    if wrong.any() or (not unit and not (known % 1).any() and _are_codes(cells, numbers)):
+    if wrong.any() or (not unit and _are_whole(known) and _are_codes(cells, numbers)):
         return None
     name, gaps = str(cells.name), _mentioned(gaps, cells)
     if "date" in _words(name) and not unit and (np.abs(known - 50_000) < 20_000).all():
@@ -90,6 +90,10 @@ def _mentioned(gaps: tuple[str, ...], cells: pd.Series) -> tuple[str, ...]:
     return gaps
 
 
+def _are_whole(numbers: Floats) -> bool:
+    return bool((numbers == np.floor(numbers)).all())
+
+
 def _are_codes(cells: pd.Series, numbers: Floats) -> bool:
     """Whether whole numbers are too long for floats to tell apart, or are padded as 02134 is, and are no times."""
     filled = ~np.isnan(numbers)
@@ -107,7 +111,7 @@ def _words(name: str) -> list[str]:
 def _numbers_the_rows(name: str, values: Floats, keeps_counters: bool) -> bool:
     """Whether whole numbers seldom repeat under a name such as ``id``, or count the rows off and are not time."""
     numbers = values[~np.isnan(values)]
-    if len(numbers) < 10 or (numbers % 1).any():
+    if len(numbers) < 10 or not _are_whole(numbers):
         return False
     n_distinct = len(pd.unique(numbers))
     words = _words(name)

@@ -3,7 +3,6 @@
 import itertools
 import math
 import re
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
@@ -60,8 +59,8 @@ class Spelling:
 
     def survey(self, cells: pd.Series, trained: str | None = None) -> None:
         """Look for a proof in a column of numbers. If that contradicts training, the whole file is taken to differ."""
-        if cells.name not in self.proofs:
-            marks = (_only_mark(cell[0]) for cell in _MARKED.finditer(_joined(cells)))
+        if cells.name not in self.proofs and (text := _joined(cells)):
+            marks = (_only_mark(cell[0]) for cell in _MARKED.finditer(text))
             if proof := _majority(itertools.islice(filter(None, marks), 200)):
                 self.proofs[cells.name] = proof
         if trained and self.proofs.get(cells.name, trained) != trained:
@@ -98,8 +97,8 @@ def _joined(cells: pd.Series) -> str:
 
 
 def _majority(marks: Iterable[str]) -> str | None:
-    counts = Counter(marks)
-    return None if counts["."] == counts[","] else max(".,", key=counts.__getitem__)
+    votes = list(marks)
+    return None if votes.count(".") == votes.count(",") else max(".,", key=votes.count)
 
 
 def _marks(cell: str) -> list[str]:
