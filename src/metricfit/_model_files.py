@@ -15,19 +15,16 @@ from sklearn.utils.validation import check_is_fitted
 
 from metricfit.estimators._base import Classifier
 from metricfit.estimators._encoder import TableEncoder
-from metricfit.estimators._pipelines import table_pipeline
 from metricfit.estimators._stored import Stored, restore
-from metricfit.estimators.classifier._priced import PricedPipeline
+from metricfit.estimators._table_model import TableModel
 from metricfit.estimators.fair import _records as _fair_records
 from metricfit.estimators.matcher import _records as _matcher_records
 from metricfit.estimators.taggers import _text  # noqa: F401  (it registers the taggers)
 from metricfit.metrics import Metric, get
 from metricfit.metrics._lookup import MetricLike
 from metricfit.metrics._unsaved import UnsavedFunction
-from metricfit.model.schema._cost_columns import CostColumns
 from metricfit.storage._archive import NewerFileError, read_archive, starts_archive, write_archive
 from metricfit.storage._atomic import PathLike
-from metricfit.storage._codec import decode, encode
 from metricfit.storage._records import Record
 
 _KINDS = {
@@ -158,8 +155,7 @@ def _supply(model: BaseEstimator, metric: MetricLike) -> None:
 
 def _dump(model: Any) -> Record:
     if isinstance(model, Pipeline) and len(model) == 2 and isinstance(model[0], TableEncoder):
-        costs = encode(model.columns) if isinstance(model, PricedPipeline) else None
-        return {"kind": "table", "encoder": model[0].to_record(), "costs": costs, "classifier": _dump(model[1])}
+        model = TableModel(model.steps)
     if isinstance(model, Stored):
         return model.to_record()
     for name, kind in _KINDS.items():
@@ -173,14 +169,6 @@ def _dump(model: Any) -> Record:
 
 
 def _restore(record: Record) -> Any:
-    if record["kind"] == "table":
-        encoder, classifier = decode(TableEncoder, record["encoder"]), _restore(record["classifier"])
-        if len(encoder.get_feature_names_out()) != classifier.n_features_in_:
-            raise ValueError("its columns and its weights disagree")
-        priced = decode(CostColumns | None, record["costs"])
-        if priced and priced.fixed.shape != classifier._metric.costs.shape:
-            raise ValueError("its arrays do not fit together")
-        return table_pipeline(encoder, classifier, priced)
     if record["kind"] not in _KINDS:
         return restore(record)
     return _KINDS[record["kind"]].restore(record)

@@ -5,7 +5,6 @@ import subprocess
 import sys
 
 import numpy as np
-import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -69,9 +68,7 @@ def test_any_text_is_a_metric_or_is_refused(parts):
 def test_any_file_is_a_table_or_is_refused(folder, rows, delimiter, start):
     (folder / "data").write_bytes(start + "\n".join(map(delimiter.join, rows)).encode())
     with refusals():
-        assert isinstance(
-            read_costs(str(folder / "data"), ["a", "b"], table=pd.DataFrame({"a": [1]}))[0], metrics.CostMatrix
-        )
+        assert isinstance(read_costs(str(folder / "data"), ["a", "b"], columns=["a"]), metrics.CostMatrix)
     with refusals():
         table = read_table(str(folder / "data"), ReadOptions(), Expected(["a"]))
         assert np.isfinite(TableEncoder().fit_transform(table)).all()

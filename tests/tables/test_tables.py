@@ -201,11 +201,11 @@ def test_bad_files_are_named(write, content, message):
     ],
 )
 def test_cost_files_with_and_without_labels(write, content):
-    assert read_costs(write(content), [0, 1])[0] == CostMatrix([[0, 1.5], [5, 0]], [0, 1])
+    assert read_costs(write(content), [0, 1]) == CostMatrix([[0, 1.5], [5, 0]], [0, 1])
 
 
 def test_cost_files_take_extra_actions_and_the_datas_spelling(write):
-    found = read_costs(write(",refer,BAD,good\ngood,0.5,1,0\nbad,0.5,0,5\n"), ["Bad", "Good"])[0]
+    found = read_costs(write(",refer,BAD,good\ngood,0.5,1,0\nbad,0.5,0,5\n"), ["Bad", "Good"])
     assert found == CostMatrix([[0, 1, 0.5], [5, 0, 0.5]], ["Good", "Bad", "refer"])
 
 
@@ -234,9 +234,9 @@ def test_a_last_row_of_missing_marks_is_a_row_but_bare_separators_are_padding(wr
 
 
 def test_a_bare_grid_takes_signed_labels_in_the_order_of_their_numbers(write):
-    assert read_costs(write("0,1\n5,0\n"), ["+1", "-1"]).metric(["+1"], ["-1"]) == 5
+    assert read_costs(write("0,1\n5,0\n"), ["+1", "-1"])(["+1"], ["-1"]) == 5
 
 
 def test_the_terms_of_a_cost_take_the_files_decimal_mark(write):
-    costs = read_costs(write(";0;1\n0;0;2 + 0,5*x\n1;1.000;0\n"), [0, 1], table=pd.DataFrame({"x": [4, 8]}))
-    assert costs.columns.of(pd.DataFrame({"x": [10]})).tolist() == [[[0, 7], [1000, 0]]]
+    costs = read_costs(write(";0;1\n0;0;2 + 0,5*x\n1;1.000;0\n"), [0, 1], columns=["x"])
+    assert costs.row_costs({"x": np.array([10.0])}).tolist() == [[[0, 7], [1000, 0]]]

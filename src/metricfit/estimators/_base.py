@@ -202,8 +202,9 @@ class Classifier(ClassifierMixin, Stored):
         costs = row_costs(self._metric, X, self._schema) if costs is None else costs
         if costs is None and self._policy.needs_costs:
             raise ValueError(
-                "The model was fitted with costs for each row, so it needs the costs of these rows too. Pass costs, or "
-                "fit with a CostMatrix whose cells name columns of X, which spares you the array."
+                "The model was fitted with costs for each row, so it needs the costs of these rows too. "
+                + in_terms(python="Pass costs, or fit", command="In Python, fit it")
+                + " with a CostMatrix whose cells name columns of X, which spares you the array."
             )
         return costs
 
@@ -364,9 +365,11 @@ class Classifier(ClassifierMixin, Stored):
             raise ValueError(f"This model kept no held-out scores to decide on. {remedy}, and then it can be retuned.")
         new, old = get(twin.metric, pos_label=self.pos_label), self._metric
         twin.confidence = self.confidence if confidence is None and new.constraints else confidence
-        if new.is_binary and new.pos_label is None and not old.is_symmetric and old.pos_label != self.classes_[-1]:
-            twin.pos_label = old.pos_label  # it was settled for the old metric
         new = Classifier._check_parameters(twin)
+        is_settled = old.is_binary and not (old.is_symmetric and old.pos_label == self.classes_[-1])
+        if is_settled and new.is_binary and new.pos_label is None:
+            new = new.with_pos_label(old.pos_label)
+            twin.pos_label = None if old.pos_label == self.classes_[-1] else old.pos_label
         if isinstance(prevalence, Real) and len(self.classes_) == 2:
             prevalence = np.where(self.classes_ == twin._positive(new), prevalence, 1 - prevalence)
         twin._set_policy(

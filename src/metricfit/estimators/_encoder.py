@@ -29,8 +29,8 @@ Label = str | bool | float
 class Conventions:
     """What the training files settled besides the features, so that a saved model reads and writes as they did.
 
-    ``written`` pairs each number that is a label with its text, where Python would write another. ``actions`` are
-    those of a cost file that named its own, and ``gains`` says that the file held profits. With ``as_frame``, the
+    ``written`` pairs each number that is a label with its text, where Python would write another. ``gains``
+    says that a cost file held profits. With ``as_frame``, the
     next step makes its own features, and is given ``Columns``.
     """
 
@@ -38,7 +38,6 @@ class Conventions:
     exact_labels: bool = False
     positive: Label | None = None
     written: tuple[tuple[Label, str], ...] = ()
-    actions: tuple[Label, ...] = ()
     gains: bool = False
     as_frame: bool = False
 

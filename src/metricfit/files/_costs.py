@@ -6,17 +6,16 @@ A cell is a number, or a sum of terms such as ``2 + 0.05*amount`` that name colu
 import math
 import re
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from metricfit._checks import Floats, listing, naming
+from metricfit._checks import Array, listing, naming
 from metricfit.files._read import ReadOptions, read_table
 from metricfit.metrics import CostMatrix
 from metricfit.metrics._labels import locate
 from metricfit.model.schema._cells import match_name, written
-from metricfit.model.schema._cost_columns import CostColumns, rule_out_classes
 from metricfit.model.schema._labels import as_target
 from metricfit.model.schema._numbers import CURRENCY, bare_number, is_number, quantity
 from metricfit.model.schema._spelling import Spelling
@@ -24,47 +23,28 @@ from metricfit.model.schema._spelling import Spelling
 _BEFORE_SIGN = re.compile(r"(?<!\d[eE])(?=[-+])")
 
 
-class Costs(NamedTuple):
-    """If cells name columns, ``metric`` holds the mean costs and ``columns`` gives each row's.
-
-    ``actions`` are those that the file names in place of the classes, if it does.
-    """
-
-    metric: CostMatrix
-    columns: CostColumns | None
-    actions: tuple[Any, ...]
-
-
 def read_costs(
     path: str,
     classes: Sequence[Any],
     options: ReadOptions | None = None,
-    table: pd.DataFrame | None = None,
+    columns: Sequence[str] = (),
     gains: bool = False,
-) -> Costs:
-    """Read a file of costs, or of ``gains``, for the given sorted classes. A bare grid takes them in that order."""
+) -> CostMatrix:
+    """Read a file of costs, or of ``gains``, for the given sorted classes. A bare grid takes them in that order.
+
+    Its cells may name the ``columns`` of the data.
+    """
     options = options or ReadOptions()
     cells = _without_captions(read_table(path, ReadOptions(options.encoding, decimal=options.decimal, header=False)))
     if min(cells.shape) < 2:
         raise ValueError(f"{path} is no table of costs; it needs a row for each class, and a column for each action.")
     is_labelled = not is_number(cells.iloc[0, 0])
     with naming(path):
-        terms = _terms(cells.iloc[1:, 1:] if is_labelled else cells, [] if table is None else list(table.columns))
-        grids = np.array(list(terms.values())) * (-1 if gains else 1) + 0.0
-        truths, actions = _labels(cells, classes) if is_labelled else _bare_labels(grids[0], classes)
-        own_actions = () if set(actions) & set(truths) else tuple(actions)
-        if own_actions:
-            grids = np.concatenate([np.zeros((len(grids), len(truths), len(truths))), grids], axis=2)
-            actions = [*truths, *actions]
-        labelled = CostMatrix(pd.DataFrame(grids[0], pd.Index(truths, object), pd.Index(actions, object)))
-        labelled.cost_table(classes)
-    grids = grids[:, :, locate(labelled.actions(), actions, "the header")]
-    if table is None or len(grids) == 1:
-        mean = rule_out_classes(grids[0]) if own_actions else grids[0]
-        return Costs(CostMatrix(mean, labelled.actions()), None, own_actions)
-    names = [str(name) for name in terms if name is not None]
-    columns = CostColumns(grids[0], names, grids[1:], bool(own_actions))
-    return Costs(CostMatrix(columns.of(table).mean(axis=0), labelled.actions()), columns, own_actions)
+        grid = _costs(cells.iloc[1:, 1:] if is_labelled else cells, columns, -1 if gains else 1)
+        truths, actions = _labels(cells, classes) if is_labelled else _bare_labels(grid, classes)
+        metric = CostMatrix(pd.DataFrame(grid, pd.Index(truths, object), pd.Index(actions, object)))
+        locate(classes, metric.default_classes(0), "the cost matrix's rows")
+    return metric
 
 
 def _without_captions(cells: pd.DataFrame) -> pd.DataFrame:
@@ -83,7 +63,7 @@ def _labels(cells: pd.DataFrame, classes: Sequence[Any]) -> tuple[list[Any], lis
     return truths, actions
 
 
-def _bare_labels(grid: Floats, classes: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+def _bare_labels(grid: Array, classes: Sequence[Any]) -> tuple[list[Any], list[Any]]:
     numbers = list(map(bare_number, classes))
     if None not in numbers:  # -1 comes before +1, though not as text
         classes = [classes[place] for place in np.argsort(np.array(numbers), kind="stable")]
@@ -91,8 +71,8 @@ def _bare_labels(grid: Floats, classes: Sequence[Any]) -> tuple[list[Any], list[
     return actions[: len(grid)], actions
 
 
-def _terms(cells: pd.DataFrame, columns: Sequence[str]) -> dict[str | None, Floats]:
-    """Return the grid of constants, under None, and the grid of factors of each column that the cells name."""
+def _costs(cells: pd.DataFrame, columns: Sequence[str], sign: int) -> Array:
+    """Return each cell times the sign, as ``CostMatrix`` takes it: a number, or a formula of columns."""
     words = cells.stack().droplevel(1).map(lambda cell: re.split(r"[-+*]", cell) if isinstance(cell, str) else "")
     mark = Spelling.of(cells).mark(words.explode().rename("costs")) or "."
     if (
@@ -100,7 +80,7 @@ def _terms(cells: pd.DataFrame, columns: Sequence[str]) -> dict[str | None, Floa
         > 1
     ):
         raise ValueError(f"It mixes the currencies {listing(sorted(currencies))}; write every cost in one.")
-    grids: dict[str | None, Floats] = {None: np.zeros(cells.shape)}
+    grid = np.empty(cells.shape, object)
     for (row, column), cell in np.ndenumerate(cells.to_numpy()):
         if not (terms := _sum_of_terms(cell, mark, columns)):
             raise ValueError(
@@ -108,9 +88,10 @@ def _terms(cells: pd.DataFrame, columns: Sequence[str]) -> dict[str | None, Floa
                 "Write the actions along the top, the true classes down the left, and in every other cell a number, "
                 "or a sum such as 2 + 0.05*amount that names columns of the data other than the target."
             )
-        for name, factor in terms:
-            grids.setdefault(name, np.zeros(cells.shape))[row, column] += factor
-    return grids
+        constant = sum(sign * factor for name, factor in terms if name is None) + 0.0
+        named = [f"{sign * factor!r}*`{name}`" for name, factor in terms if name is not None]
+        grid[row, column] = " + ".join([repr(constant), *named]) if named else constant
+    return grid
 
 
 def _is_money(cell: Any, mark: str) -> bool:

@@ -126,7 +126,11 @@ def _later_rows(times: Floats, groups: Ints | None, n_folds: int) -> list[Fold]:
 
 
 class Splits(NamedTuple):
-    """An estimator's folds, and each row's group. ``are_shuffled`` folds are alike, and hold each row out once."""
+    """An estimator's folds, and each row's group.
+
+    Folds that ``are_shuffled`` are alike, and hold each row out once. Those that ``are_in_time`` each train on the rows
+    of the one before and more, and none trains on the latest.
+    """
 
     folds: list[Fold]
     groups: Ints | None
@@ -147,7 +151,6 @@ def make_folds(
         raise ValueError(f"cv is {cv}; pass two or more folds, or a splitter.")
     sampling = Sampling.find(X, target, groups, is_number=codes is None)[kept]
     is_count = isinstance(cv, Integral)
-    in_time = is_count and sampling.times is not None
     clusters = sampling.groups
     if is_count:
         folds = sampling.folds(int(cv), seed, codes)
@@ -166,7 +169,10 @@ def make_folds(
         raise ValueError(f"No fold has {need} to train on and a row to validate on; {remedy}.")
     if codes is not None and (n_left_out := sum(len(test) > 0 for _, test in folds) - len(usable)):
         warn(f"{n_left_out} of {len(folds)} folds were left out: they leave one class to train on.")
-    return Splits(usable, clusters, is_count and not in_time, in_time)
+    grow = len(usable) > 1 and bool(np.isin(usable[0][0], usable[1][0]).all())
+    return Splits(
+        usable, clusters, is_count and sampling.times is None, grow or (is_count and sampling.times is not None)
+    )
 
 
 def _among_kept(folds: Iterable[Fold], kept: Ints, n_rows: int) -> list[Fold]:

@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator, clone
 
 from metricfit._caller import note
 from metricfit._checks import Ints, naming
-from metricfit.estimators._pipelines import table_pipeline
+from metricfit.estimators._table_model import TableModel
 from metricfit.estimators.classifier._classifier import MetricClassifier
 from metricfit.estimators.classifier._cross_fitting import MOST_CLASSES_HELD_OUT
 from metricfit.report._classifiers import deciding, fit_model, is_small, new_model
@@ -79,9 +79,7 @@ def _fit_and_validate(labelled: Labelled, options: Options) -> Fitted:
         note("A constraint just met in training is often missed on new rows; --confidence 0.9 adds a margin.")
     if options.model is None:
         note("This model is linear; --model auto usually scores higher, and takes longer.")
-    fitted = Fitted(
-        table_pipeline(labelled.encoder, classifier, labelled.priced), [], f"all {len(labelled.cases)} rows"
-    )
+    fitted = Fitted(TableModel.of(labelled.encoder, classifier), [], f"all {len(labelled.cases)} rows")
 
     del features
     rows, seed = Dataset(labelled.cases, labelled.values, labelled.encoder), options.seed or 0
@@ -154,6 +152,8 @@ def predict(saved: Any, options: Options) -> Iterator[pd.DataFrame]:
 def evaluate(saved: Any, options: Options) -> Evaluation:
     model = SavedClassifier(saved)
     goal = model.goal
+    if hasattr(model.classifier, "estimators_"):
+        raise ValueError("This model has several outputs; evaluate takes one target, so use score from Python.")
     table, target = read_labelled(model.encoder, options, [*model.text_columns, options.split_by])
     roles = role_columns(table, target, options)
     with naming(options.data):

@@ -12,7 +12,7 @@ from sklearn.pipeline import Pipeline
 from metricfit._caller import note
 from metricfit._checks import Array, Floats, listing, naming
 from metricfit.estimators._encoder import TableEncoder
-from metricfit.estimators._pipelines import table_pipeline
+from metricfit.estimators._table_model import TableModel
 from metricfit.estimators.regressor._regressor import MetricRegressor
 from metricfit.metrics._decision_cost import Context, DecisionCost, as_outcomes
 from metricfit.model.schema._cells import GAPS, as_text
@@ -59,7 +59,7 @@ def fit(options: Options) -> Fitted:
             note("This model is linear; --model auto usually costs less, and takes longer.")
         validation = _validate(model, rows, options)
     assert rows.encoder is not None
-    fitted = Fitted(table_pipeline(rows.encoder, saved, None), [], f"all {len(rows.cases)} rows")
+    fitted = Fitted(TableModel.of(rows.encoder, saved), [], f"all {len(rows.cases)} rows")
     if validation is None:
         return fitted
     return fitted._replace(tables=[validation.table()], page=fit_page(options, rows, validation, unused))

@@ -7,13 +7,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from metricfit._caller import note
 from metricfit._checks import Array, listing, naming, plain
 from metricfit.estimators._encoder import TableEncoder
 from metricfit.files._costs import read_costs
+from metricfit.learning._folds import Sampling
 from metricfit.metrics import Metric, get
-from metricfit.model.schema._cost_columns import CostColumns
+from metricfit.metrics._row_costs import mean_costs
+from metricfit.model.schema._cost_columns import row_costs
 from metricfit.model.schema._labels import as_target, group_labels
 from metricfit.model.schema._numbers import mostly_numbers
+from metricfit.model.schema._schema import Columns
 from metricfit.report._cases import Cases
 from metricfit.report._goal import Goal
 from metricfit.tasks._reading import find_column, fit_encoder, read_training
@@ -37,7 +41,6 @@ class Labelled:
     values: list[Array]
     cases: Cases
     goal: Goal
-    priced: CostColumns | None
     unused: list[str]
     sensitive: pd.DataFrame | None = None
 
@@ -70,19 +73,26 @@ def read_for_fit(options: Options) -> Labelled:
     check_metric_fits(metric, classes, target)
     metric = metric.for_classes(len(classes))
 
-    priced, actions = None, ()
     if cost_file:
-        is_gains = options.gains is not None
-        metric, priced, actions = read_costs(
-            cost_file, classes.tolist(), options.reading, table.drop(columns=target), is_gains
-        )
+        columns = [name for name in table if name != target]
+        metric = read_costs(cost_file, classes.tolist(), options.reading, columns, options.gains is not None)
+    with naming(options.data):
+        costs = row_costs(metric, table)
+    cases = read_cases(table, y, costs, roles, options.data)
+    if costs is not None:
+        metric = mean_costs(metric, costs, cases.weights, classes.tolist())
     if metric.is_ordered:
         metric = in_order(metric, options.levels, classes, target)
     has_positive = options.positive is not None or (len(classes) == 2 and not metric.is_ordered)
     pos_label = positive_class(classes, counts, options.positive) if has_positive else None
-    goal = Goal(metric.with_pos_label(pos_label), classes, pos_label, actions, options.gains is not None)
+    goal = Goal(
+        metric.with_pos_label(pos_label),
+        classes,
+        pos_label,
+        getattr(metric, "own_actions", ()),
+        options.gains is not None,
+    )
 
-    cases = read_cases(table, y, priced.of(table) if priced else None, roles, options.data)
     sensitive = group_labels(table, names) if names else None
     if sensitive is not None:
         cases = replace(cases, sensitive=group_codes(sensitive))
@@ -93,10 +103,20 @@ def read_for_fit(options: Options) -> Labelled:
         encoder.conventions_,
         positive=pos_label,
         written=written,
-        actions=goal.own_actions,
         gains=goal.gains,
     )
-    return Labelled(encoder, encoder.read(table), cases, goal, priced, unused, sensitive)
+    values = encoder.read(table)
+    return Labelled(encoder, values, with_sampling(cases, encoder.frame(values)), goal, unused, sensitive)
+
+
+def with_sampling(cases: Cases, columns: Columns, is_number: bool = False) -> Cases:
+    """Add the copies and the order in time that the columns show. Refuse a column that may name an entity."""
+    sampling = Sampling.find(columns, cases.y, cases.groups, cases.times, is_number)
+    if n_copies := len(cases) - len(sampling.originals):
+        note(f"{n_copies} row(s) are copies of others. A row and its copies stay in one fold, and count once.")
+    if cases.times is None and sampling.times is not None:
+        note("The rows are in order of a date, so the model is validated on later rows.")
+    return replace(cases, copies=sampling.copies, times=sampling.times)
 
 
 def in_order(metric: Metric, levels: str | None, classes: Array, target: str) -> Metric:

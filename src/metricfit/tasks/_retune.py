@@ -5,12 +5,11 @@ from dataclasses import replace
 from typing import Any
 
 import pandas as pd
-from sklearn.base import is_regressor
 from sklearn.pipeline import Pipeline
 
 from metricfit._caller import note
 from metricfit._checks import listing
-from metricfit.estimators._pipelines import table_pipeline
+from metricfit.estimators._table_model import TableModel
 from metricfit.files._costs import read_costs
 from metricfit.metrics import Metric, get
 from metricfit.model.schema._labels import as_target
@@ -24,32 +23,31 @@ from metricfit.tasks._task import Fitted, Options
 def retune(saved: Any, options: Options) -> Fitted:
     if not options.given("metric", "costs", "gains", "confidence", "prevalence"):
         raise ValueError("Nothing would change; pass --metric, --costs, --gains, --confidence or --prevalence.")
-    if not isinstance(saved, Pipeline) or is_regressor(saved):
+    if not hasattr(saved[-1] if isinstance(saved, Pipeline) else saved, "retune") or hasattr(saved, "estimators_"):
         raise ValueError(
-            f"{options.model_file} is no classifier that `metricfit fit` made of a table for a metric or costs, so it "
+            f"{options.model_file} is no classifier of one target for a metric or costs, so it "
             "cannot be retuned; fit again."
         )
     old = SavedClassifier(saved)
     classifier = old.classifier
     encoder = copy.copy(old.encoder)
     metric: Metric | None = None
-    priced = old.priced
     if cost_file := options.costs or options.gains:
         is_gains = options.gains is not None
-        metric, priced, actions = read_costs(
-            cost_file, old.goal.classes.tolist(), options.reading, _typical_row(old), is_gains
-        )
-        encoder.conventions_ = replace(encoder.conventions_, actions=actions, gains=is_gains)
+        columns = list(encoder.schema_.number_columns)
+        metric = read_costs(cost_file, old.goal.classes.tolist(), options.reading, columns, is_gains)
+        encoder.conventions_ = replace(encoder.conventions_, gains=is_gains)
     elif options.metric is not None:
-        metric, priced = _new_metric(old, classifier, options), None
-        encoder.conventions_ = replace(encoder.conventions_, actions=(), gains=False)
+        metric = _new_metric(old, classifier, options)
+        encoder.conventions_ = replace(encoder.conventions_, gains=False)
     if options.levels is not None and not (metric and metric.is_ordered):
         raise ValueError("--levels orders the classes for --metric absolute, squared or qwk; pass one of those.")
 
     retuned = classifier.retune(metric, confidence=options.confidence, prevalence=_prevalence(old.goal, options))
-    pipeline = table_pipeline(encoder, retuned, priced)
-    rows = f"{retuned._policy.held_out.n_rows} held-out rows"
-    if priced is not None:
+    pipeline = TableModel.of(encoder, retuned) if old.has_encoder else retuned
+    held_out = retuned._policy.held_out
+    rows = f"{held_out.n_rows} {'training' if held_out.n_trained else 'held-out'} rows"
+    if retuned._policy.needs_costs:
         note("The model keeps no columns of its held-out rows, so `metricfit evaluate` must tell what these costs are.")
         return Fitted(pipeline, [], rows)
     goal = SavedClassifier(pipeline).goal
@@ -71,11 +69,6 @@ def _new_metric(old: SavedClassifier, classifier: Any, options: Options) -> Metr
     if metric.is_ordered:
         return in_order(metric, options.levels, old.goal.classes, target)
     return metric.with_pos_label(old.goal.pos_label)
-
-
-def _typical_row(old: SavedClassifier) -> pd.DataFrame:
-    """Return the training mean of each column of numbers, which is all that new costs need to know of them."""
-    return pd.DataFrame([{name: column.mean for name, column in old.encoder.schema_.number_columns.items()}])
 
 
 def _prevalence(goal: Goal, options: Options) -> dict[Any, float] | None:

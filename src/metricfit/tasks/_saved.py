@@ -5,12 +5,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from sklearn.pipeline import Pipeline
+from sklearn.utils import get_tags
 
 from metricfit._caller import note
 from metricfit._checks import Array, Floats
 from metricfit.estimators._encoder import TableEncoder
-from metricfit.estimators.classifier._priced import PricedPipeline
-from metricfit.estimators.decision._grouped import GroupedPipeline
+from metricfit.estimators._table_model import groups_in, sensitive_names
+from metricfit.estimators.decision._decision import MetricDecision
+from metricfit.model.schema._cost_columns import row_costs
 from metricfit.model.schema._schema import Reading
 from metricfit.report._goal import Answers, Goal
 from metricfit.tasks._reading import refuse_missing
@@ -25,33 +27,26 @@ class Inputs(NamedTuple):
 
 
 class SavedClassifier:
-    """It has the encoder of the command line or, if it came from Python, one of complete columns of numbers."""
+    """It reads a table by the command line's encoder or, if it came from Python, as it read its training rows.
+
+    A model that takes only numbers gets complete columns of them.
+    """
 
     def __init__(self, model: Any) -> None:
-        if hasattr(model, "estimators_"):
-            raise ValueError(
-                "This model has several outputs, which the command line does not take; use it from Python."
-            )
-        self.model = model
-        if isinstance(model, Pipeline):
-            self.encoder, self.classifier = model
+        self.has_encoder = isinstance(model, Pipeline)
+        self.classifier = classifier = model[1] if self.has_encoder else model
+        trained = classifier._outputs.first_trained if classifier._outputs else classifier
+        self.reads_itself = not self.has_encoder and trained._schema is not None
+        if self.has_encoder or self.reads_itself:
+            self.encoder = model[0] if self.has_encoder else TableEncoder.of_schema(trained._schema)
         else:
             self.encoder = TableEncoder.of_numbers(getattr(model, "feature_names_in_", ()))
-            self.classifier = model
-        self.priced = model.columns if isinstance(model, PricedPipeline) else None
-        self.sensitive = model.sensitive if isinstance(model, GroupedPipeline) else []
+        self.sensitive = sensitive_names(classifier)
         self.reading = Reading(self.encoder.schema_)
-        conventions = self.encoder.conventions_
+        conventions, metric = self.encoder.conventions_, classifier._metric
         self.written = dict(conventions.written)
-        self.goal = Goal(
-            self.classifier._metric,
-            self.classifier.classes_,
-            self.classifier.pos_label if conventions.positive is None else conventions.positive,
-            conventions.actions,
-            conventions.gains,
-        )
-        if self.goal.metric.needs_groups and not self.sensitive:
-            raise ValueError("This model was saved from Python and needs each row's group; use it from Python.")
+        positive = classifier.pos_label if conventions.positive is None else conventions.positive
+        self.goal = Goal(metric, classifier.classes_, positive, getattr(metric, "own_actions", ()), conventions.gains)
 
     @property
     def text_columns(self) -> list[str]:
@@ -60,30 +55,46 @@ class SavedClassifier:
 
     def inputs(self, table: pd.DataFrame, others: list[str]) -> Inputs:
         """Read a table's rows. To a model without names for its columns, all but the ``others`` are features."""
-        if isinstance(self.model, Pipeline):
-            values = self.reading.read(table).values
-            groups = self.model.groups_of(table) if self.sensitive else None
-            if groups is not None:
-                refuse_missing(groups)
-            costs = self.priced.of(table, self.reading) if self.priced else None
-            return Inputs(self.encoder.encode(values), costs, groups)
-        names = list(getattr(self.model, "feature_names_in_", table.columns.drop(others)))
-        if len(names) != self.model.n_features_in_:
+        if (groups := groups_in(table, self.classifier)) is not None:
+            refuse_missing(groups)
+        if self.has_encoder or self.reads_itself:
+            columns = self.reading.read(table)
+            X = self.encoder.encode(columns.values) if self.has_encoder else columns
+        else:
+            X = self._numbers(table, [*others, *self.sensitive])
+        return Inputs(X, row_costs(self.goal.metric, table, self.encoder.schema_), groups)
+
+    def _numbers(self, table: pd.DataFrame, others: list[str]) -> Any:
+        model = self.classifier
+        names = list(getattr(model, "feature_names_in_", table.columns.drop(others)))
+        if len(names) != model.n_features_in_:
             raise ValueError(
-                f"The model was fitted on {self.model.n_features_in_} unnamed columns, but the table has {len(names)}; "
+                f"The model was fitted on {model.n_features_in_} unnamed columns, but the table has {len(names)}; "
                 "keep only the features, in the order of training."
             )
-        X = pd.DataFrame(TableEncoder.of_numbers(names).transform(table), table.index, names)
-        refuse_missing(X)
-        return Inputs(X if hasattr(self.model, "feature_names_in_") else X.to_numpy())
+        X = pd.DataFrame(dict(zip(names, TableEncoder.of_numbers(names).read(table), strict=True)), table.index)
+        if not get_tags(model).input_tags.allow_nan:
+            refuse_missing(X)
+        # Columns of scores may be named for their classes.
+        return X if hasattr(model, "feature_names_in_") or isinstance(model, MetricDecision) else X.to_numpy()
 
     def columns(self, inputs: Inputs, scores: bool) -> dict[str, Array]:
         """Return the columns that ``predict`` writes."""
+        if self.classifier._outputs:
+            return self._of_outputs(inputs, scores)
         answers = self.goal.answers(self.classifier, *inputs, scores=scores)
         labels = answers.actions
         if self.written:
             labels = np.array([self.written.get(label, label) for label in labels.tolist()], dtype=object)
         return {"prediction": labels} | (self._scores(answers) | self._money(answers, inputs.costs) if scores else {})
+
+    def _of_outputs(self, inputs: Inputs, scores: bool) -> dict[str, Array]:
+        """Return a prediction for each output, by its name or else its number."""
+        if scores:
+            raise ValueError("--scores is for a model of one output; this one has several.")
+        predicted = self.classifier.predict(*inputs)
+        names = self.classifier._metric.names or range(1, predicted.shape[1] + 1)
+        return {f"prediction_{name}": own for name, own in zip(names, predicted.T, strict=True)}
 
     def _scores(self, answers: Answers) -> dict[str, Array]:
         labels = [self.written.get(label, label) for label in self.goal.classes.tolist()]

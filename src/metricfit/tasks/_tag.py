@@ -120,11 +120,11 @@ def fit(options: Options) -> Fitted:
     )
     if options.costs is not None:
         costs = read_costs(options.costs, classes, options.reading)
-        if costs.actions:
+        if costs.own_actions:
             raise ValueError(
-                f"{options.costs} has {listing(costs.actions)} along the top, but a tagger needs the tags."
+                f"{options.costs} has {listing(costs.own_actions)} along the top, but a tagger needs the tags."
             )
-        tagger.metric = costs.metric
+        tagger.metric = costs
     if model == "sequence" and (scheme := scheme_of(y)):
         tagger.forbidden = scheme
         note(f"The tags mark spans in the {scheme.upper()} scheme, so predictions will keep to it.")

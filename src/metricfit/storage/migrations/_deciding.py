@@ -44,9 +44,31 @@ def upgrade(record: Record) -> Record:
         return _estimator(record, rest | names | {"n_features_in_": record["n_features"], "policy": _policy(record)})
     if kind == "retuned":
         return _retuned(record)
-    if kind == "table" and (held_out := record.get("held_out")) is not None:
-        _fitted_of(record["classifier"])["_policy"]["held_out"] = _held_out(held_out)
-    return record
+    return _table_model(record) if kind == "table" else record
+
+
+def _table_model(record: Record) -> Record:
+    """The encoder held the scores for retuning, and the pipeline held the costs that name columns."""
+    model, costs = record["classifier"], record["costs"]
+    if (held_out := record.get("held_out")) is not None:
+        _fitted_of(model)["_policy"]["held_out"] = _held_out(held_out)
+    has_own_actions = bool(record["encoder"]["fitted"]["conventions_"]["actions"])
+    if costs is not None or has_own_actions:
+        policy = _fitted_of(model)["_policy"]
+        mean = policy["metric"] if isinstance(policy["metric"], dict) else policy["metric"].to_record()
+        cells = costs and _cells(costs, first=len(mean["costs"]) * has_own_actions)
+        policy["metric"] = mean | {"cells": cells, "has_own_actions": has_own_actions, "is_settled": True}
+        policy["rule"] = policy["rule"] | {"per_row": policy["rule"]["per_row"] or costs is not None}
+    steps = [["encode", record["encoder"]], ["classify", model]]
+    return {"kind": "TableModel", "parameters": {"steps": steps}, "fitted": {}}
+
+
+def _cells(costs: Record, first: int) -> list[list[str]]:
+    """Write each cell, from the ``first`` column on, as a constant plus a factor on each named column."""
+    cells = np.vectorize(lambda fixed: repr(float(fixed)), [object])(costs["fixed"])
+    for name, factors in zip(costs["names"], costs["factors"], strict=True):
+        cells += np.vectorize(lambda factor, name=name: f" + {float(factor)!r}*`{name}`", [object])(factors)
+    return cells[:, first:].tolist()
 
 
 def _estimator(record: Record, fitted: Record) -> Record:

@@ -1,0 +1,82 @@
+"""What the command line saves: a model of a table's raw columns."""
+
+from typing import Any, Self
+
+import pandas as pd
+from sklearn.pipeline import Pipeline
+from sklearn.utils.metaestimators import available_if
+
+from metricfit._checks import Array, Floats
+from metricfit.estimators._encoder import TableEncoder
+from metricfit.estimators._stored import Stored
+from metricfit.model.schema._cells import as_table
+from metricfit.model.schema._cost_columns import row_costs
+from metricfit.model.schema._labels import group_labels
+from metricfit.storage._codec import decode
+from metricfit.storage._records import Record, check_arrays
+
+
+class TableModel(Stored, Pipeline):
+    """An encoder and a model. The model is also given the costs and the groups that the table's columns hold."""
+
+    @classmethod
+    def of(cls, encoder: TableEncoder, model: Any) -> Self:
+        return cls([("encode", encoder), ("classify", model)])
+
+    def __getitem__(self, index: Any) -> Any:
+        part = Pipeline(self.steps)[index]
+        # Costs and groups need the raw columns and the model, so a part that lacks either is a plain pipeline.
+        return type(self)(part.steps) if isinstance(index, slice) and len(part) == len(self) else part
+
+    def _told(self, X: Any, costs: Any = None) -> dict[str, Any]:
+        """Return the arguments that the model needs beside the features."""
+        costs = row_costs(self[1]._metric, X, self[0].schema_) if costs is None else costs
+        told = {"costs": costs, "sensitive_features": groups_in(as_table(X), self[1])}
+        return {name: value for name, value in told.items() if value is not None}
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, costs: Any = None) -> Self:
+        features = self[0].fit_transform(X)
+        costs = row_costs(self[1].metric, X, self[0].schema_) if costs is None else costs
+        told = self._told(X, costs) if self[1].__sklearn_is_fitted__() else {} if costs is None else {"costs": costs}
+        self[1].fit(features, y, sample_weight, **told)
+        return self
+
+    def predict(self, X: Any, costs: Any = None) -> Array:
+        return self[1].predict(self[0].transform(X), **self._told(X, costs))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, costs: Any = None) -> float:
+        return self[1].score(self[0].transform(X), y, sample_weight, **self._told(X, costs))
+
+    @available_if(lambda model: hasattr(model[1], "decision_function"))
+    def decision_function(self, X: Any) -> Floats:
+        return self[1].decision_function(self[0].transform(X), groups_in(as_table(X), self[1]))
+
+    def _saved_parameters(self) -> Record:
+        return {"steps": self.steps}
+
+    @classmethod
+    def _restored_parameters(cls, record: Record) -> Record:
+        return {"steps": decode(list[tuple[str, Stored]], record["steps"], "steps")}
+
+    def _check_restored(self) -> None:
+        encoder, model = self
+        check_arrays(sound=isinstance(encoder, TableEncoder) and hasattr(model, "_metric"))
+        if len(encoder.get_feature_names_out()) != model.n_features_in_:
+            raise ValueError("its columns and its weights disagree")
+
+
+def sensitive_names(model: Any) -> list[str]:
+    """Return the columns that hold each row's group, if the model's metric compares groups."""
+    if not model._metric.needs_groups:
+        return []
+    if None in (names := list(model.groups_.index.names)):
+        raise ValueError(
+            "The model needs each row's group, but does not know the column's name; fit it with a named Series or a "
+            "frame as sensitive_features."
+        )
+    return names
+
+
+def groups_in(table: pd.DataFrame, model: Any) -> pd.DataFrame | None:
+    names = sensitive_names(model)
+    return group_labels(table, names, model.groups_.index.tolist()) if names else None
