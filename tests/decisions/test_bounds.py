@@ -22,7 +22,9 @@ def constraint_of(text):
 
 
 def decide(metric, scores, y, weights=None, groups=None, table=None, pos_label=None):
-    problem = bind(get(metric, pos_label=pos_label), range(2), Options(smoothing=math.inf, confidence=0.9, has_groups=True))
+    problem = bind(
+        get(metric, pos_label=pos_label), range(2), Options(smoothing=math.inf, confidence=0.9, has_groups=True)
+    )
     return problem.decide(problem.sign * scores[:, None], Batch(y, weights, groups=groups, row_weights=table))
 
 

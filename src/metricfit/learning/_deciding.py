@@ -107,6 +107,8 @@ def _decide(held_out: HeldOut, metric: Metric, confidence: float | None, calibra
 def _reported(policy: Policy, held_out: HeldOut, data: Training) -> Policy:
     """Add what the held-out rows say of the decision: in all, and in each group."""
     rows = held_out.rows
+    if data.metric.columns and data.costs is None:  # what each row is told would depend on costs that were not kept
+        return replace(policy, groups=None if rows.groups is None else pd.DataFrame(index=held_out.group_labels))
     score = policy.value(rows.scores, data.labels, data.weights, data.costs, rows.groups)
     if rows.groups is None or held_out.group_labels is None:
         return replace(policy, score=score)

@@ -16,7 +16,6 @@ from metricfit._caller import in_terms
 from metricfit._checks import Array, Floats, Ints, Matrix, check_weights, plain
 from metricfit.metrics import Metric
 from metricfit.metrics._costs import MAX_CLASSES
-from metricfit.metrics._counts import Counts, evaluate
 from metricfit.metrics._labels import (
     as_labels,
     factorize,
@@ -28,6 +27,7 @@ from metricfit.metrics._labels import (
     unknown_pos_label,
 )
 from metricfit.metrics._row_costs import arranged, check_costs, mean_costs
+from metricfit.metrics._shares import for_share
 from metricfit.problems import Batch, Options, Problem, bind
 from metricfit.solvers.spaces._blocks import Blocks, is_dask
 
@@ -84,7 +84,8 @@ class Training:
     def scale(self) -> float:
         """The factor on the weights by which some rows stand for all under a bound on a count, and else 1."""
         own = float(self.counted.sum())
-        return self.total / own if abs(self.total - own) > 1e-9 * own and counts_rows(self.metric) else 1.0
+        differs = abs(self.total - own) > 1e-9 * own and for_share(self.metric, 0.5) != self.metric
+        return self.total / own if differs else 1.0
 
     @cached_property
     def batch(self) -> Batch:
@@ -204,17 +205,6 @@ def with_positive(metric: Metric, classes: list[Any], counts: Array) -> Metric:
     if not metric.is_binary or metric.pos_label is not None or len(classes) != 2:
         return metric
     return metric.with_pos_label(settled_positive(classes, counts, metric.is_symmetric))
-
-
-def counts_rows(metric: Metric) -> bool:
-    """Whether a decision depends on the number of rows, as it does under ``pp <= 400`` or ``precision@50``."""
-    if (n_top := metric.n_top(1e6)) is not None:
-        return n_top == metric.n_top(2e6)
-    if not metric.is_binary:
-        return False
-    cells = np.array([[31.0, 17.0], [13.0, 11.0], [7.0, 19.0], [53.0, 41.0]])[:, :, None]
-    few, many = (Counts.of_groups(Counts(*scale * cells)) for scale in (1, 2))
-    return not all(np.allclose(evaluate(one.formula, few), evaluate(one.formula, many)) for one in metric.constraints)
 
 
 def code_labels(

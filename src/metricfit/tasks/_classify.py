@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator, clone
 
 from metricfit._caller import note
 from metricfit._checks import Ints, naming
+from metricfit.decisions._constraints import check_confidence
 from metricfit.estimators._table_model import TableModel
 from metricfit.estimators.classifier._classifier import MetricClassifier
 from metricfit.estimators.classifier._cross_fitting import MOST_CLASSES_HELD_OUT
@@ -48,7 +49,8 @@ def fit(options: Options) -> Fitted:
         raise ValueError("-C, --gamma and --search do not apply to --model boosted; leave them out.")
     if kind == "auto" and options.given("C", "smoothing", "gamma", "search"):
         raise ValueError("-C, --smoothing, --gamma and --search do not apply to --model auto; leave them out.")
-    MetricClassifier(confidence=options.confidence, **options.given("C", "smoothing", "gamma"))._check_parameters()
+    check_confidence(options.confidence)
+    MetricClassifier(**options.given("C", "smoothing", "gamma"))._check_parameters()
 
     labelled = read_for_fit(options)
     with sharing_cores(options.jobs, len(labelled.cases) * len(labelled.encoder.get_feature_names_out())):

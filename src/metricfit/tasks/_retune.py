@@ -55,7 +55,7 @@ def retune(saved: Any, options: Options) -> Fitted:
     table = Table(
         [rows, goal.heading, *(report["constraint"] for report in retuned.constraints_)],
         [[options.output, f"{value:.4f}", *constraint_cells(retuned.constraints_)]],
-        "These rows also set the decision, so the figures are slightly optimistic.",
+        "These rows set the decision; `metricfit evaluate` judges it on new ones.",
     )
     return Fitted(pipeline, [table], rows)
 

@@ -1,7 +1,6 @@
 """``BoostedMetricClassifier``."""
 
 import math
-import re
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -181,7 +180,7 @@ class BoostedMetricClassifier(Classifier):
             metric, tree_matrix(table, self._sparse), y, given.sample_weight, given.costs, pos_label=self.pos_label
         )
         seed = draw_seed(self)
-        plan = self._plan(seed, data.sign)
+        plan = self._plan(seed)
         splits = make_folds(self.cv, table, y, given.groups, seed, data.rows, data.codes, self.confidence is not None)
         smoothings = [math.inf] if family(data.metric).is_log_loss else self._smoothings()
         with count_progress(self.verbose, len(smoothings)) as tick:
@@ -219,16 +218,13 @@ class BoostedMetricClassifier(Classifier):
             booster.grow(target.derivatives)
         return booster.saved(run.n_rounds)
 
-    def _plan(self, seed: int, sign: int) -> _Plan:
+    def _plan(self, seed: int) -> _Plan:
         options: dict[str, Any] = {"learning_rate": check_number(self.learning_rate, "learning_rate"), "seed": seed}
         if self.n_jobs is not None:
             options["num_threads"] = effective_n_jobs(self.n_jobs)
         options |= main_parameters(
             self.backend, self.params, getattr(self, "feature_names_in_", ()), self.n_features_in_
         )
-        if sign < 0 and (signs := options.get("monotone_constraints")) is not None:  # trees score the second class
-            listed = re.findall(r"-?\d", signs) if isinstance(signs, str) else signs
-            options["monotone_constraints"] = tuple(-int(one) for one in listed)
         n_rounds = check_count(options.pop("n_estimators", self.n_estimators), "n_estimators")
         if "early_stopping_rounds" in options:  # to the libraries, 0 or less means never
             patience = max(0, options.pop("early_stopping_rounds") or 0) or None
