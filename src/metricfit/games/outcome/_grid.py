@@ -17,7 +17,7 @@ from metricfit.games.outcome._rows import context_of
 from metricfit.games.outcome._survey import Survey
 from metricfit.games.tangent._losses import Played
 from metricfit.metrics._decision_cost import Context, DecisionCost
-from metricfit.storage._records import Record, check_arrays, field
+from metricfit.storage._records import check_arrays
 
 N_LEVELS = 24
 N_ITERATIONS = 40
@@ -36,6 +36,9 @@ class Grid:
     masses: Floats
     tops: Floats
 
+    def __post_init__(self) -> None:
+        check_arrays(*((one, (max(1, self.levels.size),)) for one in (self.levels, self.masses, self.tops)))
+
     @classmethod
     def of(cls, values: Floats, weights: Floats, n_levels: int = N_LEVELS) -> Self:
         """Ties among the values may leave fewer levels than were asked for."""
@@ -46,15 +49,6 @@ class Grid:
         masses = np.bincount(bins, weights)
         means = np.bincount(bins, weights * (values - tops[bins])) / masses + tops
         return cls(means, masses / masses.sum(), tops)
-
-    def to_record(self) -> Record:
-        return {"levels": self.levels, "masses": self.masses, "tops": self.tops}
-
-    @classmethod
-    def from_record(cls, record: Record) -> Self:
-        arrays = [field(record, name, Floats) for name in ("levels", "masses", "tops")]
-        check_arrays(*((array, (max(1, arrays[0].size),)) for array in arrays))
-        return cls(*arrays)
 
     def directions(self, n_columns: int) -> Floats:
         """Return the matrix that spreads a model's columns over the levels.
