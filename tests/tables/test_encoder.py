@@ -81,7 +81,8 @@ def test_labels_are_read_as_people_mean_them(cells, expected):
 
 def test_refitting_keeps_each_columns_kind():
     table = pd.DataFrame({"doors": ["2", "2", "4", "4", "more"], "x": ["?", "?", "?", "?", "1"]})
-    encoded = TableEncoder().fit(table).refitted(table[:4]).transform(table)
+    encoder = TableEncoder().fit(table)
+    encoded = encoder.fitted_to(encoder.read(table[:4])).transform(table)
     assert encoded[-1].tolist() == [0, 0, 1, 0]
 
 

@@ -104,9 +104,6 @@ class TableEncoder(TransformerMixin, Stored):
         twin.schema_ = self.schema_.fitted_to(values)
         return twin
 
-    def refitted(self, X: Any) -> Self:
-        return self.fitted_to(self.read(X))
-
     @property
     def columns_(self) -> tuple[Any, ...]:
         return self.schema_.columns

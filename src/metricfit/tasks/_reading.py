@@ -147,7 +147,7 @@ def _describe(encoder: TableEncoder, n_rows: int) -> None:
     note(f"Read {n_rows} rows, with {len(numbers)} number and {len(encoder.columns_) - len(numbers)} text column(s).")
     if units := [f"{column.name!r} in {column.unit}" for column in numbers if column.unit]:
         note(f"Numbers with a unit: {', '.join(units)}.")
-    if filled := [column.name for column in numbers if column.has_gaps]:
+    if filled := [column.name for column in numbers if column.has_gaps and not encoder.conventions_.as_frame]:
         note(f"Filled missing numbers with the median, and marked them, in {listing(filled)}.")
 
 
