@@ -18,6 +18,7 @@ _HOMES = {
         load save solve solve_graph solve_matching""",
     "._unpickling": "open_metric open_released_estimator open_released_metric reduced_metric released_objective",
     ".boosting": "BoostedMetricClassifier Objective",
+    ".decisions._tags": "Span",
     ".estimators._stored": "new_estimator",
     ".estimators.fair._report": "FairnessReport Outcome",
     ".metrics": "Abstain ConfusionMetric CostMatrix Metric Ordinal PerOutput Taxonomy get",
@@ -27,16 +28,16 @@ _HOMES = {
 }
 # The files that released pickles name. One that still exists, but has lost a class, imports `__getattr__` from here.
 _MODULES = """
-    _model_files boosting._backends boosting._classifier boosting._objective boosting._targets estimators._classifier
-    estimators._decisions estimators._fair estimators._fair_report estimators._matcher estimators._search
-    estimators._streaming estimators._taggers estimators._token_features estimators._training estimators.tables
-    estimators.tables._encoder estimators.tables._fair_table estimators.tables._pair_table estimators.tables._priced
-    estimators.tables._text_tagger files._models games._batches games._cost games._decoding games._equilibrium
-    games._free_count games._losses games._solve games._solve_graph games._solve_matching games.graph._solve
-    games.matching._solve metrics._base metrics._confusion metrics._costs metrics._formula metrics._lookup
-    metrics._multiclass metrics._outputs metrics._ranking metrics._unsaved problems._solve report._comparison
-    report._fairness_plot report._plots solvers._gram torch._compound torch._engines torch._graphs torch._loss
-    torch._matching
+    _model_files boosting._backends boosting._classifier boosting._objective boosting._targets decisions._tags
+    estimators._classifier estimators._decisions estimators._fair estimators._fair_report estimators._matcher
+    estimators._search estimators._streaming estimators._taggers estimators._token_features estimators._training
+    estimators.tables estimators.tables._encoder estimators.tables._fair_table estimators.tables._pair_table
+    estimators.tables._priced estimators.tables._text_tagger files._models games._batches games._cost games._decoding
+    games._equilibrium games._free_count games._losses games._solve games._solve_graph games._solve_matching
+    games.graph._solve games.matching._solve metrics._base metrics._confusion metrics._costs metrics._formula
+    metrics._lookup metrics._multiclass metrics._outputs metrics._ranking metrics._unsaved problems._solve
+    report._comparison report._fairness_plot report._plots solvers._gram torch._compound torch._engines torch._graphs
+    torch._loss torch._matching
 """
 _UNCONVERTED = {
     "_model_files": ["load", "save"],

@@ -217,3 +217,27 @@ def test_the_best_path_has_the_highest_score():
         totals = score_of(every, x @ model.coef_.T + model.intercept_, chain(6), model.transitions_)
         totals += model.start_transitions_[every[:, 0]] + model.end_transitions_[every[:, -1]]
         assert path == every[totals.argmax()].tolist()
+
+
+def documents(n, rng):
+    """Return documents of 15 sentences. In some, the hint at each span is lost, so their errors come together."""
+    X, y = [], []
+    for strength in rng.choice([0.0, 3.0], n, p=[0.25, 0.75]):
+        inside = rng.random((15, 4)) < 0.3
+        X += list((strength * inside + rng.normal(size=inside.shape))[:, :, None])
+        y += np.where(inside, "B-x", "O").tolist()
+    return X, y
+
+
+@pytest.mark.parametrize("prefix", ["span_", ""])
+def test_a_bound_holds_on_new_documents_although_their_spans_depend_on_each_other(prefix):
+    rng = np.random.default_rng(0)
+    train, new, recall = documents(4, rng), documents(400, rng), get("span_recall")
+    model = SequenceTagger(f"{prefix}precision given {prefix}recall >= 0.75", smoothing=np.inf, confidence=0.9)
+    reached = []
+    for _ in range(40):
+        X_dev, y_dev = documents(20, rng)
+        reached.append(recall(new[1], model.fit(*train, X_dev=X_dev, y_dev=y_dev).predict(new[0])))
+    print(np.mean(np.array(reached) < 0.75), np.median(reached))
+    assert np.mean(np.array(reached) < 0.75) <= 0.15
+    assert np.median(reached) < 0.95

@@ -31,6 +31,9 @@ from metricfit.metrics._spans import SpanMetric, split_tag
 # The costs of a miss and a false alarm stay within this range of their sum. Costs further apart trained worse
 # models, even for F2, and the threshold makes up the difference.
 _COST_RANGE = 0.3, 0.7
+# The spans of a sentence, and of a document, are right or wrong together. So a confidence bound takes the held-out
+# examples as this many clusters, each a run of neighbours.
+_N_RUNS = 60
 
 
 def check_span_tags(classes: Sequence[Any], user: str) -> None:
@@ -174,7 +177,7 @@ class _ThresholdRule(TagRule):
 
     @abstractmethod
     def _counter(self, part: HeldOut) -> Callable[[float], Floats]:
-        """Return the function that gives the part's tp, fp, fn and tn at a threshold."""
+        """Return the function that gives tp, fp, fn and tn at a threshold, with a column for each example."""
 
     def _report(self, counts: Counts) -> HeldOutResult:
         return HeldOutResult.of(self.of_counts, counts)
@@ -182,9 +185,13 @@ class _ThresholdRule(TagRule):
     def tune(self, held_out: Sequence[HeldOut], confidence: float | None) -> HeldOutResult:
         counters = [self._counter(part) for part in held_out]
         weights = np.concatenate([part.node_weights for part in held_out])
-        threshold, counts = tune_threshold(
-            self.of_counts, lambda at: sum(count(at) for count in counters), weights, confidence
-        )
+        n_examples = sum(len(part.sample_weight) for part in held_out)
+        starts = np.unique(np.arange(_N_RUNS) * n_examples // _N_RUNS)
+
+        def counts_at(threshold: float) -> Floats:
+            return np.add.reduceat(np.hstack([count(threshold) for count in counters]), starts, axis=1)
+
+        threshold, counts = tune_threshold(self.of_counts, counts_at, weights, confidence)
         self.parameters = np.array([threshold])
         return self._report(counts)
 
@@ -209,19 +216,19 @@ class SpanRule(_ThresholdRule):
         return tags
 
     def _counter(self, part: HeldOut) -> Callable[[float], Floats]:
-        lengths, weights = part.scored.n_nodes, part.node_weights
+        lengths, owners = part.scored.n_nodes, owners_of(part.scored.n_nodes)
         selector = self._selector(part.scored, part.scored.spans(self.grammar))
         # Held-out tags may be of kinds that the model lacks, so both sides are read by the held-out grammar.
         grammar = Grammar.of(part.classes)
         renumbered = np.append(np.arange(len(self.grammar.kinds)), len(part.classes))
         truth = grammar.find(lengths, part.labels)
-        true_keys, n_true = truth.keys, weights[truth.start].sum()
+        true_keys, n_true = truth.keys, np.bincount(owners[truth.start], minlength=len(lengths))
 
         def count(threshold: float) -> Floats:
             predicted = grammar.find(lengths, renumbered[selector.select(threshold)])
             right = np.isin(predicted.keys, true_keys, assume_unique=True)
-            tp, fp = (weights[predicted.start[mask]].sum() for mask in (right, ~right))
-            return np.array([tp, fp, n_true - tp, weights.sum()])
+            tp, fp = (np.bincount(owners[predicted.start[mask]], minlength=len(lengths)) for mask in (right, ~right))
+            return np.array([tp, fp, n_true - tp, lengths]) * part.sample_weight
 
         return count
 
@@ -259,17 +266,23 @@ class TokenRule(_ThresholdRule):
         return self._decide(scored, scored.marginals(), self.threshold)
 
     @staticmethod
-    def _counts(truth: Array, predicted: Array, negative: Any, weights: Floats) -> Floats:
+    def _cells(truth: Array, predicted: Array, negative: Any) -> Floats:
+        """Return tp, fp, fn and tn, with a column for each node."""
         right = truth == predicted
         positive, called = truth != negative, predicted != negative
-        return np.array([right & positive, ~right & called, ~right & positive, right & ~positive]) @ weights
+        return np.array([right & positive, ~right & called, ~right & positive, right & ~positive], np.float64)
 
     def _counter(self, part: HeldOut) -> Callable[[float], Floats]:
-        marginals, weights = part.scored.marginals(), part.node_weights
-        return lambda at: self._counts(part.labels, self._decide(part.scored, marginals, at), self.outside, weights)
+        marginals, starts = part.scored.marginals(), starts_of(part.scored.n_nodes)[:-1]
+
+        def count(threshold: float) -> Floats:
+            cells = self._cells(part.labels, self._decide(part.scored, marginals, threshold), self.outside)
+            return np.add.reduceat(cells, starts, axis=1) * part.sample_weight
+
+        return count
 
     def value(self, n_nodes: Ints, truth: Array, predicted: Array, sample_weight: Floats) -> float:
-        counts = self._counts(truth, predicted, self.costs.actions[self.outside], sample_weight.repeat(n_nodes))
+        counts = self._cells(truth, predicted, self.costs.actions[self.outside]) @ sample_weight.repeat(n_nodes)
         return float(self.of_counts.value(Counts(*counts))[0])
 
     def count_positives(self, n_nodes: Ints, labels: Ints) -> int:
