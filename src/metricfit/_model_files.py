@@ -18,7 +18,7 @@ from metricfit.estimators._encoder import TableEncoder
 from metricfit.estimators._stored import Stored, restore
 from metricfit.estimators._table_model import TableModel
 from metricfit.estimators.fair import _records as _fair_records
-from metricfit.estimators.matcher import _records as _matcher_records
+from metricfit.estimators.matcher import _table  # noqa: F401  (it registers the matchers)
 from metricfit.estimators.taggers import _text  # noqa: F401  (it registers the taggers)
 from metricfit.metrics import Metric, get
 from metricfit.metrics._lookup import MetricLike
@@ -29,7 +29,6 @@ from metricfit.storage._records import Record
 
 _KINDS = {
     **_fair_records.KINDS,
-    **_matcher_records.KINDS,
 }
 # What a wrong record raises, and what else the zip, JSON and npy readers raise on bytes that they cannot use.
 _WRONG_RECORD = (ArithmeticError, LookupError, TypeError, ValueError)

@@ -145,7 +145,7 @@ _BAGS = {
     Bag: """Average BinaryEngine Blend Calibration Constraint Contrasts Conventions CostColumns CostEngine CostGame
         CostLoss CutRule DateColumn DirectRule Ensemble FeatureSpace Forecast Forest Formula FreeCountGame GameRule Grid
         GridRule Groups Head HeldOut InputReader JointDecision KappaEngine Kernel LargestRule Layers LightGBM
-        MacroEngine NumberColumn Options OutcomeObjective OverGroups PairColumns Pairs Part Policy Predictor PriceRule
+        MacroEngine NumberColumn Options OutcomeObjective OverGroups Pairs Part Policy Predictor PriceRule
         RankedBatches ResidualRule Scale Stream Survey Table TableReader Tables TangentState TextColumn Training
         Transitions Trees Views XGBoost _Binary _Column _Costs _Levels _MatchingEngine""",
 }

@@ -21,6 +21,7 @@ _HOMES = {
     ".decisions._tags": "Span",
     ".estimators._stored": "new_estimator",
     ".estimators.fair._report": "FairnessReport Outcome",
+    ".estimators.matcher._table": "PairColumns",
     ".metrics": "Abstain ConfusionMetric CostMatrix Metric Ordinal PerOutput Taxonomy get",
     ".metrics._unsaved": "UnsavedFunction",
     ".report": "Comparison compare plot_abstention plot_fairness plot_loss",

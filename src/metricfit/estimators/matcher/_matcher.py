@@ -5,7 +5,6 @@ from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
@@ -20,13 +19,16 @@ from metricfit.decisions._links import (
     tune_links,
 )
 from metricfit.estimators._convergence import record_convergence, solver_settings, solving, warn_if_short
+from metricfit.estimators._stored import Stored
 from metricfit.estimators.matcher._candidates import Candidates, read_examples, read_matchings
 from metricfit.estimators.matcher._linear import Training, choice_scores
 from metricfit.games._losses import check_smoothing, temperature_of
 from metricfit.games.matching._decoding import Decision, decide
+from metricfit.metrics._base import ConstraintReport
 from metricfit.metrics._confusion import ConfusionMetric
 from metricfit.metrics._counts import Counts
 from metricfit.metrics._lookup import MetricLike, get
+from metricfit.storage._records import check_arrays
 
 # With this many links for each feature, the model overfits too little for cross-fitting to move the threshold.
 _LINKS_PER_FEATURE = 200
@@ -38,7 +40,7 @@ def _has_marginals(model: "Matcher") -> bool:
     return True
 
 
-class Matcher(BaseEstimator):
+class Matcher(Stored):
     """Learn to link the rows of each example to its columns, one to one, for few wrong rows or a high F1.
 
     A pair's score is linear in its features. The fit minimises ``0.5 * ||w||^2 + C * sum of losses``, where the loss
@@ -110,6 +112,13 @@ class Matcher(BaseEstimator):
     objective_: float
     dual_gap_: float
     n_iter_: int
+    coef_: Floats
+    unmatched_score_: float
+    threshold_: float | None
+    held_out_score_: float | None
+    constraints_: list[ConstraintReport]
+    _link_metric: ConfusionMetric | None
+    _temperature: float
 
     def __init__(
         self,
@@ -132,11 +141,11 @@ class Matcher(BaseEstimator):
         self.max_iter = max_iter
         self.verbose = verbose
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        state = {"metric": "accuracy", "confidence": None} | state
-        if "coef_" in state:
-            state = {"_link_metric": None, "threshold_": None, "held_out_score_": None, "constraints_": []} | state
-        super().__setstate__(state)
+    def _check_restored(self) -> None:
+        is_sound = 0 <= self._temperature <= 1 and self.unmatched_score_ < math.inf and self.n_features_in_ > 0
+        check_arrays((self.coef_, (self.n_features_in_,)), sound=is_sound)
+        check_arrays(sound=(self._link_metric is None) == (self.threshold_ is None))
+        check_arrays(sound=self.threshold_ is None or 0 <= self.threshold_ <= 1)
 
     def _check_parameters(self) -> ConfusionMetric | None:
         """Return the metric of links, or None for the accuracy of rows."""

@@ -7,16 +7,18 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from sklearn.base import BaseEstimator
 
 from metricfit._caller import in_terms
 from metricfit._checks import Array, Floats, Ints, place_of
 from metricfit.estimators._encoder import TableEncoder
+from metricfit.estimators._stored import Stored
 from metricfit.estimators.matcher._candidates import Candidates
 from metricfit.estimators.matcher._matcher import Matcher
 from metricfit.games.matching._network import Pairs
 from metricfit.metrics._labels import label_array
 from metricfit.model.schema._cells import column_of
+from metricfit.storage._codec import decode, encode
+from metricfit.storage._records import Record, check_arrays
 
 
 @dataclass(frozen=True)
@@ -96,19 +98,34 @@ class PairLines:
         return partners
 
 
-class PairTable(BaseEstimator):
+class PairTable(Stored):
     """Encode a DataFrame of candidate pairs, and match the items of each group. Pairs not listed are forbidden.
 
     ``labels`` holds what the target column says of a wrong pair, then of a match.
     """
-
-    __module__ = "metricfit.pickled"
 
     def __init__(self, encoder: TableEncoder, matcher: Matcher, columns: PairColumns, labels: list[Any]) -> None:
         self.encoder = encoder
         self.matcher = matcher
         self.columns = columns
         self.labels = labels
+
+    def _saved_parameters(self) -> Record:
+        return encode(super()._saved_parameters())
+
+    @classmethod
+    def _restored_parameters(cls, record: Record) -> Record:
+        hints = {
+            "encoder": TableEncoder,
+            "matcher": Matcher,
+            "columns": PairColumns,
+            "labels": list[str | bool | float],
+        }
+        return {name: decode(hint, record[name], name) for name, hint in hints.items()}
+
+    def _check_restored(self) -> None:
+        n_features = len(self.encoder.get_feature_names_out())
+        check_arrays(sound=len(self.labels) == 2 and n_features == self.matcher.n_features_in_)
 
     def lines(self, table: pd.DataFrame) -> PairLines:
         return PairLines(table, self.columns, self.encoder.transform(table))

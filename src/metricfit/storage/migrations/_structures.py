@@ -13,12 +13,24 @@ def upgrade(record: Record) -> Record:
             tagger = _tagger("GraphTagger" if record["tree"] else "SequenceTagger", record["tagger"])
             layout = {name: record[name] for name in ("format", "inputs", "target")}
             return {"kind": "TextTagger", "parameters": {"tagger": tagger, **layout}, "fitted": {}}
+        case "Matcher":
+            return _matcher(record)
+        case "PairTable":
+            parts = {name: record[name] for name in ("encoder", "columns", "labels")}
+            return {"kind": "PairTable", "parameters": parts | {"matcher": _matcher(record["matcher"])}, "fitted": {}}
     return record
 
 
 def _held_out_result(record: Record) -> Record:
     result = record.get("held_out") or {"score": None, "constraints": []}
     return {"held_out_score_": result["score"], "constraints_": result["constraints"]}
+
+
+def _matcher(record: Record) -> Record:
+    links = record.get("links") or {"metric": None, "threshold": None}
+    own = {"_temperature": record["temperature"], "_link_metric": links["metric"], "threshold_": links["threshold"]}
+    fitted = record["fitted"] | own | _held_out_result(record)
+    return {"kind": "Matcher", "parameters": record["parameters"], "fitted": fitted}
 
 
 def _tagger(kind: str, record: Record) -> Record:
