@@ -126,7 +126,7 @@ def _unconverted(name: str) -> Any:
                 found = vars(import_module(f"metricfit.{home}")).get(name)
             except ModuleNotFoundError:
                 return None
-            return found if name == "Calibration" or getattr(found, "__module__", None) == __name__ else None
+            return found if getattr(found, "__module__", None) == __name__ else None
     return None
 
 

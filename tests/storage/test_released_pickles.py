@@ -37,6 +37,7 @@ from sklearn.base import clone
 from support import private_files
 
 from metricfit.metrics import get
+from metricfit.storage.migrations._versions import FORMAT_VERSION
 from metricfit.torch import MetricLoss
 
 pytestmark = [
@@ -108,6 +109,10 @@ def cases(*kinds, where=None):
     return pytest.mark.parametrize("case", found, ids=lambda case: f"{case.release}/{case.name}")
 
 
+def test_every_format_has_stored_examples():
+    assert [folder.parent.name for folder in RELEASES] == [f"v{number + 1}" for number in range(FORMAT_VERSION)]
+
+
 @cases("models")
 def test_a_model_answers_as_it_did(case):
     for model in case.twice():
@@ -122,19 +127,23 @@ def test_a_model_file_answers_as_it_did(case, tmp_path):
     case.check_answers(model)
 
 
-def assert_nearly_the_same_decisions(found, recorded, has_confidence):
+def assert_nearly_the_same_decisions(found, recorded, options):
     """A later version may keep a summary of the held-out rows, and may prove its bounds in another way."""
-    assert np.mean(np.array(found, object) == np.array(recorded, object)) >= (0.9 if has_confidence else 0.95)
+    least = 0.9 if "confidence" in str(options) else 0.95
+    if "worst(" in str(options):  # many thresholds of the other groups do equally well
+        least = 0.85
+    assert np.mean(np.array(found, object) == np.array(recorded, object)) >= least
 
 
 @cases("models", where="retunings")
 def test_a_model_is_retuned_as_it_was(case, tmp_path):
     for model in (case.open(), case.load(tmp_path)):
         for then in case["retunings"]:
-            now, has_confidence = retuned(model, then["options"], case.inputs), "confidence" in then["options"]
-            assert_nearly_the_same_decisions(now["predict"], then["predict"], has_confidence)
-            assert_same(now["predict_proba"], then["predict_proba"], 0.02)
-            assert_same(now["score"], then["score"], 0.04 if has_confidence else 0.01)
+            now = retuned(model, then["options"], case.inputs)
+            assert_nearly_the_same_decisions(now["predict"], then["predict"], then["options"])
+            assert_same(now["predict_proba"], then["predict_proba"], 0.005)
+            # The score is now that of bins, which do not keep their rows' own costs.
+            assert_same(now["score"], np.nan if "costs" in case.inputs["values"] else then["score"], 0.02)
 
 
 @cases("models", where="command")
@@ -145,8 +154,7 @@ def test_the_command_line_predicts_and_retunes_as_it_did(case, tmp_path):
     for number, then in enumerate(command.get("retunings", ())):
         run(tmp_path, f"retune a.model {then['flags']} -o {number}.model")
         now = predicted_columns(tmp_path, f"{number}.model", command["data"])
-        has_confidence = "--confidence" in then["flags"]
-        assert_nearly_the_same_decisions(now["prediction"], then["columns"]["prediction"], has_confidence)
+        assert_nearly_the_same_decisions(now["prediction"], then["columns"]["prediction"], then["flags"])
 
 
 @cases("models", where="fits")

@@ -32,8 +32,9 @@ from metricfit.metrics._spans import SpanMetric, split_tag
 # models, even for F2, and the threshold makes up the difference.
 _COST_RANGE = 0.3, 0.7
 # The spans of a sentence, and of a document, are right or wrong together. So a confidence bound takes the held-out
-# examples as this many clusters, each a run of neighbours.
-_N_RUNS = 60
+# examples as this many clusters, each a run of neighbours. Fewer would show their spread too poorly, and more would
+# cut through documents.
+_N_RUNS = 20
 
 
 def check_span_tags(classes: Sequence[Any], user: str) -> None:

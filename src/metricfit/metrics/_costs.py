@@ -13,6 +13,7 @@ from metricfit.metrics._base import CostTable, Metric
 from metricfit.metrics._confusion import ConfusionMetric
 from metricfit.metrics._labels import declared, factorize, in_order, locate
 from metricfit.metrics._lookup import register
+from metricfit.pickled import __getattr__ as __getattr__  # released pickles name classes that this file had
 from metricfit.storage._records import Record
 
 # A table of costs has the square of this many entries.

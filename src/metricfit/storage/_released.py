@@ -290,11 +290,9 @@ def _table_reader(table: Any) -> Record:
 
 
 def _views(views: Any) -> Record:
-    return _pick(views, "quantiles has_gaps whitening") | {
-        "kernel_centres": views.centres,
-        "contrasts": _pick(views.contrasts, "columns signs zeros"),
-        "code_pairs": _pick(views.code_pairs, "columns keys"),
-    }
+    later = {"contrasts": "columns signs zeros", "code_pairs": "columns keys"}
+    combinations = {key: _pick(getattr(views, key), names) for key, names in later.items() if hasattr(views, key)}
+    return _pick(views, "quantiles has_gaps whitening") | {"kernel_centres": views.centres} | combinations
 
 
 def _scorer(model: Any) -> Record:

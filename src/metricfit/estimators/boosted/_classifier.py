@@ -202,7 +202,8 @@ class BoostedMetricClassifier(Classifier):
         self._policy = trained_policy(data, decided, held_out.with_scores(head.apply(held_out.rows.scores)))
 
     def _keep_outputs(self, outputs: Outputs) -> Self:
-        self.exact_ = outputs.is_exact
+        if all(hasattr(one, "exact_") for one in outputs.models):  # a model of format 1 does not know
+            self.exact_ = outputs.is_exact
         return super()._keep_outputs(outputs)
 
     def _started(self, rows: Training, X: Matrix, smoothing: float, start: Floats, plan: _Plan) -> tuple[Any, Target]:

@@ -62,4 +62,4 @@ def _rewrite(content: Any, change: Callable[[Record], Record]) -> Any:
     if not isinstance(content, dict):
         return content
     record = {key: _rewrite(item, change) for key, item in content.items()}
-    return change(record) if "kind" in record else record
+    return change(record) if isinstance(record.get("kind"), str) else record
