@@ -13,6 +13,7 @@ from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
+from metricfit._unpickling import with_held_out_scores
 from metricfit.estimators._base import Classifier
 from metricfit.estimators._encoder import TableEncoder
 from metricfit.estimators._stored import Stored, restore
@@ -154,7 +155,7 @@ def _supply(model: BaseEstimator, metric: MetricLike) -> None:
 
 def _dump(model: Any) -> Record:
     if isinstance(model, Pipeline) and len(model) == 2 and isinstance(model[0], TableEncoder):
-        model = TableModel(model.steps)
+        model = TableModel(with_held_out_scores(model).steps)
     if isinstance(model, Stored):
         return model.to_record()
     for name, kind in _KINDS.items():

@@ -4,6 +4,7 @@ from functools import cache
 from importlib import import_module
 from types import SimpleNamespace
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -13,6 +14,9 @@ from metricfit.metrics._unsaved import UnsavedFunction
 from metricfit.storage._records import Record
 from metricfit.storage._released import VERSION, Attributes, Bag, estimator_record, metric_record, objective_record
 from metricfit.storage.migrations._versions import FORMAT_VERSION, migrate
+
+# The attributes of each released estimator as it was opened, which show whether it has changed since.
+_AS_OPENED: WeakKeyDictionary[Any, Record] = WeakKeyDictionary()
 
 
 def reduced_metric(metric: Metric) -> tuple[Any, ...]:
@@ -41,11 +45,24 @@ def open_released_estimator(model: Any, name: str, state: Record) -> None:
         present = _construct(name, attributes.parameters())
     if isinstance(model, Bag):
         _become(model, present)
-        return
-    vars(model).update(vars(present))
-    for key, value in attributes.unread.items():
-        if not (key.endswith("_") and hasattr(model, key)):
-            vars(model).setdefault(key, value)
+    else:
+        vars(model).update(vars(present))
+        for key, value in attributes.unread.items():
+            if not (key.endswith("_") and hasattr(model, key)):
+                vars(model).setdefault(key, value)
+    if attributes.is_fitted():
+        _AS_OPENED[model] = dict(vars(model))
+
+
+def with_held_out_scores(pipeline: Any) -> Any:
+    """Return a released command-line model whole, or any other pipeline as it is.
+
+    Its encoder held the classifier's held-out scores, and scikit-learn's ``Pipeline`` opens the two one by one.
+    """
+    for _, step in pipeline.steps:
+        if step not in _AS_OPENED or any(vars(step).get(key) is not was for key, was in _AS_OPENED[step].items()):
+            return pipeline
+    return _build(migrate(estimator_record(pipeline, "Pipeline", Attributes(vars(pipeline))), VERSION))
 
 
 def released_objective(state: Record) -> Record:

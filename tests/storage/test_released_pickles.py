@@ -36,6 +36,7 @@ from pickle_support import (
 from sklearn.base import clone
 from support import private_files
 
+from metricfit import MetricClassifier, save
 from metricfit.metrics import get
 from metricfit.storage.migrations._versions import FORMAT_VERSION
 from metricfit.torch import MetricLoss
@@ -155,6 +156,26 @@ def test_the_command_line_predicts_and_retunes_as_it_did(case, tmp_path):
         run(tmp_path, f"retune a.model {then['flags']} -o {number}.model")
         now = predicted_columns(tmp_path, f"{number}.model", command["data"])
         assert_nearly_the_same_decisions(now["prediction"], then["columns"]["prediction"], then["flags"])
+
+
+def test_a_pickle_of_a_command_line_model_can_be_saved_and_retuned(tmp_path):
+    case = Case(RELEASES[1], "models/command-plain")
+    command, then = case["command"], case["command"]["retunings"][0]
+    write_files(tmp_path, command["files"])
+    save(model := case.open(), tmp_path / "a.model")
+    run(tmp_path, f"retune a.model {then['flags']} -o b.model")
+    now = predicted_columns(tmp_path, "b.model", command["data"])
+    assert_nearly_the_same_decisions(now["prediction"], then["columns"]["prediction"], then["flags"])
+
+    X, y = (case.inputs["values"][key] for key in ("X", "y"))
+    refitted = through_a_file(model.fit(X, y[::-1]), tmp_path / "a.model", {})
+    assert refitted.predict(X).tolist() == model.predict(X).tolist() != case.open().predict(X).tolist()
+
+
+def test_a_released_estimator_keeps_what_its_user_added():
+    state = {"metric": "f1", "C": 2.0, "owner": "lending", "_cache": [1], "_sklearn_version": "1.6.0"}
+    (model := object.__new__(MetricClassifier)).__setstate__(state)
+    assert (model.C, model.cv, model.owner, model._cache) == (2.0, "auto", "lending", [1])
 
 
 @cases("models", where="fits")

@@ -30,8 +30,6 @@ _MAX_REGRET = 8
 class Grid:
     """Outcomes in bins. ``levels`` are the bins' means, ``masses`` their shares, and ``tops`` their largest members."""
 
-    __module__ = "metricfit.pickled"
-
     levels: Floats
     masses: Floats
     tops: Floats
@@ -90,9 +88,6 @@ class Tables(NamedTuple):
     regrets: Any
     actions: Any
     units: Any
-
-
-Tables.__module__ = "metricfit.pickled"
 
 
 class Solution(NamedTuple):

@@ -30,8 +30,6 @@ class Survey:
     action, ``scale`` is its mean distance from those of hindsight, and ``unit`` is how much more than them it costs.
     """
 
-    __module__ = "metricfit.pickled"
-
     is_convex: bool
     is_shift_invariant: bool
     low: float

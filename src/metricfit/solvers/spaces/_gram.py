@@ -57,8 +57,6 @@ def _gather(store: Floats, slots: Ints, columns: Ints, factor: float, out: Array
 class Kernel:
     """A kernel by name, with scikit-learn's parameters, or a function of two matrices of rows."""
 
-    __module__ = "metricfit.pickled"
-
     kind: str | Callable[[Matrix, Matrix], Matrix]
     gamma: float
     degree: int
