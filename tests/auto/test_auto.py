@@ -109,6 +109,14 @@ def test_a_row_scores_the_same_however_it_comes(model):
         model.predict(X.drop(columns="spend"))
 
 
+def test_threads_and_pieces_change_no_score(model, monkeypatch):
+    X = customers(200, 1)[0]
+    expected = model.decision_function(X)
+    monkeypatch.setattr("metricfit.model._ensemble._PIECE", 30)
+    monkeypatch.setattr(model, "n_jobs", 2)
+    assert_allclose(model.decision_function(X), expected, atol=1e-5)
+
+
 @pytest.mark.parametrize("library", ["polars", "pyarrow"])
 def test_other_libraries_frames_read_as_those_of_pandas(model, library):
     module, X = pytest.importorskip(library), customers(50, 1)[0].astype({"store": "category"})
@@ -212,6 +220,20 @@ def test_a_time_limit_drops_the_last_members(monkeypatch):
         assert model.score(X, y) > 0.7
     with pytest.raises(ValueError, match="time_limit is -1"):
         AutoMetricClassifier(time_limit=-1).fit(X, y)
+
+
+def test_a_time_limit_that_leaves_no_time_to_start_is_refused(monkeypatch):
+    monkeypatch.setattr("time.thread_time", count().__next__)
+    with pytest.raises(ValueError, match="time_limit leaves each fold .* the boosted trees cannot even make a start"):
+        AutoMetricClassifier(cv=2, time_limit=3).fit(*rings(3, 0))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_processes_that_return_no_generator_give_the_same_model():
+    X, y = rings(2, 0, 100)
+    expected = AutoMetricClassifier("f1", cv=2).fit(X, y).decision_function(X)
+    with joblib.parallel_config(backend="multiprocessing"):
+        assert_allclose(AutoMetricClassifier("f1", cv=2, n_jobs=2).fit(X, y).decision_function(X), expected, atol=1e-6)
 
 
 @pytest.mark.parametrize("n_jobs", [1, 2])

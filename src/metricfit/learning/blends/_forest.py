@@ -10,15 +10,13 @@ from metricfit.games._jit import kernel
 from metricfit.model._scorers import Forest
 from metricfit.model._trees import Trees
 
-_LEAST_ROWS = 1
-
 
 def random_forest(
     X: Array, codes: Ints, weights: Floats, n_classes: int, n_trees: int, seed: int, check_time: Callable[[], None]
 ) -> Forest:
     """On many rows, larger leaves bound the trees' size."""
     n_rows, n_features = X.shape
-    n_tried, least_rows = round(1.5 * math.sqrt(n_features)), max(_LEAST_ROWS, 1 + n_rows // 10_000)
+    n_tried, least_rows = round(1.5 * math.sqrt(n_features)), 1 + n_rows // 10_000
     columns, random = np.ascontiguousarray(X.T, np.float32), np.random.default_rng(seed)
     # Most leaves have the same probabilities as others, so each distinct row is numbered once.
     numbers: dict[bytes, int] = {}
