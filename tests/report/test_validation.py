@@ -80,7 +80,7 @@ def validated(metric, contenders, n_folds=5, **options):
     ("rivals", "words"),
     [
         ({"timid": calling(20, 0), "near": calling(89, 40)}, "ahead of the best rival (near)."),
-        ({"near": calling(89, 0), "meets": calling(90, 40)}, "ahead of the best rival (meets)."),
+        ({"near": calling(89, 0), "meets": calling(90, 40)}, "(meets). Another rival (near) reaches 1.0000, but"),
         ({"near": calling(89, 0)}, "so there is no winner"),
         ({"meets": calling(90, 40), "better": calling(95, 0)}, "behind the best rival (better)."),
         ({"same": calling(90, 11)}, "within noise"),

@@ -115,17 +115,21 @@ class Validation:
 
     def verdict(self) -> str:
         """Set the model against the rival that comes nearest to the constraints, and of those does best."""
-        goal, results = self.judge.goal, self.results
+        judge, goal, results = self.judge, self.judge.goal, self.results
+        reports = {name: result.constraints for name, result in results.items()}
         # A rule that treats every row alike meets most bounds, but is no rival worth naming for that.
         rivals = [name for name in (self.attempts if goal.metric.constraints else results) if name != OURS]
         if not rivals:
             return ""
-        best = max(rivals, key=lambda name: (-shortfall(results[name].constraints), goal.sign * results[name].value))
-        lead, resampled = self.judge.lead(results[OURS], results[best])
+        best, *others = sorted(rivals, key=lambda name: (shortfall(reports[name]), -goal.sign * results[name].value))
+        lead, resampled = judge.lead(results[OURS], results[best])
         defined = resampled[np.isfinite(resampled)]
         if not np.isfinite(lead) or len(defined) < 2:
             return ""
-        return verdict(goal, lead, defined.std(), best, {name: own.constraints for name, own in results.items()})
+        text = verdict(goal, lead, defined.std(), best, reports)
+        if higher := [name for name in others if judge.lead(results[name], results[best])[0] > 0]:
+            text += f" Another rival ({higher[0]}) reaches {goal.shown(results[higher[0]].value)}, but misses a constraint."
+        return text
 
     def table(self) -> Table:
         judge, n_folds = self.judge, len(self.folds)
