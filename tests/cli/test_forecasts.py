@@ -79,16 +79,33 @@ def test_decimal_commas_and_missing_outcomes_change_nothing():
 def test_no_fit_sees_a_later_row(monkeypatch):
     seen, fit = [], MetricRegressor.fit
 
-    def spy(model, X, *arguments):
+    def spy(model, X, *arguments, **more):
         seen.append(len(X))
         days = X.by_name["date"]
         assert all(days[train].max() < days[test].min() for train, test in model.cv)
-        return fit(model, X, *arguments)
+        return fit(model, X, *arguments, **more)
 
     monkeypatch.setattr(MetricRegressor, "fit", spy)
     result = run("compare shop.csv --target sold --metric pinball@0.9 --time date --keep date --folds 2")
     assert sorted(seen) == [120, 180]  # the folds run in threads
     assert re.search(r"metricfit is .* the best rival", result.stdout)
+
+
+def test_rmse_is_shown_as_the_root_and_has_no_total():
+    table = shop(60)
+    table.to_csv("few.csv", index=False)
+    shown = run("fit few.csv --target sold --metric rmse --drop date --report rmse.html -o rmse.model").stdout
+    record = json.loads(run("evaluate rmse.model few.csv --json").stdout)
+    assert record["value"] == pytest.approx(np.sqrt(np.mean((table["sold"] - load("rmse.model").predict(table)) ** 2)))
+    assert record["interval"][0] < float(shown.splitlines()[2].split()[1]) < 1.2 * record["interval"][1]
+    assert "total" not in shown + str(record)
+
+
+def test_copies_and_an_order_of_dates_are_found_without_a_flag():
+    table = shop(60).assign(heat=np.random.default_rng(1).normal(size=60))
+    pd.concat([table] * 3).drop(columns="date").to_csv("copies.csv", index=False)
+    assert "60 held-out rows" in run("compare copies.csv --target sold --cost squared --folds 2").stdout
+    assert "120 later rows" in run("compare shop.csv --target sold --cost squared --folds 2").stdout
 
 
 def test_listed_actions_are_written_by_name():

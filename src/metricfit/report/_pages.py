@@ -2,44 +2,45 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from metricfit._checks import Array
+from metricfit.model.schema._columns import CategoryColumn
 from metricfit.report import _html as html
 from metricfit.report._charts import MAX_DOTS, calibration_chart, outcome_chart, trade_off, trade_off_chart
-from metricfit.report._goal import Answers
+from metricfit.report._goal import Answers, Goal
 from metricfit.report._judges import MAX_CLASSES, BaseJudge, interval
 from metricfit.report._results import Confusion, Table, baseline_of, by_group
-from metricfit.report._validation import MAX_SHUFFLED_COLUMNS, OURS, Validation
+from metricfit.report._validation import MAX_SHUFFLED_COLUMNS, OURS, Dataset, Validation
 
 _MAX_FEATURES = 12
+_MAX_GROUPS = 12
 _MAX_GROUPINGS = 3
+_KINDS = {"rbf": "Gaussian kernel", "poly": "polynomial kernel", "boosted": "boosted tree", "auto": "blended"}
 
 
-@dataclass(frozen=True)
-class Subject:
-    """What was fitted. ``y`` and each of ``groups`` have a value for every row."""
-
-    data: str
-    target: str
-    model: str
-    y: Array
-    n_columns: int
-    left_out: Sequence[str]
-    groups: Mapping[str, Array]
-
-
-def model_page(subject: Subject, validation: Validation) -> str:
-    parts = [html.paragraph(_headline(validation), "verdict"), *_data(subject, validation.judge), *_result(validation)]
+def model_page(
+    validation: Validation, rows: Dataset, source: str, kind: str, unused: Sequence[str], groups: Sequence[Table]
+) -> str:
+    """Describe a ``kind`` of model that was fitted on the ``rows`` of a file. ``groups`` are the sensitive ones."""
+    target = str(rows.encoder and rows.encoder.target)
+    learned = f"A {_KINDS.get(kind, kind)} model learned {target} from {len(rows.cases):,} rows and "
+    learned += f"{len(rows.values):,} column(s) of {source}."
+    if unused:
+        learned += f" It does not use {', '.join(unused[:20])}{' and more' if unused[20:] else ''}."
+    parts = [
+        html.paragraph(_headline(validation), "verdict"),
+        *_data(validation.judge.goal, rows.cases.y, target, learned),
+    ]
+    parts += _result(validation)
     if validation.judge.goal.metric.takes_outcomes:
         parts += [*_actions(validation), *_features(validation)]
     else:
         parts += [*_thousand_cases(validation), *_features(validation), *_trade_off(validation)]
-        parts += [*_calibration(validation), *_groups(subject, validation)]
-    return html.document(f"A model of {subject.target}, from {subject.data}", parts)
+        parts += [*_calibration(validation), *_groups(groups or _by_category(validation, rows))]
+    return html.document(f"A model of {target}, from {source}", parts)
 
 
 def comparison_page(summary: Table, judge: BaseJudge, answers: Mapping[str, Answers]) -> str:
@@ -88,24 +89,17 @@ def _headline(validation: Validation) -> str:
     return text
 
 
-def _data(subject: Subject, judge: BaseJudge) -> Iterator[str]:
-    goal = judge.goal
-    text = (
-        f"A {subject.model} model learned {subject.target} from {len(subject.y):,} rows and {subject.n_columns:,} "
-        f"column(s) of {subject.data}."
-    )
-    if subject.left_out:
-        text += f" It does not use {', '.join(subject.left_out[:20])}{' and more' if subject.left_out[20:] else ''}."
+def _data(goal: Goal, y: Array, target: str, text: str) -> Iterator[str]:
     if len(goal.classes) == 2:
         text += f" The positive class is {goal.classes.tolist()[goal.positive]!r}."
     if goal.metric.takes_outcomes:
         cost: Any = goal.metric
         text += "" if cost.name else f" Each row's {'gain' if goal.gains else 'cost'} is {cost.text}."
         headings = ["", "least", "10% are below", "median", "10% are above", "greatest"]
-        rows = [[subject.target, *map(goal.shown, np.quantile(subject.y, [0, 0.1, 0.5, 0.9, 1]))]]
+        rows = [[target, *map(goal.shown, np.quantile(y, [0, 0.1, 0.5, 0.9, 1]))]]
     else:
-        headings = [subject.target, "rows", "share"]
-        labels, counts = np.unique(subject.y, return_counts=True)
+        headings = [target, "rows", "share"]
+        labels, counts = np.unique(y, return_counts=True)
         rows = [[str(label), f"{n:,}", f"{n / counts.sum():.1%}"] for label, n in zip(labels, counts, strict=True)]
     yield html.heading("The data")
     yield html.paragraph(text)
@@ -171,18 +165,14 @@ def _thousand_cases(validation: Validation) -> Iterator[str]:
     yield html.side_by_side([html.table(Table(["the model says", *map(str, actions), "all"], rows))])
 
 
-def _ranked_columns(importances: Mapping[str, float]) -> list[tuple[str, float]]:
-    defined = ((name, loss) for name, loss in importances.items() if math.isfinite(loss))
-    return sorted(defined, key=lambda column: -column[1])
-
-
 def _features(validation: Validation) -> Iterator[str]:
     importances, measure = validation.importances, validation.judge.goal.heading
     yield html.heading("The features that matter")
     if not importances:
         yield html.paragraph(f"Columns are weighed only if there are at most {MAX_SHUFFLED_COLUMNS}.")
         return
-    shown = [(name, loss) for name, loss in _ranked_columns(importances)[:_MAX_FEATURES] if loss > 0]
+    useful = [(name, loss) for name, loss in importances.items() if 0 < loss < math.inf]
+    shown = sorted(useful, key=lambda column: -column[1])[:_MAX_FEATURES]
     if not shown:
         yield html.paragraph("No single column makes a difference to the result.")
         return
@@ -223,16 +213,21 @@ def _calibration(validation: Validation) -> Iterator[str]:
     yield html.picture(calibration_chart(validation.judge, validation.answers.probabilities), "Calibration")
 
 
-def _groups(subject: Subject, validation: Validation) -> Iterator[str]:
-    ranked = [name for name, _ in _ranked_columns(validation.importances) if name in subject.groups]
-    names = list(dict.fromkeys([*ranked, *subject.groups]))
+def _by_category(validation: Validation, rows: Dataset) -> list[Table]:
+    """Part the held-out rows by each of the most important columns of few categories."""
+    groups = {
+        column.name: texts[validation.rows]
+        for column, texts in zip(rows.encoder.columns_ if rows.encoder else (), rows.values, strict=True)
+        if isinstance(column, CategoryColumn) and 1 < len(column.categories) <= _MAX_GROUPS
+    }
+    names = sorted(groups, key=lambda name: -validation.importances.get(name, 0))[:_MAX_GROUPINGS]
+    return [by_group(validation.judge, validation.answers, name, groups[name]) for name in names]
+
+
+def _groups(tables: Sequence[Table]) -> Iterator[str]:
     yield html.heading("Groups")
-    if not names:
-        yield html.paragraph("No column parts the rows into a few named groups.")
+    if not tables:
+        yield html.paragraph(f"No column parts the rows into {_MAX_GROUPS} or fewer named groups.")
         return
-    shown = names if validation.judge.cases.sensitive is not None else names[:_MAX_GROUPINGS]
-    tables = (
-        by_group(validation.judge, validation.answers, name, subject.groups[name][validation.rows]) for name in shown
-    )
     yield html.side_by_side(map(html.table, tables))
     yield html.paragraph("The held-out rows by group. The figures of a small group are noisy.", "note")

@@ -128,7 +128,9 @@ class Validation:
             return ""
         text = verdict(goal, lead, defined.std(), best, reports)
         if higher := [name for name in others if judge.lead(results[name], results[best])[0] > 0]:
-            text += f" Another rival ({higher[0]}) reaches {goal.shown(results[higher[0]].value)}, but misses a constraint."
+            text += (
+                f" Another rival ({higher[0]}) reaches {goal.shown(results[higher[0]].value)}, but misses a constraint."
+            )
         return text
 
     def table(self) -> Table:

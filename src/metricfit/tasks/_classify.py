@@ -18,7 +18,7 @@ from metricfit.report._classifiers import deciding, fit_model, is_small, new_mod
 from metricfit.report._comparison import compare_rows
 from metricfit.report._goal import Answers
 from metricfit.report._judges import MAX_CLASSES, LabelJudge
-from metricfit.report._results import Confusion, Table, by_group, results_table
+from metricfit.report._results import Confusion, Table, by_group
 from metricfit.report._validation import OURS, Dataset
 from metricfit.tasks._cores import sharing_cores
 from metricfit.tasks._labelled import Labelled, read_for_fit
@@ -27,8 +27,8 @@ from metricfit.tasks._rivals import INNER_FOLDS, label_rivals
 from metricfit.tasks._roles import read_cases, role_columns
 from metricfit.tasks._saved import SavedClassifier
 from metricfit.tasks._target import check_seen, group_codes, grouped_rows, labelled_rows
-from metricfit.tasks._task import CHOOSING, READING, Evaluation, Fitted, Options, evaluation_record
-from metricfit.tasks._validation import fit_page, validate_fit
+from metricfit.tasks._task import CHOOSING, READING, Evaluation, Fitted, Options
+from metricfit.tasks._validation import evaluation, held_out_results
 
 SAVED = (BaseEstimator,)  # whatever no other job applies
 _JUDGING = {"metric", "costs", "gains", "levels", "weight", "time", "split_by", "model", "confidence", "seed", "report"}
@@ -81,7 +81,6 @@ def _fit_and_validate(labelled: Labelled, options: Options) -> Fitted:
         note("A constraint just met in training is often missed on new rows; --confidence 0.9 adds a margin.")
     if options.model is None:
         note("This model is linear; --model auto usually scores higher, and takes longer.")
-    fitted = Fitted(TableModel.of(labelled.encoder, classifier), [], f"all {len(labelled.cases)} rows")
 
     del features
     rows, seed = Dataset(labelled.cases, labelled.values, labelled.encoder), options.seed or 0
@@ -90,16 +89,9 @@ def _fit_and_validate(labelled: Labelled, options: Options) -> Fitted:
     # Each fold repeats any search for settings, on fewer folds of its own rows.
     template = clone(classifier).set_params(cv=INNER_FOLDS) if settings else classifier
     contenders = {OURS: deciding(template, labelled.goal)} | rivals
-    validation = validate_fit(contenders, rows, LabelJudge(labelled.goal, rows.cases, seed), options)
-    if validation is None:
-        return fitted
-    tables = [validation.table()]
-    if labelled.sensitive is not None:
-        tables += [
-            by_group(validation.judge, validation.answers, name, cells.to_numpy()[validation.rows])
-            for name, cells in labelled.sensitive.items()
-        ]
-    return fitted._replace(tables=tables, page=fit_page(options, rows, validation, labelled.unused, labelled.sensitive))
+    judge = LabelJudge(labelled.goal, rows.cases, seed)
+    results = held_out_results(contenders, rows, judge, options, labelled.unused, labelled.sensitive)
+    return Fitted(TableModel.of(labelled.encoder, classifier), f"all {len(rows.cases)} rows", *results)
 
 
 def _new_classifier(labelled: Labelled, shape: tuple[int, ...], options: Options) -> Any:
@@ -170,30 +162,21 @@ def evaluate(saved: Any, options: Options) -> Evaluation:
     if inputs.groups is None:
         return _evaluation(LabelJudge(goal, cases), answers, options.model_file)
     judge = LabelJudge(goal, replace(cases, sensitive=group_codes(inputs.groups)))
-    evaluation = _evaluation(judge, answers, options.model_file)
-    evaluation.tables.extend(by_group(judge, answers, name, cells.to_numpy()) for name, cells in inputs.groups.items())
-    return evaluation
+    result = _evaluation(judge, answers, options.model_file)
+    result.tables.extend(by_group(judge, answers, name, cells.to_numpy()) for name, cells in inputs.groups.items())
+    return result
 
 
 def _evaluation(judge: LabelJudge, answers: Answers, name: str) -> Evaluation:
     goal, cases = judge.goal, judge.cases
-    result = judge.result(answers)
+    action = goal.idle_action(cases.y) if goal.is_money else None
+    baseline = ("doing_nothing", action, goal.always(action, len(cases))) if goal.is_money else None
+    result = evaluation(judge, answers, name, baseline)
     confusion = Confusion.of(goal, cases.y, answers.actions, cases.weights)
-    record = evaluation_record(goal.name, result.value, goal.sign > 0, len(cases)) | {
-        "interval": result.interval,
-        "pos_label": goal.metric.pos_label,
-        "constraints": result.constraints,
-        "confusion": {"truth": confusion.truths, "predicted": confusion.actions, "counts": confusion.counts.tolist()},
-    }
-    results = {name: result}
-    if goal.is_money:
-        action = goal.idle_action(cases.y)
-        results[f"{judge.baseline} (always {action!r})"] = idle = judge.result(goal.always(action, len(cases)))
-        size = float(cases.counted.sum())
-        record["total"] = result.value * size
-        record["doing_nothing"] = {"action": action, "total": idle.value * size}
-        record["lead"] = goal.sign * (result.value - idle.value) * size
-    tables = [results_table(f"{len(cases)} rows", judge, results)]
+    result.record.update(
+        pos_label=goal.metric.pos_label,
+        confusion={"truth": confusion.truths, "predicted": confusion.actions, "counts": confusion.counts.tolist()},
+    )
     if len(confusion.actions) <= MAX_CLASSES:
-        tables.append(confusion.table())
-    return Evaluation(record, tables)
+        result.tables.append(confusion.table())
+    return result

@@ -11,11 +11,10 @@ import pandas as pd
 from scipy.special import logit
 from sklearn.base import clone
 
-from metricfit._checks import Array, naming, plain
+from metricfit._checks import Array, naming
 from metricfit.estimators._encoder import TableEncoder
 from metricfit.estimators.fair._classifier import FairClassifier
-from metricfit.estimators.fair._report import FairnessReport, Outcome
-from metricfit.estimators.fair._report import outcome as outcome_of
+from metricfit.estimators.fair._report import FairnessReport, outcome
 from metricfit.estimators.fair._table import FairTable
 from metricfit.metrics import get
 from metricfit.model.schema._labels import group_labels
@@ -24,8 +23,9 @@ from metricfit.report._classifiers import likeliest, logistic_regression
 from metricfit.report._goal import Answers, Goal
 from metricfit.report._judges import LabelJudge
 from metricfit.report._plots import plot_fairness
-from metricfit.report._results import Table, by_group, figure, results_table
-from metricfit.report._validation import OURS, Answerer, Dataset, Validation
+from metricfit.report._results import Table, figure
+from metricfit.report._validation import OURS, Answerer, Contender, Dataset
+from metricfit.tasks._labelled import with_sampling
 from metricfit.tasks._reading import (
     find_column,
     fit_encoder,
@@ -46,14 +46,13 @@ from metricfit.tasks._target import (
     sensitive_columns,
     two_classes,
 )
-from metricfit.tasks._task import CHOOSING, READING, Evaluation, Fitted, Options, evaluation_record
-from metricfit.tasks._validation import fit_page, validate_fit
+from metricfit.tasks._task import CHOOSING, READING, Evaluation, Fitted, Options
+from metricfit.tasks._validation import evaluation, held_out_results
 
 SAVED = (FairTable, FairClassifier)
+_FITTING = {"sensitive", "fairness", "tolerance", "model", "C", "seed", "report", "split_by", "time"}
 TAKES = {
-    "fit": READING
-    | CHOOSING
-    | {"sensitive", "fairness", "tolerance", "model", "C", "seed", "report", "split_by", "time"},
+    "fit": READING | CHOOSING | _FITTING,
     "predict": READING | {"seed", "id", "scores"},
     "evaluate": READING | {"target", "plot"},
 }
@@ -77,9 +76,7 @@ class FairJudge(LabelJudge):
         positive = self.goal.classes[self.goal.positive]
         groups, codes = np.unique(np.asarray(self.cases.sensitive), return_inverse=True)
         called = (answers.actions == positive).astype(np.float64)
-        judged = outcome_of(
-            self.criterion, called, self.cases.y == positive, codes, groups.tolist(), self.cases.counted
-        )
+        judged = outcome(self.criterion, called, self.cases.y == positive, codes, groups.tolist(), self.cases.counted)
         return {f"violation of {self.criterion}": judged.violation}
 
 
@@ -100,25 +97,21 @@ def fit(options: Options) -> Fitted:
     roles, groups = role_columns(table, target, options), group_labels(table, sensitive)
     cases = replace(read_cases(table, y, None, roles, data), sensitive=group_codes(groups))
     encoder = fit_encoder(table, target, options, roles)
+    values = encoder.read(table)
+    rows = Dataset(with_sampling(cases, encoder.frame(values)), values, encoder)
     with naming(data):
         model = FairTable(encoder, classifier, sensitive).fit(table, y)
     classifier.verbose = 0
-    fitted = Fitted(model, [], f"all {len(y)} rows in {len(classifier.groups_)} groups")
 
-    rows = Dataset(cases, encoder.read(table), encoder)
-    if (validation := _validate(classifier, rows, groups, options)) is None:
-        return fitted
-    tables = [validation.table()]
-    for name, cells in groups.items():
-        tables.append(by_group(validation.judge, validation.answers, name, cells.to_numpy()[validation.rows]))
-    used = {target, *(column.name for column in encoder.columns_)}
-    page = fit_page(options, rows, validation, [name for name in table if name not in used], groups)
-    return fitted._replace(tables=tables, page=page)
-
-
-def _validate(classifier: FairClassifier, rows: Dataset, groups: pd.DataFrame, options: Options) -> Validation | None:
     judge = FairJudge.of(classifier, rows.cases, options.seed or 0)
+    rival = likeliest(logistic_regression(classifier.C), judge.goal)
+    contenders = {OURS: _contender(classifier, groups), "logistic regression, with no criterion": rival}
+    unused = [name for name in table if name not in (target, *(column.name for column in encoder.columns_))]
+    results = held_out_results(contenders, rows, judge, options, unused, groups)
+    return Fitted(model, f"all {len(y)} rows in {len(classifier.groups_)} groups", *results)
 
+
+def _contender(classifier: FairClassifier, groups: pd.DataFrame) -> Contender:
     def learn(training: Dataset) -> Answerer:
         twin = clone(classifier)
         twin.fit(training.matrix, training.cases.y, sensitive_features=groups.iloc[training.numbers])
@@ -130,12 +123,7 @@ def _validate(classifier: FairClassifier, rows: Dataset, groups: pd.DataFrame, o
 
         return answer
 
-    rival = likeliest(logistic_regression(classifier.C), judge.goal)
-    return validate_fit({OURS: learn, "logistic regression, with no criterion": rival}, rows, judge, options)
-
-
-def _outcomes(report: FairnessReport) -> dict[str, Outcome]:
-    return {"decisions": report.decisions, "probabilities": report.probabilities}
+    return learn
 
 
 def _as_table(saved: FairTable | FairClassifier, model: str) -> FairTable:
@@ -189,36 +177,24 @@ def evaluate(saved: FairTable | FairClassifier, options: Options) -> Evaluation:
         X, groups = _inputs(saved, table)
         report = classifier.report(X, y, sensitive_features=groups)
     judge = FairJudge.of(classifier, Cases(y, sensitive=group_codes(groups)))
-    result = judge.result(Answers(classifier.predict(X, sensitive_features=groups)))
-    record = evaluation_record("accuracy", result.value, True, len(y)) | {"interval": result.interval}
-    record |= _details(classifier, report)
-    tables = [results_table(f"{len(y)} rows", judge, {options.model_file: result})]
-    tables += [_rates(way, outcome) for way, outcome in _outcomes(report).items()]
-    picture = None if options.plot is None else _draw(saved, X, y, groups, report, options.plot)
-    return Evaluation(record, tables, picture)
+    record, tables, _ = evaluation(judge, Answers(classifier.predict(X, sensitive_features=groups)), options.model_file)
+    record |= {"pos_label": judge.goal.pos_label, "criterion": report.criterion, "tolerance": classifier.tolerance}
+    for way, own in (("decisions", report.decisions), ("probabilities", report.probabilities)):
+        rates = zip(classifier.groups_, own.rates.astype({"rows": int}).to_dict("records"), strict=True)
+        by_group = [{"group": group, **figures} for group, figures in rates]
+        record[way] = {"error": own.error, "violation": own.violation, "groups": by_group}
+        tables.append(_rates(way, own.rates))
+    return Evaluation(
+        record, tables, None if options.plot is None else _draw(saved, X, y, groups, report, options.plot)
+    )
 
 
-def _rates(way: str, outcome: Outcome) -> Table:
+def _rates(way: str, rates: pd.DataFrame) -> Table:
     rows = [
-        [", ".join(map(str, group)) if isinstance(group, tuple) else str(group), f"{size:.0f}", *map(figure, rates)]
-        for group, size, *rates in outcome.rates.itertuples(name=None)
+        [", ".join(map(str, group)) if isinstance(group, tuple) else str(group), f"{size:.0f}", *map(figure, own)]
+        for group, size, *own in rates.itertuples(name=None)
     ]
-    return Table([way, *(name.replace("_", " ") for name in outcome.rates)], rows)
-
-
-def _details(classifier: FairClassifier, report: FairnessReport) -> dict[str, Any]:
-    def entry(outcome: Outcome) -> dict[str, Any]:
-        rates = outcome.rates.astype({"rows": int}).to_dict("records")
-        groups = [{"group": group, **own} for group, own in zip(classifier.groups_, rates, strict=True)]
-        return {"error": outcome.error, "violation": outcome.violation, "groups": groups}
-
-    return {
-        "pos_label": plain(classifier.classes_[classifier._positive]),
-        "criterion": report.criterion,
-        "tolerance": classifier.tolerance,
-        "probabilities": entry(report.probabilities),
-        "decisions": entry(report.decisions),
-    }
+    return Table([way, *(name.replace("_", " ") for name in rates)], rows)
 
 
 def _draw(saved: FairTable, X: Any, y: Array, groups: pd.DataFrame, report: FairnessReport, path: str) -> bytes:
@@ -226,9 +202,8 @@ def _draw(saved: FairTable, X: Any, y: Array, groups: pd.DataFrame, report: Fair
 
     chart = Figure(layout="constrained")
     ax = chart.subplots()
-    own = _outcomes(report).values()
-    points = [outcome.violation for outcome in own], [outcome.error for outcome in own]
-    ax.scatter(*points, s=220, facecolors="none", edgecolors="black", label="the saved model")
+    violations, errors = zip(*((own.violation, own.error) for own in (report.decisions, report.probabilities)), strict=True)
+    ax.scatter(violations, errors, s=220, facecolors="none", edgecolors="black", label="the saved model")
     models = {model.tolerance: model for model in (*saved.alternatives_, saved.classifier)}
     plot_fairness(models.values(), X, y, sensitive_features=groups, ax=ax)
     picture = io.BytesIO()

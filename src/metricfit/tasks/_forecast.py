@@ -20,10 +20,11 @@ from metricfit.model.schema._schema import Reading, Schema
 from metricfit.report._cases import Cases
 from metricfit.report._goal import Answers, Goal
 from metricfit.report._judges import OutcomeJudge
-from metricfit.report._results import Table, results_table
-from metricfit.report._validation import OURS, Answerer, Dataset, Validation
+from metricfit.report._results import Table
+from metricfit.report._validation import OURS, Answerer, Dataset
 from metricfit.tasks._cores import sharing_cores
 from metricfit.tasks._cost_flags import cost_of
+from metricfit.tasks._labelled import with_sampling
 from metricfit.tasks._reading import (
     find_column,
     fit_encoder,
@@ -36,8 +37,8 @@ from metricfit.tasks._reading import (
 )
 from metricfit.tasks._rivals import INNER_FOLDS, forecast_rivals
 from metricfit.tasks._roles import read_cases, role_columns
-from metricfit.tasks._task import READING, Evaluation, Fitted, Options, evaluation_record
-from metricfit.tasks._validation import fit_page, validate_fit
+from metricfit.tasks._task import READING, Evaluation, Fitted, Options
+from metricfit.tasks._validation import evaluation, held_out_results
 
 SAVED = (MetricRegressor,)
 _COLUMNS = {"target", "drop", "keep", "category", "weight", "time", "split_by"}
@@ -57,32 +58,31 @@ def fit(options: Options) -> Fitted:
         saved = _fit(clone(model).set_params(verbose=options.verbose), rows).set_params(verbose=0)
         if options.model is None:
             note("This model is linear; --model auto usually costs less, and takes longer.")
-        validation = _validate(model, rows, options)
+        results = _validate(model, rows, unused, options)
     assert rows.encoder is not None
-    fitted = Fitted(TableModel.of(rows.encoder, saved), [], f"all {len(rows.cases)} rows")
-    if validation is None:
-        return fitted
-    return fitted._replace(tables=[validation.table()], page=fit_page(options, rows, validation, unused))
+    return Fitted(TableModel.of(rows.encoder, saved), f"all {len(rows.cases)} rows", *results)
 
 
 def compare(options: Options) -> tuple[Table, str | None]:
     """Return the results, and the page of ``--report``."""
     model, rows, unused = _read_job(options)
     with sharing_cores(options.jobs, len(rows.cases) * len(rows.values)):
-        validation = _validate(model, rows, replace(options, folds=options.folds or 10))
-    if validation is None:
+        tables, page = _validate(model, rows, unused, replace(options, folds=options.folds or 10))
+    if not tables:
         raise ValueError(f"{options.data} has too few rows, groups or times to hold some out.")
-    return validation.table(), fit_page(options, rows, validation, unused)
+    return tables[0], page
 
 
 def _fit(model: Any, rows: Dataset) -> MetricRegressor:
     """Fit a model. The folds of its own choices keep to the groups and times of the rows, if there are enough."""
     cases, cv = rows.cases, model.cv
     folds = [] if cases.are_exchangeable else cases.folds(INNER_FOLDS, model.random_state)
-    return model.set_params(cv=folds or cv).fit(rows.frame, cases.y, cases.weights).set_params(cv=cv)
+    return (
+        model.set_params(cv=folds or cv).fit(rows.frame, cases.y, cases.weights, groups=cases.groups).set_params(cv=cv)
+    )
 
 
-def _validate(model: Any, rows: Dataset, options: Options) -> Validation | None:
+def _validate(model: Any, rows: Dataset, unused: list[str], options: Options) -> tuple[list[Table], str | None]:
     cost, seed = cost_of(options), options.seed or 0
 
     def learn(training: Dataset) -> Answerer:
@@ -91,7 +91,7 @@ def _validate(model: Any, rows: Dataset, options: Options) -> Validation | None:
         return lambda new: _answers(cost, twin.predict(new.frame, new.cases.context(cost.columns) or None))
 
     contenders = {OURS: learn} | forecast_rivals(cost, rows.cases, seed)
-    return validate_fit(contenders, rows, _judge(cost, rows.cases, seed), options)
+    return held_out_results(contenders, rows, _judge(cost, rows.cases, seed), options, unused)
 
 
 def _answers(cost: DecisionCost, actions: Array) -> Answers:
@@ -123,14 +123,13 @@ def _read_job(options: Options) -> tuple[MetricRegressor, Dataset, list[str]]:
     roles = role_columns(table, target, options)
     with naming(options.data):
         table, y = _outcomes(table, target, reading := Reading(Schema()))
-        _context(table, cost, reading)
-    cases = read_cases(table, y, None, roles, options.data)
+        context = _context(table, cost, reading)
+    cases = read_cases(table, y, _stacked(context, cost), roles, options.data)
 
     encoder = _fit_encoder(table, target, roles, cost.columns, options)
     values = encoder.read(table)
-    columns = {column.name: own for column, own in zip(encoder.columns_, values, strict=True)}
-    unused = [name for name in table if name not in (target, *columns)]
-    rows = Dataset(replace(cases, costs=_stacked(columns, cost)), values, encoder)
+    unused = [name for name in table if name not in (target, *(column.name for column in encoder.columns_))]
+    rows = Dataset(with_sampling(cases, encoder.frame(values), is_number=True), values, encoder)
     return MetricRegressor(cost, model=kind, random_state=seed), rows, unused
 
 
@@ -204,15 +203,7 @@ def evaluate(saved: Any, options: Options) -> Evaluation:
     model.reading.tell()
     judge = _judge(cost, read_cases(table, y, _stacked(context, cost), roles, options.data))
     single = np.full(len(y), model.model._policy.survey.start)
-    ours, idle = judge.result(_answers(cost, actions)), judge.result(Answers(single))
-    size = float(judge.cases.counted.sum())
-    record = evaluation_record(cost.text, ours.value, cost.greater_is_better, len(y)) | {"interval": ours.interval}
-    if judge.goal.is_money:
-        record["total"] = ours.value * size
-        record["single_action"] = {
-            "action": cost.open_actions.as_written(single).tolist()[0],
-            "total": idle.value * size,
-        }
-        record["lead"] = judge.lead(ours, idle)[0] * size
-    results = {options.model_file: ours, f"{judge.baseline} in training": idle}
-    return Evaluation(record, [results_table(f"{len(y)} rows", judge, results)])
+    baseline = "single_action", cost.open_actions.as_written(single[:1]).tolist()[0], Answers(single)
+    result = evaluation(judge, _answers(cost, actions), options.model_file, baseline)
+    result.record.update(metric=cost.text)
+    return result

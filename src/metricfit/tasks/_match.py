@@ -1,7 +1,7 @@
 """``fit``, ``predict`` and ``evaluate`` for a table of candidate pairs."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -26,8 +26,8 @@ from metricfit.report._cases import Cases
 from metricfit.report._classifiers import logistic_regression
 from metricfit.report._goal import Answers, Goal
 from metricfit.report._judges import MIN_UNITS, LabelJudge
-from metricfit.report._results import results_table
-from metricfit.report._validation import OURS, Answerer, Dataset, Validation
+from metricfit.report._results import Table
+from metricfit.report._validation import OURS, Answerer, Dataset
 from metricfit.tasks._reading import (
     find_column,
     fit_encoder,
@@ -38,8 +38,8 @@ from metricfit.tasks._reading import (
     with_ids,
 )
 from metricfit.tasks._target import check_seen, labelled_rows, positive_class, two_classes
-from metricfit.tasks._task import CHOOSING, READING, Evaluation, Fitted, Options, evaluation_record
-from metricfit.tasks._validation import validate_fit
+from metricfit.tasks._task import CHOOSING, READING, Evaluation, Fitted, Options
+from metricfit.tasks._validation import evaluation, held_out_results
 
 SAVED = (PairTable, Matcher)
 TAKES = {
@@ -73,7 +73,11 @@ class LinkJudge(LabelJudge):
         return (np.bincount(left, answers.actions != self.cases.y) == 0)[left] * 1.0, 1 / np.bincount(left)[left]
 
     def details(self, answers: Answers) -> dict[str, float]:
-        names = [name for name in ("accuracy", "precision", "recall", "f1") if name != self.goal.heading]
+        return self.figures(
+            answers, [name for name in ("accuracy", "precision", "recall", "f1") if name != self.goal.heading]
+        )
+
+    def figures(self, answers: Answers, names: Sequence[str]) -> dict[str, float]:
         return {name: replace(self, goal=Goal(get(name), np.arange(2))).value(answers) for name in names}
 
     def constant_rules(self) -> dict[str, Answers]:
@@ -119,8 +123,7 @@ def fit(options: Options) -> Fitted:
     if math.isinf(matcher.unmatched_score_):
         note("One side is always matched in full, so predictions will have as many pairs as possible.")
     matcher.verbose = 0
-    validation = _validate(fitted, table, y, options)
-    return Fitted(fitted, [] if validation is None else [validation.table()], f"all {len(y)} pairs")
+    return Fitted(fitted, f"all {len(y)} pairs", *_validate(fitted, table, y, options))
 
 
 def _labels(y: Array, target: str, positive: str | None) -> list[Any]:
@@ -131,7 +134,7 @@ def _labels(y: Array, target: str, positive: str | None) -> list[Any]:
     return sorted(classes.tolist(), key=lambda label: label == match)
 
 
-def _validate(model: PairTable, table: pd.DataFrame, y: Array, options: Options) -> Validation | None:
+def _validate(model: PairTable, table: pd.DataFrame, y: Array, options: Options) -> tuple[list[Table], str | None]:
     every_line, matcher = model.lines(table), model.matcher
     judge = LinkJudge.of(model, every_line, y, options.seed or 0)
     # Left items that are parted from their competitors may have to stay unmatched.
@@ -163,7 +166,7 @@ def _validate(model: PairTable, table: pd.DataFrame, y: Array, options: Options)
         return lambda new: assigned(new, lines_of(new), threshold)
 
     rows = Dataset(judge.cases, model.encoder.read(table), model.encoder)
-    return validate_fit({OURS: ours, "logistic regression, then assignment": rival}, rows, judge, options)
+    return held_out_results({OURS: ours, "logistic regression, then assignment": rival}, rows, judge, options)
 
 
 def _as_table(saved: PairTable | Matcher, model: str) -> PairTable:
@@ -197,13 +200,8 @@ def evaluate(saved: PairTable | Matcher, options: Options) -> Evaluation:
         note_unseen(saved.encoder, table)
         lines = saved.lines(table)
         judge = LinkJudge.of(saved, lines, y)
-    result = judge.result(_links(lines, saved.matcher._decide(lines.candidates).partners))
-    figures = {judge.goal.heading: result.value} | result.details
-    record = evaluation_record(judge.goal.name, result.value, judge.goal.sign > 0, len(y)) | {
-        "interval": result.interval,
-        "n_groups": len(lines.candidates),
-        "n_left": lines.pairs.n_rows,
-        "constraints": result.constraints,
-        **{name: figures[name] for name in ("precision", "recall", "f1")},
-    }
-    return Evaluation(record, [results_table(f"{lines.pairs.n_rows} left items", judge, {options.model_file: result})])
+    answers = _links(lines, saved.matcher._decide(lines.candidates).partners)
+    result = evaluation(judge, answers, options.model_file)
+    result.record.update(judge.figures(answers, ("precision", "recall", "f1")))
+    result.record.update(n_groups=len(lines.candidates), n_left=lines.pairs.n_rows)
+    return result

@@ -49,7 +49,7 @@ def retune(saved: Any, options: Options) -> Fitted:
     rows = f"{held_out.n_rows} {'training' if held_out.n_trained else 'held-out'} rows"
     if retuned._policy.needs_costs:
         note("The model keeps no columns of its held-out rows, so `metricfit evaluate` must tell what these costs are.")
-        return Fitted(pipeline, [], rows)
+        return Fitted(pipeline, rows, [])
     goal = SavedClassifier(pipeline).goal
     value = goal.sign * retuned.held_out_score_ + 0.0
     table = Table(
@@ -57,7 +57,7 @@ def retune(saved: Any, options: Options) -> Fitted:
         [[options.output, f"{value:.4f}", *constraint_cells(retuned.constraints_)]],
         "These rows set the decision; `metricfit evaluate` judges it on new ones.",
     )
-    return Fitted(pipeline, [table], rows)
+    return Fitted(pipeline, rows, [table])
 
 
 def _new_metric(old: SavedClassifier, classifier: Any, options: Options) -> Metric:

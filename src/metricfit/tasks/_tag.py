@@ -25,10 +25,10 @@ from metricfit.metrics._spans import SpanCounts, SpanMetric, count_spans, marks_
 from metricfit.report._cases import Cases
 from metricfit.report._goal import Answers, Goal
 from metricfit.report._judges import LabelJudge
-from metricfit.report._results import Table, figure, results_table
+from metricfit.report._results import Table, figure
 from metricfit.report._validation import OURS, Answerer, Contender, Dataset
-from metricfit.tasks._task import Evaluation, Fitted, Options, evaluation_record
-from metricfit.tasks._validation import validate_fit
+from metricfit.tasks._task import Evaluation, Fitted, Options
+from metricfit.tasks._validation import evaluation, held_out_results
 
 SAVED = (TextTagger, SequenceTagger, GraphTagger)
 TAKES = {
@@ -136,9 +136,8 @@ def fit(options: Options) -> Fitted:
         for name, smoothing in ((OURS, tagger.smoothing), ("CRF, with the same decoding", math.inf))
     }
     judge = TagJudge.of(text, sentences, y, seed)
-    validation = validate_fit(contenders, Dataset(judge.cases), judge, replace(options, model=model))
-    tables = [] if validation is None else [validation.table()]
-    return Fitted(text, tables, f"all {len(y)} sentences to a duality gap of {tagger.dual_gap_:.1e}")
+    results = held_out_results(contenders, Dataset(judge.cases), judge, replace(options, model=model))
+    return Fitted(text, f"all {len(y)} sentences to a duality gap of {tagger.dual_gap_:.1e}", *results)
 
 
 def _contender(text: TextTagger, metric: Metric, corpus: tuple[list[Any], Tags, list[list[int]] | None]) -> Contender:
@@ -243,23 +242,20 @@ def evaluate(saved: Any, options: Options) -> Evaluation:
             f"{options.data} is not in the format of the training file; name its column of tags with --target."
         )
     column = corpus.column(options.target or str(saved.target + 1), "the true tags; --target names another")
-    metric = saved.tagger._metric
-    y = _tags(corpus, column, metric)
+    y = _tags(corpus, column, saved.tagger._metric)
     known = set(saved.tagger.classes_.tolist())
     if unseen := Counter(tag for tags in y for tag in tags if tag not in known):
         note(f"{unseen.total()} token(s) have a tag that training did not see, so they are missed: {listing(unseen)}.")
     sentences, heads = _inputs(saved, corpus)
     judge, answers = TagJudge.of(saved, sentences, y), Answers(_flat(saved.predict(sentences, heads)))
-    result, spans = judge.result(answers), judge.spans(answers)
-    record = evaluation_record(judge.goal.name, result.value, metric.greater_is_better, corpus.n_tokens) | {
-        "interval": result.interval,
+    record, tables, _ = evaluation(judge, answers, options.model_file)
+    spans = judge.spans(answers)
+    record |= {
         "n_sentences": len(y),
-        "constraints": result.constraints,
         **{f"span_{name}": spans and getattr(spans[0], name) for name in _OF_SPANS},
         "spans": spans and {kind: counts._asdict() for kind, counts in spans[1].items()},
         "unseen_tags": {str(tag): count for tag, count in unseen.items()},
     }
-    tables = [results_table(f"{len(y)} sentences, {corpus.n_tokens} tokens", judge, {options.model_file: result})]
     if spans and len(spans[1]) > 1:
         rows = [
             [kind, str(counts.actual), *map(figure, (counts.precision, counts.recall, counts.f1))]

@@ -71,11 +71,11 @@ class Options:
 
 
 class Fitted(NamedTuple):
-    """A model to save, its held-out results, the words that follow "fitted on", and the page of ``--report``."""
+    """A model to save, the words that follow "fitted on", its held-out results, and the page of ``--report``."""
 
     model: Any
-    tables: list[Table]
     fitted_on: str
+    tables: list[Table]
     page: str | None = None
 
 
@@ -108,8 +108,3 @@ class Task(Protocol):
         """Return a table of answers, piece by piece, or the whole text of a file in another format."""
 
     def evaluate(self, saved: Any, options: Options) -> Evaluation: ...
-
-
-def evaluation_record(metric: str, value: float, greater_is_better: bool, n_samples: int) -> dict[str, Any]:
-    """Return the keys that the JSON of ``evaluate`` starts with, for every kind of model."""
-    return {"metric": metric, "value": value, "greater_is_better": greater_is_better, "n_samples": n_samples}

@@ -1,27 +1,48 @@
-"""The held-out results of a fit: its folds, its table and its page."""
+"""The results that every job shows: those of a fit on held-out rows, and those of ``evaluate``."""
 
 import os
 import warnings
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from metricfit._caller import note
-from metricfit.model.schema._columns import CategoryColumn
+from metricfit.report._goal import Answers
 from metricfit.report._judges import BaseJudge
+from metricfit.report._results import Table, by_group, results_table
 from metricfit.report._validation import Contender, Dataset, Validation, validate
-from metricfit.tasks._task import Options
+from metricfit.tasks._task import Evaluation, Options
 
 _MIN_TESTED = 10
-_MAX_GROUPS = 12
 # With more rows, one split gives a narrow enough interval, for a fifth of the work.
 _ROWS_FOR_FOLDS = 20_000
 _ROWS_FOR_FOLDS_OF_SLOW_MODELS = 5_000
-_KINDS = {"rbf": "Gaussian kernel", "poly": "polynomial kernel", "boosted": "boosted tree", "auto": "blended"}
 
 
-def validate_fit(
+def held_out_results(
+    contenders: Mapping[str, Contender],
+    rows: Dataset,
+    judge: BaseJudge,
+    options: Options,
+    unused: Sequence[str] = (),
+    sensitive: pd.DataFrame | None = None,
+) -> tuple[list[Table], str | None]:
+    """Return the tables of a fit, and the page of ``--report``. There are none if no rows can be held out."""
+    if (validation := _validate(contenders, rows, judge, options)) is None:
+        return [], None
+    groups = {} if sensitive is None else {name: cells.to_numpy()[validation.rows] for name, cells in sensitive.items()}
+    tables = [validation.table(), *(by_group(validation.judge, validation.answers, *group) for group in groups.items())]
+    if not options.report:
+        return tables, None
+    from metricfit.report._pages import model_page  # matplotlib is slow to import
+
+    source = "standard input" if options.data == "-" else os.path.basename(options.data)
+    return tables, model_page(validation, rows, source, options.model or "linear", unused, tables[1:])
+
+
+def _validate(
     contenders: Mapping[str, Contender], rows: Dataset, judge: BaseJudge, options: Options
 ) -> Validation | None:
     """Cross-validate on ``--folds``, or on as many as are affordable. Say so if too few rows can be held out."""
@@ -44,30 +65,21 @@ def validate_fit(
         )
 
 
-def fit_page(
-    options: Options,
-    rows: Dataset,
-    validation: Validation,
-    unused: Sequence[str],
-    sensitive: pd.DataFrame | None = None,
-) -> str | None:
-    """Return the page of ``--report``, if it is asked for. Without ``sensitive``, short categories are the groups."""
-    if not options.report or rows.encoder is None:
-        return None
-    from metricfit.report._pages import Subject, model_page  # matplotlib is slow to import
+def evaluation(
+    judge: BaseJudge, answers: Answers, name: str, baseline: tuple[str, Any, Answers] | None = None
+) -> Evaluation:
+    """Return the result of a saved model, as every job's JSON starts and as a table.
 
-    groups = {
-        column.name: texts
-        for column, texts in zip(rows.encoder.columns_, rows.values, strict=True)
-        if isinstance(column, CategoryColumn) and 1 < len(column.categories) <= _MAX_GROUPS
-    }
-    subject = Subject(
-        data="standard input" if options.data == "-" else os.path.basename(options.data),
-        target=str(rows.encoder.target),
-        model=_KINDS.get(options.model or "", "linear"),
-        y=rows.cases.y,
-        n_columns=len(rows.values),
-        left_out=unused,
-        groups=groups if sensitive is None else {name: cells.to_numpy() for name, cells in sensitive.items()},
-    )
-    return model_page(subject, validation)
+    Money is set against the ``baseline``: its key in the JSON, the action that it always takes, and its answers.
+    """
+    goal, result, size = judge.goal, judge.result(answers), float(judge.cases.counted.sum())
+    record = {"metric": goal.name, "value": result.value, "greater_is_better": goal.sign > 0}
+    record |= {"n_samples": len(judge.cases), "interval": result.interval, "constraints": result.constraints}
+    results = {name: result}
+    if baseline is not None:
+        key, action, constant = baseline
+        results[f"{judge.baseline} (always {action!r})"] = idle = judge.result(constant)
+        if goal.is_money:
+            record |= {"total": result.value * size, key: {"action": action, "total": idle.value * size}}
+            record["lead"] = judge.lead(result, idle)[0] * size
+    return Evaluation(record, [results_table(f"{len(judge.cases)} {judge.unit}", judge, results)])
