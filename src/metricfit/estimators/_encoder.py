@@ -45,21 +45,12 @@ class Conventions:
 class TableEncoder(TransformerMixin, Stored):
     """Scale numbers, one-hot encode text and fill missing cells. Columns are found by name, and others ignored.
 
-    Parameters
-    ----------
-    target : str, optional
-        The name of the label column, kept so that a saved model can find it again.
-    missing : tuple of str
-        More texts that mark a missing cell.
-    keep : tuple of str
-        Columns to use even if they look like identifiers.
-    category : tuple of str
-        Columns of codes, which are categories even if they look like numbers or dates.
+    ``target`` names the label column, so that a saved model can find it again. The other parameters are those of
+    ``Columns.learn``.
     """
 
     schema_: Schema
     conventions_: Conventions = Conventions()
-    held_out_ = None  # type: Any
 
     def __init__(
         self,
@@ -130,9 +121,6 @@ class TableEncoder(TransformerMixin, Stored):
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         names = (feature_names(one) if not self.conventions_.as_frame else [one.name] for one in self.columns_)
         return np.array([name for own in names for name in own], dtype=object)
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "schema_")
 
 
 def read_training(model: BaseEstimator, X: Any, **options: Any) -> Any:

@@ -46,10 +46,6 @@ class Header(NamedTuple):
     def size(self) -> int:
         return len(self.rows)
 
-    @property
-    def starts(self) -> list[Any]:
-        return [row[0] for row in self.rows]
-
 
 def find_header(grid: pd.DataFrame, given: bool | None, expected: Expected) -> Header:
     """Judge the first rows of a grid. ``given`` settles whether there is a header."""

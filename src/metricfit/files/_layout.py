@@ -116,7 +116,8 @@ class Layout:
     def _data_rows(self, grid: pd.DataFrame) -> pd.DataFrame:
         """Leave out the comments, repeated headers and empty rows that have the table's width."""
         starts = grid[0].dropna().unique() if grid[0].dtype == object else []
-        odd = [cell for cell in starts if cell in self.header.starts or str(cell)[:1] in ("#", "", " ")]
+        names = [row[0] for row in self.header.rows]
+        odd = [cell for cell in starts if cell in names or str(cell)[:1] in ("#", "", " ")]
         suspects = grid[grid[0].isin(odd) | grid[0].isna()]
         unwanted = []
         for line, cells in zip(suspects.index, suspects.to_numpy(object).tolist(), strict=True):

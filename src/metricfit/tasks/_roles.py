@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 
-from metricfit._checks import Array, Floats, Ints, naming, place_of
-from metricfit.model.schema._cells import as_text, shown
-from metricfit.model.schema._columns import needed_numbers
+from metricfit._checks import Array, Floats, Ints, naming
+from metricfit.model.schema._cells import as_text, refuse_cells
 from metricfit.model.schema._inference import date_column
 from metricfit.model.schema._numbers import mostly_numbers
+from metricfit.model.schema._schema import Reading, Schema
 from metricfit.model.schema._spelling import Spelling
 from metricfit.report._cases import Cases
 from metricfit.tasks._reading import find_column
@@ -38,15 +38,9 @@ def read_cases(table: pd.DataFrame, y: Array, costs: Floats | None, roles: dict[
         )
 
 
-def _refuse(cells: pd.Series, wrong: Array, need: str) -> None:
-    if wrong.any():
-        cell = shown(cells[wrong].iloc[0])
-        raise ValueError(f"{need} in {cells.name!r}, but {place_of(cells.index, wrong)} has {cell}; correct it.")
-
-
 def _weights(cells: pd.Series) -> Floats:
-    weights = needed_numbers(cells, "--weight needs")
-    _refuse(cells, weights < 0, "--weight needs a number of 0 or more")
+    weights = Reading(Schema()).numbers(cells.to_frame(), str(cells.name), "--weight needs")
+    refuse_cells(cells, weights < 0, "--weight needs a number of 0 or more")
     if not weights.any():
         raise ValueError(f"--weight names {cells.name!r}, which is 0 in every row; name another column.")
     return weights
@@ -54,19 +48,18 @@ def _weights(cells: pd.Series) -> Floats:
 
 def _groups(cells: pd.Series) -> Ints:
     texts = as_text(cells)
-    _refuse(cells, texts == "", "--split-by needs a group")
+    refuse_cells(cells, texts == "", "--split-by needs a group")
     return pd.factorize(texts)[0]
 
 
 def _times(cells: pd.Series) -> Floats:
     if mostly_numbers(cells):
-        return needed_numbers(cells, "--time needs")
+        return Reading(Schema()).numbers(cells.to_frame(), str(cells.name), "--time needs")
     if dates := date_column(cells, Spelling.of(cells)):
         _, days = dates
-        _refuse(cells, np.isnan(days), "--time needs a date")
+        refuse_cells(cells, np.isnan(days), "--time needs a date")
         return days
-    periods = pd.Series(as_text(cells))
-    _refuse(
-        cells, ~periods.str.fullmatch(_PERIOD).to_numpy(bool), "--time needs a date, a number or a period (2024-03)"
-    )
+    periods = as_text(cells)
+    is_period = pd.Series(periods).str.fullmatch(_PERIOD).to_numpy(bool)
+    refuse_cells(cells, ~is_period, "--time needs a date, a number or a period (2024-03)")
     return pd.factorize(periods, sort=True)[0].astype(np.float64)

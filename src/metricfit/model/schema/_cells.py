@@ -126,6 +126,12 @@ def as_text(cells: pd.Series) -> Array:
     return texts[codes]
 
 
+def refuse_cells(cells: pd.Series, wrong: Array, need: str) -> None:
+    if wrong.any():
+        cell = shown(cells[wrong].iloc[0])
+        raise ValueError(f"{need} in {cells.name!r}, but {place_of(cells.index, wrong)} has {cell}; correct it.")
+
+
 def blanked(cells: pd.Series, marks: Collection[str]) -> pd.Series:
     """Return the cells with NaN for each of the marks. A mark such as -999 also matches a typed number."""
     if not marks:

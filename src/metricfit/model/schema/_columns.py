@@ -154,10 +154,10 @@ class CategoryColumn(Column):
         return not self.as_written and bool(_flag_spellings(self.categories))
 
     @cached_property
-    def _places(self) -> list[dict[Any, int]]:
+    def _places(self) -> dict[Any, int]:
         """Each category's place, by its text and by its meaning: pandas and spreadsheets turn the code 007 into 7."""
         by_meaning = {self._meaning(text): place for place, text in enumerate(self.categories)} | {None: -1}
-        return [{text: place for place, text in enumerate(self.categories)}, by_meaning]
+        return by_meaning | {text: place for place, text in enumerate(self.categories)}
 
     def _meaning(self, text: str) -> float | None:
         return truth(text) if self.is_flag else bare_number(text)
@@ -165,8 +165,7 @@ class CategoryColumn(Column):
     def codes(self, values: Array) -> Ints:
         """Return each value's place among the categories, or -1."""
         codes, texts = pd.factorize(values)
-        by_text, by_meaning = self._places
-        places = [by_text[text] if text in by_text else by_meaning.get(self._meaning(text), -1) for text in texts]
+        places = [self._places.get(text if text in self._places else self._meaning(text), -1) for text in texts]
         return np.array([*places, -1], np.intp)[codes]
 
 
@@ -246,20 +245,3 @@ def unreadable_numbers(cells: pd.Series, wrong: Array, mark: str, unit: str | No
     if bare_number(cells[wrong].iloc[0]) is not None and not unit:
         kind += f" with {MARK_NAMES[mark]}"
     return _unreadable(cells, wrong, kind)
-
-
-def needed_numbers(
-    cells: pd.Series, need: str, column: NumberColumn | None = None, spelling: Spelling | None = None
-) -> Floats:
-    """Return a number for every row, or refuse with a sentence that starts with ``need``.
-
-    ``column`` is what training made of these cells, if it saw them.
-    """
-    spelling = spelling or Spelling.of(cells)
-    numbers = column.read(cells, spelling) if column else as_quantities(cells, spelling.mark(cells) or ".").numbers
-    if (absent := np.isnan(numbers)).any():
-        raise ValueError(
-            f"{need} a number in {cells.name!r}, but {place_of(cells.index, absent)} has "
-            f"{shown(cells[absent].iloc[0])}; fill it in."
-        )
-    return numbers

@@ -6,8 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from metricfit._caller import mention
-from metricfit._checks import Array, Floats, listing
+from metricfit._checks import Array, Floats
 from metricfit.model.schema._cells import GAPS, blanked, distinct, fold, written
 from metricfit.model.schema._columns import (
     SERIAL_OF_1970,
@@ -45,7 +44,7 @@ def number_column(cells: pd.Series, spelling: Spelling) -> Inferred | None:
             raise unreadable_numbers(cells, wrong, mark or ".", unit)
     if wrong.any() or (not unit and _are_whole(known) and _are_codes(cells, numbers)):
         return None
-    name, gaps = str(cells.name), _mentioned(gaps, cells)
+    name = str(cells.name)
     if "date" in _words(name) and not unit and (np.abs(known - 50_000) < 20_000).all():
         return DateColumn(name, gaps=gaps), numbers - SERIAL_OF_1970  # a spreadsheet's serial numbers, from 1982 on
     return NumberColumn(name, unit=unit, decimal=mark, gaps=gaps), numbers
@@ -56,9 +55,7 @@ def date_column(cells: pd.Series, spelling: Spelling) -> Inferred | None:
     if not looks_like_dates(blanked(cells, gaps := _gaps(cells))):
         return None
     order, separator = date_format(cells, spelling)
-    column = DateColumn(
-        str(cells.name), gaps=_mentioned(gaps, cells), order=order, separator=separator, zone=zone_of(cells)
-    )
+    column = DateColumn(str(cells.name), gaps=gaps, order=order, separator=separator, zone=zone_of(cells))
     if first_year := first_year_of(cells, order):
         column = replace(column, first_year=first_year)
     days = column.read(cells, spelling)
@@ -82,12 +79,6 @@ def reason_to_omit(column: Column, values: Array, keeps_counters: bool) -> str |
 def _gaps(cells: pd.Series) -> tuple[str, ...]:
     values = [] if cells.dtype.kind == "M" else distinct(cells)[1]
     return tuple(sorted(value for value in values if isinstance(value, str) and len(value) < 9 and fold(value) in GAPS))
-
-
-def _mentioned(gaps: tuple[str, ...], cells: pd.Series) -> tuple[str, ...]:
-    if gaps:
-        mention(f"Read {listing(gaps)} in {cells.name!r} as missing.")
-    return gaps
 
 
 def _are_whole(numbers: Floats) -> bool:

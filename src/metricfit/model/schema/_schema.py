@@ -9,12 +9,21 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from metricfit._caller import note
+from metricfit._caller import mention, note
 from metricfit._checks import Array, Floats, listing, suggestion
-from metricfit.model.schema._cells import as_table, as_text, blanked, column_of, match_name, match_names, shown
-from metricfit.model.schema._columns import CategoryColumn, Column, NumberColumn, TextColumn, needed_numbers
+from metricfit.model.schema._cells import (
+    as_table,
+    as_text,
+    blanked,
+    column_of,
+    match_name,
+    match_names,
+    refuse_cells,
+    shown,
+)
+from metricfit.model.schema._columns import CategoryColumn, Column, NumberColumn, TextColumn
 from metricfit.model.schema._inference import EMPTY, date_column, number_column, reason_to_omit
-from metricfit.model.schema._numbers import mostly_numbers
+from metricfit.model.schema._numbers import as_quantities, mostly_numbers
 from metricfit.model.schema._spelling import Spelling
 from metricfit.model.schema._words import is_free_text
 from metricfit.storage._records import check_arrays
@@ -107,6 +116,8 @@ class Columns:
             else:
                 columns.append(replace(column, declared=declared))
                 values.append(read)
+                if gaps := getattr(column, "gaps", ()):
+                    mention(f"Read {listing(gaps)} in {name!r} as missing.")
         if not columns:
             reasons = "".join(f" {name!r} {reason}." for name, reason in list(left_out.items())[:5])
             raise ValueError(f"No column is left to learn from.{reasons}")
@@ -168,7 +179,13 @@ class Reading:
         """
         known = self.schema.number_columns
         cells = blanked(column_of(table, name, f"{need} the column"), self.schema.missing)
-        return needed_numbers(cells, need, known.get(match_name(name, known) or ""), self._spelling)
+        spelling = self._spelling or Spelling.of(cells)
+        if trained := match_name(name, known):
+            numbers = known[trained].read(cells, spelling)
+        else:
+            numbers = as_quantities(cells, spelling.mark(cells) or ".").numbers
+        refuse_cells(cells, np.isnan(numbers), f"{need} a number")
+        return numbers
 
     def _count(self, name: str, texts: Array) -> None:
         if (unknown := texts[pd.notna(texts)]).size:

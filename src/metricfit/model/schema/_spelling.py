@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Self
 import pandas as pd
 
 from metricfit._caller import in_terms, note
+from metricfit._checks import place_of
 from metricfit.model.schema._cells import shown
 from metricfit.model.schema._numbers import quantity
 
@@ -60,8 +61,8 @@ class Spelling:
     def survey(self, cells: pd.Series, trained: str | None = None) -> None:
         """Look for a proof in a column of numbers. If that contradicts training, the whole file is taken to differ."""
         if cells.name not in self.proofs and (text := _joined(cells)):
-            marks = (_only_mark(cell[0]) for cell in _MARKED.finditer(text))
-            if proof := _majority(itertools.islice(filter(None, marks), 200)):
+            marks = (_marks(cell[0]) for cell in _MARKED.finditer(text))
+            if proof := _majority(itertools.islice((own[0] for own in marks if len(own) == 1), 200)):
                 self.proofs[cells.name] = proof
         if trained and self.proofs.get(cells.name, trained) != trained:
             self.unlike_training = True
@@ -75,13 +76,16 @@ class Spelling:
         self.survey(cells, trained)
         proof = self.proofs.get(cells.name)
         mark = proof or (None if self.unlike_training else trained) or self.usual_mark or trained
-        doubtful = next((cell[0] for cell in _DOUBTFUL.finditer(text) if _is_doubtful(cell[0])), None)
+        doubtful = next((cell[0] for cell in _DOUBTFUL.finditer(text) if len(_marks(cell[0])) == 2), None)
         if not (proof or doubtful):
             return mark
         if mark is None and _POINT_CURRENCY.match(str(doubtful)) and not self.dialect.semicolons:
             return "."
         if mark is None and ("," in str(doubtful) or (self.dialect.semicolons and _WHOLE.search(text))):
-            raise _question(cells, str(doubtful))
+            place = place_of(cells.index, (cells == doubtful).to_numpy())
+            meanings = " or ".join(f"{quantity(doubtful, mark).number:g}" for mark in ".,")
+            remedy = in_terms(python="Convert the column to numbers", command="Pass --decimal . or --decimal ,")
+            raise ValueError(f"On {place}, in column {cells.name!r}, {shown(doubtful)} may mean {meanings}. {remedy}")
         self.settled[cells.name] = mark = mark or "."
         as_in_python = mark == "." and "," not in str(doubtful) and (self.usual_mark or not self.dialect.semicolons)
         if mark != trained and (trained or (doubtful and not as_in_python)):
@@ -102,21 +106,5 @@ def _majority(marks: Iterable[str]) -> str | None:
 
 
 def _marks(cell: str) -> list[str]:
+    """Return the marks under which a cell is a number."""
     return [mark for mark in ".," if not math.isnan(quantity(cell, mark).number)]
-
-
-def _only_mark(cell: str) -> str | None:
-    return marks[0] if len(marks := _marks(cell)) == 1 else None
-
-
-def _is_doubtful(cell: str) -> bool:
-    return len(_marks(cell)) == 2
-
-
-def _question(cells: pd.Series, cell: str) -> ValueError:
-    place = f"{cells.index.name or 'row'} {cells.index[(cells == cell).argmax()]}"
-    remedy = in_terms(
-        python="Convert the column to numbers", command="Name the decimal mark: --decimal . or --decimal ,"
-    )
-    meanings = " or ".join(f"{quantity(cell, mark).number:g}" for mark in ".,")
-    return ValueError(f"On {place}, in column {cells.name!r}, {shown(cell)} may mean {meanings}. {remedy}")
