@@ -113,7 +113,7 @@ def check_weights(weights: Any, n_samples: int, name: str = "sample_weight", wha
 
 def check_aligned(X: Any, **others: Any) -> None:
     """Refuse pandas objects that have the same index in different orders: position or label could pair their rows."""
-    indexes = [(name, getattr(values, "index", None)) for name, values in {"X": X, **others}.items()]
+    indexes: list[Any] = [(name, getattr(values, "index", None)) for name, values in {"X": X, **others}.items()]
     indexes = [(name, index) for name, index in indexes if type(index).__module__.startswith("pandas")]
     for name, index in indexes[1:]:
         first, order = indexes[0]

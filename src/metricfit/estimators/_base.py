@@ -159,7 +159,7 @@ class Classifier(ClassifierMixin, Stored):
         )
         twin = clone(self).set_params(metric=trained_on, confidence=None).fit(X, *given)
         twin._set_policy(retuned(twin._policy, metric, self.confidence, self.pos_label))
-        vars(self).update({name: getattr(twin, name) for name in twin._fitted_names()})
+        self.__dict__.update({name: getattr(twin, name) for name in twin._fitted_names()})
 
     def _set_policy(self, policy: Policy) -> None:
         self._policy = policy
@@ -190,7 +190,7 @@ class Classifier(ClassifierMixin, Stored):
     def estimators_(self) -> list[Self]:
         if self._outputs is None:
             raise AttributeError("estimators_ is for a model that was fitted on a target of several columns.")
-        return self._outputs.models  # type: ignore[return-value]
+        return self._outputs.models
 
     def _scores_and_groups(self, X: Any, sensitive_features: Any) -> tuple[Floats, Ints | None]:
         check_is_fitted(self)
@@ -371,7 +371,7 @@ class Classifier(ClassifierMixin, Stored):
             new = new.with_pos_label(old.pos_label)
             twin.pos_label = None if old.pos_label == self.classes_[-1] else old.pos_label
         if isinstance(prevalence, Real) and len(self.classes_) == 2:
-            prevalence = np.where(self.classes_ == twin._positive(new), prevalence, 1 - prevalence)
+            prevalence = np.where(self.classes_ == twin._positive(new), float(prevalence), 1 - float(prevalence))
         twin._set_policy(
             retuned(self._policy, None if metric is None else new, twin.confidence, twin.pos_label, prevalence)
         )

@@ -52,7 +52,7 @@ class Stored(BaseEstimator):
 
     def _restore_fitted(self, record: Record) -> Self:
         hints = hints_of(type(self))
-        vars(self).update({name: decode(hints[name], stored, name) for name, stored in record.items()})
+        self.__dict__.update({name: decode(hints[name], stored, name) for name, stored in record.items()})
         return self
 
     def _saved_parameters(self) -> Record:
@@ -100,7 +100,7 @@ class Stored(BaseEstimator):
             return pickled.open_released_estimator(self, self._own_kind(), state)
         if state["$version"] > FORMAT_VERSION:
             raise ValueError(f"This {type(self).__name__} was pickled by a later release; upgrade metricfit.")
-        vars(self).update({name: value for name, value in state.items() if name[0] != "$"})
+        self.__dict__.update({name: value for name, value in state.items() if name[0] != "$"})
         self._restore_fitted(migrate(state["$record"], state["$version"])["fitted"])
 
     @classmethod
@@ -109,7 +109,7 @@ class Stored(BaseEstimator):
 
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self))
+        twin.__dict__.update(vars(self))
         return twin
 
 

@@ -118,7 +118,7 @@ def candidates(X: Any, n_rows: int) -> Iterator[Candidate]:
             if isinstance(column, DateColumn):
                 yield Candidate(column.name, values, is_date=True)
             elif isinstance(column, CategoryColumn) and not column.declared:
-                yield Candidate(column.name, np.where(values == "", None, values))
+                yield Candidate(column.name, np.where(values == "", np.array(None), values))
             elif isinstance(column, NumberColumn) and not column.declared and _are_whole(values):
                 yield Candidate(column.name, values)
     if isinstance(X, Columns) or sparse.issparse(X):

@@ -62,7 +62,7 @@ class HeldOutScores:
         else:
             bins, edges = _bins_of_halves(self.scores, size), None
         centres = np.column_stack([np.bincount(bins, self.weights * own) for own in self.scores.T])
-        centres /= np.bincount(bins, self.weights)[:, None]
+        centres = centres / np.bincount(bins, self.weights)[:, None]
         groups = np.zeros_like(bins) if self.groups is None else self.groups
         shape = (len(centres), self.codes.max() + 1, groups.max() + 1)
         keys, entries, counts = np.unique(
@@ -73,7 +73,7 @@ class HeldOutScores:
             self,
             scores=centres[kept_bins],
             codes=codes,
-            weights=np.bincount(entries, self.weights),
+            weights=np.bincount(entries, self.weights).astype(np.float64),
             groups=None if self.groups is None else kept_groups,
             row_weights=self._kish(groups) if self.row_weights is None else self.row_weights,
             counts=counts,

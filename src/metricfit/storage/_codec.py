@@ -105,7 +105,7 @@ def _class_of_kind(cls: type, record: Any) -> Any:
     return next((one for one in _family(cls) if vars(one).get("kind") == record["kind"]), None)
 
 
-def _family(cls: type) -> Iterator[type]:
+def _family(cls: Any) -> Iterator[type]:
     yield cls
     for subclass in cls.__subclasses__():
         yield from _family(subclass)

@@ -276,8 +276,8 @@ class BoostedMetricClassifier(Classifier):
         """The boosters, parsed on first use. They are kept beside the bytes that they came from."""
         if vars(self).get("_parsed", [None])[0] is not self._saved:
             n_threads = 0 if self.n_jobs is None else effective_n_jobs(self.n_jobs)
-            vars(self)["_parsed"] = self._saved, [BACKENDS[self._backend](part, n_threads) for part in self._saved]
-        return vars(self)["_parsed"][1]
+            self.__dict__["_parsed"] = self._saved, [BACKENDS[self._backend](part, n_threads) for part in self._saved]
+        return self.__dict__["_parsed"][1]
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in super().__getstate__().items() if name != "_parsed"}

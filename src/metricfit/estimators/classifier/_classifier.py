@@ -440,4 +440,4 @@ class MetricClassifier(Classifier):
             check_arrays(sound=bool(((support >= 0) & (support < self.n_features_in_)).all()))
         else:
             values = rows.data if sparse.issparse(rows) else rows
-            check_arrays((values, values.shape), sound=rows.shape == (len(support), self.n_features_in_))
+            check_arrays((values, np.shape(values)), sound=rows.shape == (len(support), self.n_features_in_))
