@@ -81,7 +81,12 @@ def retune():
         X, y = numbers(name)
         n_train = min(3000, int(0.7 * len(y)))
         X, X_test, y, y_test = train_test_split(
-            scale(X), y, train_size=n_train, test_size=min(10_000, len(y) - n_train), stratify=y, random_state=0
+            np.nan_to_num(scale(X)),
+            y,
+            train_size=n_train,
+            test_size=min(10_000, len(y) - n_train),
+            stratify=y,
+            random_state=0,
         )
         for kind, route in routes.items():
             pairs = zip(METRICS, route(X, y, X_test), strict=True)
