@@ -102,8 +102,8 @@ def test_rmse_is_shown_as_the_root_and_has_no_total():
 
 
 def test_copies_and_an_order_of_dates_are_found_without_a_flag():
-    table = shop(60).assign(heat=np.random.default_rng(1).normal(size=60))
-    pd.concat([table] * 3).drop(columns="date").to_csv("copies.csv", index=False)
+    table = pd.DataFrame(np.random.default_rng(1).normal(size=(60, 3)), columns=["heat", "rain", "sold"])
+    pd.concat([table] * 3).to_csv("copies.csv", index=False)
     assert "60 held-out rows" in run("compare copies.csv --target sold --cost squared --folds 2").stdout
     assert "120 later rows" in run("compare shop.csv --target sold --cost squared --folds 2").stdout
 

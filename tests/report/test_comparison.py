@@ -2,10 +2,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import KFold, cross_val_score
+from sklearn.model_selection import KFold, cross_val_predict, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from support import binary_data, multiclass_data
 
-from metricfit.metrics import Abstain, get
+from metricfit.metrics import Abstain, CostMatrix, get
 from metricfit.report import compare
 from metricfit.report._comparison import OURS, RIVAL, USUAL
 
@@ -32,6 +34,18 @@ def test_constraints_costs_and_raw_columns_are_taken():
     costs = np.where(np.arange(200)[:, None, None] % 2, [[0, 1], [20, 0]], [[0, 20], [1, 0]])
     values = compare(table, y, costs=costs, cv=2).table["value"]
     assert values[USUAL] > 1.5 * values[OURS]
+
+
+def test_costs_may_name_columns_and_actions_of_their_own(tmp_path):
+    X, y = binary_data(200)
+    table = pd.DataFrame({"x": X[:, 0], "z": X[:, 1], "amount": np.resize([0.5, 20.5], 200)})
+    metric = CostMatrix(pd.DataFrame([[0, 1], ["amount", 1]], [0, 1], ["wait", "call"]))
+    result = compare(table, y, metric, cv=KFold(2))
+    calls = cross_val_predict(make_pipeline(StandardScaler(), LogisticRegression()), table, y, cv=KFold(2))
+    assert result.table.loc[USUAL, "value"] == pytest.approx(np.where(calls, 1, y * table["amount"]).mean())
+    assert result.table.loc[OURS, "value"] < result.table.loc[USUAL, "value"]
+    result.save_html(tmp_path / "page.html")
+    assert "<th>call</th>" in (tmp_path / "page.html").read_text()
 
 
 def test_a_metric_of_probabilities_judges_those_of_the_usual_model():

@@ -47,17 +47,11 @@ class Cases:
         return self.groups is None and self.times is None
 
     def folds(self, n_folds: int, seed: int) -> list[Fold]:
-        """Return the training and test rows of each fold that leaves two classes to learn. One fold tests a quarter.
-
-        With times, the folds test successive parts of the later half, each after training on all before it. No time
-        and no group is ever on both sides.
-        """
+        """Return those of the folds of ``Sampling`` that leave two classes to learn, and some weight to test."""
         codes = np.unique(self.y, return_inverse=True)[1]
-        folds = Sampling(np.arange(len(self)) if self.copies is None else self.copies, self.groups, self.times).folds(
-            n_folds, seed, codes
-        )
+        sampling = Sampling(np.arange(len(self)) if self.copies is None else self.copies, self.groups, self.times)
         return [
             (train, test)
-            for train, test in folds
+            for train, test in sampling.folds(n_folds, seed, codes)
             if self.counted[test].any() and len(np.unique(codes[train][self.counted[train] > 0])) > 1
         ]

@@ -14,13 +14,15 @@ from sklearn.utils.validation import check_array
 from metricfit._checks import Array, Floats, check_aligned, check_choice
 from metricfit.decisions._constraints import check_confidence_for
 from metricfit.estimators._convergence import draw_seed
-from metricfit.estimators._encoder import TableEncoder, note_left_out
+from metricfit.estimators._encoder import Conventions, TableEncoder, note_left_out
 from metricfit.estimators.classifier._classifier import MetricClassifier
 from metricfit.learning._folds import Fold, Sampling, make_folds
 from metricfit.learning._training import check_target
 from metricfit.metrics import Metric
 from metricfit.metrics._base import ConstraintReport
 from metricfit.metrics._lookup import MetricLike
+from metricfit.model.schema._cells import as_table
+from metricfit.model.schema._cost_columns import row_costs
 from metricfit.report._cases import Cases
 from metricfit.report._classifiers import KINDS, deciding, is_small, likeliest, logistic_regression, new_model
 from metricfit.report._goal import Answers, Goal
@@ -75,7 +77,6 @@ class Comparison:
     _classes: Array | None = field(repr=False, default=None)
     _weights: Floats | None = field(repr=False, default=None)
     _costs: Floats | None = field(repr=False, default=None)
-    _own_actions: tuple[Any, ...] = field(repr=False, default=())
     _gains: bool = field(repr=False, default=False)
     _share: float = field(repr=False, default=1.0)
 
@@ -95,7 +96,7 @@ class Comparison:
 
     def _goal(self) -> Goal:
         classes = np.unique(self._truth) if self._classes is None else self._classes
-        return Goal(self.metric, classes, None, self._own_actions, self._gains)
+        return Goal(self.metric, classes, gains=self._gains)
 
     def _summary(self) -> Table:
         goal, rows = self._goal(), []
@@ -160,14 +161,15 @@ def compare(
     resolved = base._check_parameters()
     if resolved.per_output() is not None:
         raise ValueError("compare takes a target of one column; compare each output on its own.")
-    encoder = None
+    encoder, X = None, as_table(X)
     if isinstance(X, pd.DataFrame):
-        encoder = TableEncoder().fit(X)
-        note_left_out(encoder.schema_)
-        features = X
+        encoder = TableEncoder()
+        encoder.conventions_ = Conventions(as_frame=model == "auto")
+        note_left_out(encoder.fit(X).schema_)
+        costs = row_costs(resolved, X, encoder.schema_) if costs is None else costs
     else:
-        features = check_array(X, accept_sparse="csr", ensure_all_finite=model not in ("boosted", "auto"))
-    data = check_target(resolved, features, y, None, costs, pos_label=pos_label)
+        X = check_array(X, accept_sparse="csr", ensure_all_finite=model not in ("boosted", "auto"))
+    data = check_target(resolved, X, y, None, costs, pos_label=pos_label)
     seed = draw_seed(base)
     splits = make_folds(cv, X, y, groups, seed, data.rows, data.codes)
     if len(splits.folds) < 2:
@@ -178,7 +180,7 @@ def compare(
         cases = replace(cases, times=Sampling.find(X, data.labels, groups).times)
     if splits.groups is not None and len(np.unique(splits.groups)) >= MIN_UNITS:
         cases = replace(cases, groups=splits.groups)
-    rows = Dataset(cases, [features] if encoder is None else encoder.read(features), encoder)
+    rows = Dataset(cases, [X] if encoder is None else encoder.read(X), encoder)
     with parallel_config("threading", n_jobs=n_jobs or 1):
         return compare_rows(rows, Goal(data.metric, data.classes), splits.folds, model, confidence, seed, verbose)
 
@@ -225,7 +227,6 @@ def compare_rows(
         _classes=goal.classes,
         _weights=tested.cases.weights,
         _costs=tested.cases.costs,
-        _own_actions=goal.own_actions,
         _gains=goal.gains,
         _share=tested.share,
     )

@@ -36,23 +36,24 @@ class Answers(NamedTuple):
 
 @dataclass(frozen=True)
 class Goal:
-    """A metric and its classes. ``own_actions`` and ``gains`` are as a cost file gave them."""
+    """A metric and its classes. With ``gains``, its costs are shown as profits."""
 
     metric: Metric
     classes: Array
     pos_label: Any = None
-    own_actions: tuple[Any, ...] = ()
     gains: bool = False
 
     @property
     def is_money(self) -> bool:
         """Whether the metric is a mean of costs or gains, which add up to a total."""
-        metric = self.metric
-        return (
-            metric.name not in (*_ROOTS, *_SHARES)
-            if isinstance(metric, DecisionCost)
-            else isinstance(metric, CostMatrix)
-        )
+        if isinstance(self.metric, DecisionCost):
+            return self.metric.name not in (*_ROOTS, *_SHARES)
+        return isinstance(self.metric, CostMatrix)
+
+    @property
+    def own_actions(self) -> tuple[Any, ...]:
+        """The actions of a table of costs, if they are not the classes."""
+        return self.metric.own_actions if isinstance(self.metric, CostMatrix) else ()
 
     @property
     def name(self) -> str:

@@ -27,7 +27,7 @@ from metricfit.tasks._rivals import INNER_FOLDS, label_rivals
 from metricfit.tasks._roles import read_cases, role_columns
 from metricfit.tasks._saved import SavedClassifier
 from metricfit.tasks._target import check_seen, group_codes, grouped_rows, labelled_rows
-from metricfit.tasks._task import CHOOSING, READING, Evaluation, Fitted, Options
+from metricfit.tasks._task import CHOOSING, READING, Evaluated, Fitted, Options
 from metricfit.tasks._validation import evaluation, held_out_results
 
 SAVED = (BaseEstimator,)  # whatever no other job applies
@@ -143,7 +143,7 @@ def predict(saved: Any, options: Options) -> Iterator[pd.DataFrame]:
     model.reading.tell()
 
 
-def evaluate(saved: Any, options: Options) -> Evaluation:
+def evaluate(saved: Any, options: Options) -> Evaluated:
     model = SavedClassifier(saved)
     goal = model.goal
     if hasattr(model.classifier, "estimators_"):
@@ -167,7 +167,7 @@ def evaluate(saved: Any, options: Options) -> Evaluation:
     return result
 
 
-def _evaluation(judge: LabelJudge, answers: Answers, name: str) -> Evaluation:
+def _evaluation(judge: LabelJudge, answers: Answers, name: str) -> Evaluated:
     goal, cases = judge.goal, judge.cases
     action = goal.idle_action(cases.y) if goal.is_money else None
     baseline = ("doing_nothing", action, goal.always(action, len(cases))) if goal.is_money else None

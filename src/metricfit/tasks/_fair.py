@@ -46,7 +46,7 @@ from metricfit.tasks._target import (
     sensitive_columns,
     two_classes,
 )
-from metricfit.tasks._task import CHOOSING, READING, Evaluation, Fitted, Options
+from metricfit.tasks._task import CHOOSING, READING, Evaluated, Fitted, Options
 from metricfit.tasks._validation import evaluation, held_out_results
 
 SAVED = (FairTable, FairClassifier)
@@ -164,7 +164,7 @@ def predict(saved: FairTable | FairClassifier, options: Options) -> Iterator[pd.
     yield with_ids(ids, {"prediction": labels, **scores, "probability": probabilities})
 
 
-def evaluate(saved: FairTable | FairClassifier, options: Options) -> Evaluation:
+def evaluate(saved: FairTable | FairClassifier, options: Options) -> Evaluated:
     if options.plot is not None and Path(options.plot).suffix.lower() not in _PICTURES:
         raise ValueError(f"--plot is {options.plot}; end the name with one of {', '.join(_PICTURES)}.")
     saved = _as_table(saved, options.model_file)
@@ -184,9 +184,7 @@ def evaluate(saved: FairTable | FairClassifier, options: Options) -> Evaluation:
         by_group = [{"group": group, **figures} for group, figures in rates]
         record[way] = {"error": own.error, "violation": own.violation, "groups": by_group}
         tables.append(_rates(way, own.rates))
-    return Evaluation(
-        record, tables, None if options.plot is None else _draw(saved, X, y, groups, report, options.plot)
-    )
+    return Evaluated(record, tables, None if options.plot is None else _draw(saved, X, y, groups, report, options.plot))
 
 
 def _rates(way: str, rates: pd.DataFrame) -> Table:
@@ -202,8 +200,9 @@ def _draw(saved: FairTable, X: Any, y: Array, groups: pd.DataFrame, report: Fair
 
     chart = Figure(layout="constrained")
     ax = chart.subplots()
-    violations, errors = zip(*((own.violation, own.error) for own in (report.decisions, report.probabilities)), strict=True)
-    ax.scatter(violations, errors, s=220, facecolors="none", edgecolors="black", label="the saved model")
+    own = report.decisions, report.probabilities
+    points = [way.violation for way in own], [way.error for way in own]
+    ax.scatter(*points, s=220, facecolors="none", edgecolors="black", label="the saved model")
     models = {model.tolerance: model for model in (*saved.alternatives_, saved.classifier)}
     plot_fairness(models.values(), X, y, sensitive_features=groups, ax=ax)
     picture = io.BytesIO()

@@ -37,7 +37,7 @@ from metricfit.tasks._reading import (
 )
 from metricfit.tasks._rivals import INNER_FOLDS, forecast_rivals
 from metricfit.tasks._roles import read_cases, role_columns
-from metricfit.tasks._task import READING, Evaluation, Fitted, Options
+from metricfit.tasks._task import READING, Evaluated, Fitted, Options
 from metricfit.tasks._validation import evaluation, held_out_results
 
 SAVED = (MetricRegressor,)
@@ -192,7 +192,7 @@ def predict(saved: Any, options: Options) -> Iterator[pd.DataFrame]:
     model.reading.tell()
 
 
-def evaluate(saved: Any, options: Options) -> Evaluation:
+def evaluate(saved: Any, options: Options) -> Evaluated:
     model = _Saved(saved)
     cost = model.cost
     table, target = read_labelled(model.encoder, options, [options.split_by])

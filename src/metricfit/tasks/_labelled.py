@@ -85,13 +85,7 @@ def read_for_fit(options: Options) -> Labelled:
         metric = in_order(metric, options.levels, classes, target)
     has_positive = options.positive is not None or (len(classes) == 2 and not metric.is_ordered)
     pos_label = positive_class(classes, counts, options.positive) if has_positive else None
-    goal = Goal(
-        metric.with_pos_label(pos_label),
-        classes,
-        pos_label,
-        getattr(metric, "own_actions", ()),
-        options.gains is not None,
-    )
+    goal = Goal(metric.with_pos_label(pos_label), classes, pos_label, options.gains is not None)
 
     sensitive = group_labels(table, names) if names else None
     if sensitive is not None:

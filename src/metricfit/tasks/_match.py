@@ -38,7 +38,7 @@ from metricfit.tasks._reading import (
     with_ids,
 )
 from metricfit.tasks._target import check_seen, labelled_rows, positive_class, two_classes
-from metricfit.tasks._task import CHOOSING, READING, Evaluation, Fitted, Options
+from metricfit.tasks._task import CHOOSING, READING, Evaluated, Fitted, Options
 from metricfit.tasks._validation import evaluation, held_out_results
 
 SAVED = (PairTable, Matcher)
@@ -191,7 +191,7 @@ def predict(saved: PairTable | Matcher, options: Options) -> Iterator[pd.DataFra
     yield with_ids(ids.assign(**lines.identifiers), answers)
 
 
-def evaluate(saved: PairTable | Matcher, options: Options) -> Evaluation:
+def evaluate(saved: PairTable | Matcher, options: Options) -> Evaluated:
     saved = _as_table(saved, options.model_file)
     table, target = read_labelled(saved.encoder, options, saved.columns.names)
     table, y = labelled_rows(table, target, saved.encoder.conventions_.exact_labels, saved.labels)

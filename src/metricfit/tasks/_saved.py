@@ -46,7 +46,7 @@ class SavedClassifier:
         conventions, metric = self.encoder.conventions_, classifier._metric
         self.written = dict(conventions.written)
         positive = classifier.pos_label if conventions.positive is None else conventions.positive
-        self.goal = Goal(metric, classifier.classes_, positive, getattr(metric, "own_actions", ()), conventions.gains)
+        self.goal = Goal(metric, classifier.classes_, positive, conventions.gains)
 
     @property
     def text_columns(self) -> list[str]:

@@ -27,7 +27,7 @@ from metricfit.report._goal import Answers, Goal
 from metricfit.report._judges import LabelJudge
 from metricfit.report._results import Table, figure
 from metricfit.report._validation import OURS, Answerer, Contender, Dataset
-from metricfit.tasks._task import Evaluation, Fitted, Options
+from metricfit.tasks._task import Evaluated, Fitted, Options
 from metricfit.tasks._validation import evaluation, held_out_results
 
 SAVED = (TextTagger, SequenceTagger, GraphTagger)
@@ -235,7 +235,7 @@ def predict(saved: Any, options: Options) -> Iterator[pd.DataFrame] | str:
     return iter([pd.DataFrame(columns)])
 
 
-def evaluate(saved: Any, options: Options) -> Evaluation:
+def evaluate(saved: Any, options: Options) -> Evaluated:
     corpus = _read_for(saved, options)
     if options.target is None and corpus.format != saved.format:
         raise ValueError(
@@ -262,4 +262,4 @@ def evaluate(saved: Any, options: Options) -> Evaluation:
             for kind, counts in spans[1].items()
         ]
         tables.append(Table(["kind", "spans", "precision", "recall", "F1"], rows))
-    return Evaluation(record, tables)
+    return Evaluated(record, tables)

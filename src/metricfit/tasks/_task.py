@@ -79,7 +79,7 @@ class Fitted(NamedTuple):
     page: str | None = None
 
 
-class Evaluation(NamedTuple):
+class Evaluated(NamedTuple):
     """The results of ``evaluate``, for programs and for people. ``picture`` is the file that ``--plot`` asks for."""
 
     record: dict[str, Any]
@@ -107,4 +107,4 @@ class Task(Protocol):
     def predict(self, saved: Any, options: Options) -> Iterator[pd.DataFrame] | str:
         """Return a table of answers, piece by piece, or the whole text of a file in another format."""
 
-    def evaluate(self, saved: Any, options: Options) -> Evaluation: ...
+    def evaluate(self, saved: Any, options: Options) -> Evaluated: ...

@@ -13,7 +13,7 @@ from metricfit.report._goal import Answers
 from metricfit.report._judges import BaseJudge
 from metricfit.report._results import Table, by_group, results_table
 from metricfit.report._validation import Contender, Dataset, Validation, validate
-from metricfit.tasks._task import Evaluation, Options
+from metricfit.tasks._task import Evaluated, Options
 
 _MIN_TESTED = 10
 # With more rows, one split gives a narrow enough interval, for a fifth of the work.
@@ -67,7 +67,7 @@ def _validate(
 
 def evaluation(
     judge: BaseJudge, answers: Answers, name: str, baseline: tuple[str, Any, Answers] | None = None
-) -> Evaluation:
+) -> Evaluated:
     """Return the result of a saved model, as every job's JSON starts and as a table.
 
     Money is set against the ``baseline``: its key in the JSON, the action that it always takes, and its answers.
@@ -82,4 +82,4 @@ def evaluation(
         if goal.is_money:
             record |= {"total": result.value * size, key: {"action": action, "total": idle.value * size}}
             record["lead"] = judge.lead(result, idle)[0] * size
-    return Evaluation(record, [results_table(f"{len(judge.cases)} {judge.unit}", judge, results)])
+    return Evaluated(record, [results_table(f"{len(judge.cases)} {judge.unit}", judge, results)])
