@@ -1,14 +1,14 @@
 """FairClassifier beside logistic regression and fairlearn, on Adult, COMPAS and Law School.
 
-Every method gets the paper's penalty, and is otherwise left at its defaults. With no argument the script prints
-errors and violations, and with ``speed`` the time of a fit.
+Every method gets the paper's penalty, and is otherwise left at its defaults. The argument is ``decisions``,
+``probabilities`` or ``speed``.
 """
 
 import sys
 
 import numpy as np
 import pandas as pd
-from _common import DATA, header, paired, row, timed
+from _common import DATA, header, logistic_grid, paired, row, timed
 from fairlearn import reductions
 from fairlearn.postprocessing import ThresholdOptimizer
 from sklearn.linear_model import LogisticRegression
@@ -41,56 +41,79 @@ def splits(name):
         yield [(scaled[rows], y[rows], groups[rows]) for rows in (~test, test)]
 
 
-def logistic(y):
-    return LogisticRegression(C=1 / (PENALTY * len(y)), max_iter=1000)
+def inverse_penalty(y):
+    return 1 / (PENALTY * len(y))
+
+
+def logistic(C):
+    return LogisticRegression(max_iter=1000, **{name: value for name, (value,) in logistic_grid([C]).items()})
 
 
 def fit_ours(criterion, X, y, groups, repair=True):
-    return FairClassifier(criterion, C=logistic(y).C, repair=repair).fit(X, y, sensitive_features=groups)
+    return FairClassifier(criterion, C=inverse_penalty(y), repair=repair).fit(X, y, sensitive_features=groups)
 
 
 def fit_reduction(criterion, X, y, groups):
-    return reductions.ExponentiatedGradient(logistic(y), CRITERIA[criterion][0]()).fit(X, y, sensitive_features=groups)
+    return reductions.ExponentiatedGradient(logistic(inverse_penalty(y)), CRITERIA[criterion][0]()).fit(
+        X, y, sensitive_features=groups
+    )
 
 
-def all_chances(criterion, train, X, groups, plain):
-    """Return each method's chance of a positive decision."""
-    cut = ThresholdOptimizer(estimator=plain, constraints=CRITERIA[criterion][1], prefit=True)
-    cut.fit(*train[:2], sensitive_features=train[2])
-    found = {
+def fit_thresholds(criterion, plain, X, y, groups):
+    rival = ThresholdOptimizer(estimator=plain, constraints=CRITERIA[criterion][1], prefit=True)
+    return rival.fit(X, y, sensitive_features=groups)
+
+
+def measures(criterion, decisions, y, groups):
+    """Return the error and the violation. Decisions may be probabilities."""
+    counted = [np.isin(y, labels) for labels in CRITERIA[criterion][2]]
+    gaps = [decisions[rows & (groups == 1)].mean() - decisions[rows & (groups == 0)].mean() for rows in counted]
+    return np.abs(decisions - y).mean(), np.abs(gaps).sum()
+
+
+def decisions():
+    header("set", "criterion", "ThresholdOptimizer", "predict", "difference of errors", "difference of violations")
+    for name in SETS:
+        results = {criterion: [] for criterion in CRITERIA}
+        for seed, (train, (X, y, groups)) in enumerate(splits(name)):
+            plain = logistic(inverse_penalty(train[1])).fit(*train[:2])
+            for criterion, own in results.items():
+                theirs = fit_thresholds(criterion, plain, *train).predict(
+                    X, sensitive_features=groups, random_state=seed
+                )
+                ours = fit_ours(criterion, *train).predict(X, sensitive_features=groups)
+                own.append([measures(criterion, one, y, groups) for one in (theirs, ours)])
+        for criterion, own in results.items():
+            means = ("{:.3f} / {:.3f}".format(*one) for one in np.mean(own, axis=0))
+            row(name, criterion, *means, *map(paired, np.diff(own, axis=1)[:, 0].T))
+
+
+def all_probabilities(criterion, train, X, groups, plain):
+    """Return each method's probability of a positive decision."""
+    tables = {
         "logistic regression": plain.predict_proba(X),
         "ExponentiatedGradient": fit_reduction(criterion, *train)._pmf_predict(X),
-        "ThresholdOptimizer": cut._pmf_predict(X, sensitive_features=groups),
+        "ThresholdOptimizer": fit_thresholds(criterion, plain, *train)._pmf_predict(X, sensitive_features=groups),
         "FairClassifier": fit_ours(criterion, *train).predict_proba(X, sensitive_features=groups),
     }
     if criterion != "demographic_parity":
-        found["repair=False"] = fit_ours(criterion, *train, repair=False).predict_proba(X, sensitive_features=groups)
-    return {method: table[:, 1] for method, table in found.items()}
+        tables["repair=False"] = fit_ours(criterion, *train, repair=False).predict_proba(X, sensitive_features=groups)
+    return {method: table[:, 1] for method, table in tables.items()}
 
 
-def measures(criterion, chances, y, groups):
-    """Return error and violation of rounded decisions, then of drawn ones, and the Brier score."""
-    found = []
-    for decisions in (chances > 0.5, chances):
-        counted = [np.isin(y, labels) for labels in CRITERIA[criterion][2]]
-        gaps = [decisions[rows & (groups == 1)].mean() - decisions[rows & (groups == 0)].mean() for rows in counted]
-        found += [np.abs(decisions - y).mean(), np.abs(gaps).sum()]
-    return [*found, np.mean((chances - y) ** 2)]
-
-
-def quality():
+def probabilities():
     for name in SETS:
         results = {criterion: {} for criterion in CRITERIA}
         for train, (X, y, groups) in splits(name):
-            plain = logistic(train[1]).fit(*train[:2])
-            for criterion, found in results.items():
-                for method, chances in all_chances(criterion, train, X, groups, plain).items():
-                    found.setdefault(method, []).append(measures(criterion, chances, y, groups))
-        header(name, "method", "rounded: error", "violation", "drawn: error", "violation", "Brier score")
-        for criterion, found in results.items():
-            for method, values in found.items():
+            plain = logistic(inverse_penalty(train[1])).fit(*train[:2])
+            for criterion, own in results.items():
+                for method, one in all_probabilities(criterion, train, X, groups, plain).items():
+                    own.setdefault(method, []).append([*measures(criterion, one, y, groups), np.mean((one - y) ** 2)])
+        header(name, "method", "error", "violation", "Brier score")
+        for criterion, own in results.items():
+            for method, values in own.items():
                 row(criterion, method, *np.mean(values, axis=0))
-            differences = np.subtract(found["FairClassifier"], found["ExponentiatedGradient"])
+            differences = np.subtract(own["FairClassifier"], own["ExponentiatedGradient"])
             row(criterion, "ours less ExponentiatedGradient", *map(paired, differences.T))
 
 
@@ -107,4 +130,4 @@ def speed():
 
 if __name__ == "__main__":
     with threadpool_limits(1):
-        speed() if sys.argv[1:] == ["speed"] else quality()
+        {"decisions": decisions, "probabilities": probabilities, "speed": speed}[sys.argv[1]]()

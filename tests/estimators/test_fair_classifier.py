@@ -1,9 +1,12 @@
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
 from fair_support import RATES, differences, grouped_data, primal_loss
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from scipy.stats import kstest
 from sklearn import config_context
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
@@ -14,7 +17,8 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 from support import shared
 
-from metricfit import FairClassifier
+from metricfit import FairClassifier, load, save
+from metricfit.model._fair_rule import row_hashes
 
 X, Y, GROUPS = grouped_data()
 
@@ -26,15 +30,14 @@ class SelfGrouping(FairClassifier):
         groups = np.arange(len(y) if isinstance(y, list) else np.asarray(y).size) % 2
         return super().fit(X, y, sensitive_features=groups, sample_weight=sample_weight)
 
-    def _proba_and_groups(self, X, sensitive_features):
-        return super()._proba_and_groups(
-            X, np.zeros(X.shape[0] if sparse.issparse(X) else len(np.asarray(X)), dtype=int)
-        )
+    def _rows(self, X, sensitive_features):
+        return super()._rows(X, np.zeros(X.shape[0] if sparse.issparse(X) else len(np.asarray(X)), dtype=int))
 
 
 def expected_failures(estimator):
     reason = "repeating rows changes the groups that the test's subclass deals out; a test below covers weights"
-    return {f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in ("dense", "sparse")}
+    failures = {f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in ("dense", "sparse")}
+    return failures | {"check_classifiers_train": "predict meets the criterion, so it is not the likelier class"}
 
 
 @parametrize_with_checks([SelfGrouping()], expected_failed_checks=expected_failures)
@@ -104,9 +107,10 @@ def test_the_fit_minimises_the_objective_of_an_independent_optimiser(criterion):
 @pytest.mark.parametrize("criterion", RATES)
 def test_a_large_tolerance_gives_logistic_regression(criterion, tolerance):
     model, ones = fit(criterion=criterion, tolerance=tolerance, C=0.1), np.column_stack([X, np.ones(len(X))])
-    expected = LogisticRegression(C=0.1, fit_intercept=False, tol=1e-10).fit(ones, Y)
+    expected = LogisticRegression(fit_intercept=False, tol=1e-10).fit(ones, Y, np.full(len(Y), 0.1))
     assert not model.multipliers_.any()
     assert_allclose(chances(model), expected.predict_proba(ones)[:, 1], atol=1e-4)
+    assert tolerance < 1 or (model.predict(X, sensitive_features=GROUPS) == expected.predict(ones)).all()
 
 
 def test_tolerance_buys_accuracy():
@@ -161,12 +165,97 @@ def test_equal_opportunity_follows_the_positive_label():
     assert_allclose(1 - chances(model), chances(plain), atol=1e-9)
     assert_allclose(model.flips_[:, ::-1], plain.flips_)
     assert str(model.report(X, labels, sensitive_features=GROUPS)) == str(plain.report(X, Y, sensitive_features=GROUPS))
-    assert np.abs(chances(model) - chances(fit(y=labels, criterion="equal_opportunity"))).max() > 0.05
+    assert (
+        np.abs(chances(model) - chances(fit(y=labels, criterion="equal_opportunity", pos_label="refused"))).max() > 0.05
+    )
 
 
-def test_predict_rounds_and_sampled_decisions_follow_the_probabilities():
+def test_only_equal_opportunity_asks_for_a_positive_class_that_is_in_doubt():
+    labels = np.where(X[:, 0] > 1, "fraud", "legit")
+    with pytest.raises(ValueError, match="pass pos_label='fraud' or pos_label='legit'"):
+        fit(y=labels, criterion="equal_opportunity")
+    assert fit(y=labels).classes_.tolist() == ["fraud", "legit"]
+
+
+def best_accuracy_at_parity(X, y, groups):
+    """Every group's best rows by their true probability, at the best common rate."""
+    ranks = pd.Series(2 * X[:, 0] - X[:, 1]).groupby(groups).rank(method="first", pct=True)
+    return max(np.mean((ranks > share) == y) for share in np.linspace(0, 1, 41))
+
+
+def violation_of(model, X, y, groups):
+    return (differences(model.criterion, y, groups) @ model.predict(X, sensitive_features=groups)).max()
+
+
+@pytest.mark.parametrize("tolerance", [0, 0.08])
+@pytest.mark.parametrize("criterion", RATES)
+def test_decisions_meet_the_criterion_on_new_rows_and_stay_useful(criterion, tolerance):
+    new, model = (
+        grouped_data(60_000, 3, seed=1),
+        fit(*grouped_data(20_000, 3), criterion=criterion, tolerance=tolerance),
+    )
+    assert violation_of(model, *new) == pytest.approx(tolerance, abs=0.025)
+    assert model.score(*new[:2], sensitive_features=new[2]) > best_accuracy_at_parity(*new) - 0.01
+
+
+@pytest.mark.parametrize("n_copies", [1, 6])
+def test_decisions_hold_on_new_rows_when_the_model_overfits_one_group(n_copies):
+    def wide(n_samples, seed):
+        X, y, groups = grouped_data(n_samples, seed=seed)
+        return (
+            np.hstack([X, np.random.default_rng(seed + 9).normal(size=(n_samples, 120)) * groups[:, None]]),
+            y,
+            groups,
+        )
+
+    new, rows = wide(10_000, 99), np.arange(1000).repeat(n_copies)
+    models = [fit(*(part[rows] for part in wide(1000, s)), criterion="equal_opportunity") for s in range(3)]
+    assert (
+        np.mean([violation_of(model, *new) for model in models]) < 0.07
+    )  # 0.2 or more if set on the model's own scores
+
+
+@pytest.mark.parametrize("aggregated", [False, True])
+@pytest.mark.parametrize("criterion", RATES)
+def test_decisions_meet_the_criterion_on_a_table_of_few_distinct_rows(criterion, aggregated):
+    X, y, groups = grouped_data(20_000)
+    X = X[:, :2].round().clip(-2, 2)
+    table, counts = np.unique(np.column_stack([X, y, groups]), axis=0, return_counts=True)
+    training = (table[:, :2], *table[:, 2:].T.astype(int), counts) if aggregated else (X, y, groups)
+    model = fit(*training, criterion=criterion)
+    assert violation_of(model, X, y, groups) < 0.01
+    assert model.score(X, y, sensitive_features=groups) > best_accuracy_at_parity(X, y, groups) - 0.02
+
+
+def test_rows_too_few_to_be_shared_out_get_one_answer_and_a_warning():
+    X = (np.arange(1000) % 10 < np.where(np.arange(1000) < 500, 3, 6))[:, None] * 1.0
+    groups = np.arange(1000) // 500
+    with pytest.warns(UserWarning, match="few distinct rows.*raise tolerance"):
+        model = fit(X, X[:, 0] > 0, groups)
+    assert np.ptp(model.predict(X, sensitive_features=groups) * 1) == 0
+
+
+def test_a_row_s_lot_is_its_own_in_any_batch_form_or_copy_of_the_model(tmp_path):
+    model = fit(groups=np.column_stack([GROUPS, GROUPS]), criterion="equalized_odds")
+    new, _, groups = grouped_data(5000, seed=1)
+    new[::2, 2], pairs = 0, np.column_stack([groups, groups])
+    expected, rows = model.predict(new, sensitive_features=pairs), np.arange(4999, 0, -3)
+    ranked = [expected[groups == g][np.argsort(new[groups == g] @ model.coef_[0])] for g in (0, 1)]
+    assert any((np.diff(own) < 0).any() for own in ranked)  # so some rows are drawn
+    save(model, tmp_path / "m")
+    for twin in (model, load(tmp_path / "m"), pickle.loads(pickle.dumps(model))):
+        for form in (new, sparse.csr_array(new), new * (1 + 1e-15)):
+            assert_array_equal(twin.predict(form[rows], sensitive_features=pairs[rows]), expected[rows])
+
+
+def test_the_hash_that_stored_models_draw_by_is_splitmix_s():
+    # The first output of SplitMix64 from the seed 0, as its authors' code gives it.
+    assert row_hashes(np.zeros((1, 3)))[0] == 0xE220A8397B1DCDAF
+    assert kstest(row_hashes(np.indices((20, 20, 20)).reshape(3, -1).T * 1.0) / 2.0**64, "uniform").pvalue > 0.01
+
+
+def test_sampled_decisions_follow_the_probabilities():
     model, many = fit(), np.tile(np.arange(len(Y)), 100)
-    assert_array_equal(model.predict(X, sensitive_features=GROUPS), chances(model) > 0.5)
     first, again, other = (
         model.sample_decisions(X[many], sensitive_features=GROUPS[many], random_state=s) for s in (0, 0, 1)
     )
@@ -197,7 +286,8 @@ def test_groups_are_routed_through_a_pipeline_and_a_search():
         search.fit(X, Y, sensitive_features=GROUPS)
         assert search.best_params_ == {"fairclassifier__tolerance": 1}
         found = chances(pipeline.fit(X, Y, sensitive_features=GROUPS))
-        assert_array_equal(pipeline.predict(X, sensitive_features=GROUPS), found > 0.5)
+        decided = pipeline.predict(X, sensitive_features=GROUPS)
+    assert decided[GROUPS == 0].mean() == pytest.approx(decided[GROUPS == 1].mean(), abs=0.005)
     assert found[GROUPS == 0].mean() == pytest.approx(found[GROUPS == 1].mean())
 
 

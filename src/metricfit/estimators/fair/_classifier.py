@@ -4,16 +4,18 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from metricfit._caller import in_terms
 from metricfit._checks import (
     Array,
     Floats,
     Ints,
     Matrix,
+    check_aligned,
     check_choice,
     check_flag,
     check_number,
@@ -21,29 +23,37 @@ from metricfit._checks import (
     listing,
     plain,
 )
+from metricfit._warnings import warn
+from metricfit.decisions._parity import fair_rule
 from metricfit.estimators._convergence import record_convergence, solver_settings, solving, warn_if_short
+from metricfit.estimators._stored import Stored
+from metricfit.estimators.fair._new_rows import scores_as_if_new
 from metricfit.estimators.fair._report import FairnessReport, outcome
 from metricfit.games.fair._game import CRITERIA, FairGame, fair_probabilities
 from metricfit.learning._training import check_not_continuous, code_labels, refuse_dask
 from metricfit.metrics._groups import as_columns, check_categories, column_names, find_groups, locate_groups
-from metricfit.metrics._labels import as_labels, factorize, locate, positive_sign
+from metricfit.metrics._labels import as_labels, factorize, locate, positive_sign, settled_positive
+from metricfit.model._fair_rule import Steps, decide_fairly
 from metricfit.solvers.fair._fit import fit_fair
 from metricfit.solvers.fair._flips import fewest_flips, flipped
 from metricfit.solvers.spaces._design import Design
+from metricfit.storage._records import Record, check_arrays
 
 _MAX_GROUPS = 1000
+# The user hears of it if recurring rows raise the error by this much.
+_NOTABLE_ERROR = 0.02
 
 
-class FairClassifier(ClassifierMixin, BaseEstimator):
-    """A linear two-class model whose probabilities treat groups alike, from one convex fit.
+class FairClassifier(ClassifierMixin, Stored):
+    """A linear two-class model whose probabilities and decisions treat groups alike.
 
     It minimises ``0.5 * ||w||^2 + C * sum of losses``, where the loss is log loss against an adversary, under the
     criterion. The probabilities are a logistic curve, with a cap for some groups and a floor for others. Fitting and
     predicting both need each row's group.
 
-    The criterion binds the probabilities, and so the decisions that ``sample_decisions`` draws from them. It does
-    not bind ``predict``, which rounds them. It holds exactly on the training rows, and up to sampling noise on new
-    ones. ``report`` measures all of this.
+    ``predict`` does not round them, which would break the criterion. It has a threshold for each group, set on held-out
+    scores if the model can overfit. Under equalized odds it decides some rows by a lot that it derives from the row, so
+    a row always gets the same answer. On new rows both meet the criterion up to sampling noise; ``report`` measures it.
 
     Parameters
     ----------
@@ -54,12 +64,13 @@ class FairClassifier(ClassifierMixin, BaseEstimator):
     tolerance : float, default=0.0
         By how much two groups' rates may differ. From 1 on, the model is logistic regression.
     repair : bool, default=True
-        The published rule for predicting meets equal opportunity and equalized odds only roughly, because they depend
-        on the unknown label. If True, the fewest flips of decisions that close the rest of the gap are added to it.
+        The published probabilities meet equal opportunity and equalized odds only roughly, because those depend
+        on the unknown label. If True, the fewest flips that close the rest of the gap are added to them.
     fit_intercept : bool, default=True
         The intercept is a penalised constant feature.
     pos_label : label, optional
-        The positive class; ``classes_[1]`` by default. Only equal opportunity depends on it.
+        The positive class. A usual pair of labels, such as no and yes, settles it. Only equal opportunity depends on
+        it, and asks for it where either class could be meant.
     tol : float, default=1e-6
         The duality gap to reach, relative to the objective.
     max_iter : int, default=1000
@@ -106,6 +117,21 @@ class FairClassifier(ClassifierMixin, BaseEstimator):
     """
 
     __module__ = "metricfit"
+
+    classes_: Array
+    groups_: list[Any]
+    coef_: Floats
+    intercept_: Floats
+    multipliers_: Floats
+    flips_: Floats
+    objective_: float
+    dual_gap_: float
+    n_iter_: int
+    _criterion: str
+    _positive: int
+    _sensitive_names: list[str] | None
+    # Without a rule, `predict` rounds the probabilities.
+    _rule: list[Steps] | None
 
     # The model cannot work without groups, so routers pass them on unasked.
     __metadata_request__fit: ClassVar = {"sensitive_features": True}
@@ -164,7 +190,9 @@ class FairClassifier(ClassifierMixin, BaseEstimator):
             The fitted model.
         """
         self._check_parameters()
+        self._forget()
         refuse_dask(X, "FairClassifier")
+        check_aligned(X, y=y, sample_weight=sample_weight, sensitive_features=sensitive_features)
         features, y = validate_data(self, X, y, accept_sparse="csr", dtype=np.float64)
         labels = as_labels(y, "y")
         weight = np.ones(len(labels)) if sample_weight is None else check_weights(sample_weight, len(labels))
@@ -178,13 +206,20 @@ class FairClassifier(ClassifierMixin, BaseEstimator):
         classes, label_codes = code_labels(labels, pos_label=self.pos_label)
         if len(classes) > 2:
             raise ValueError(f"Only binary classification is supported, but y holds {listing(classes)}; merge classes.")
-        sign = positive_sign(self.pos_label, classes)
+        pos_label = self.pos_label
+        if pos_label is None:
+            pos_label = settled_positive(
+                classes.tolist(), np.bincount(label_codes), self.criterion != "equal_opportunity"
+            )
+        sign = positive_sign(pos_label, classes)
         positive = label_codes == int(sign > 0)
         self._check_groups(codes, groups, positive, classes[::sign])
 
         game = FairGame(self.criterion, float(self.tolerance), positive, codes, len(groups), weight)
+        design = Design(features, bool(self.fit_intercept))
         with solving(self) as settings:
-            fit, multipliers = fit_fair(game, Design(features, bool(self.fit_intercept)), settings)
+            fit, multipliers = fit_fair(game, design, settings)
+        self._rule = self._fit_rule(design.scores(fit.weights)[:, 0], game, design) if self.tolerance < 1 else None
         self.coef_ = sign * fit.weights[:, : features.shape[1]]
         self.intercept_ = sign * fit.weights[:, -1] if self.fit_intercept else np.zeros(1)
         self.multipliers_ = sign * game.by_label(multipliers)[:, ::sign]
@@ -200,6 +235,17 @@ class FairClassifier(ClassifierMixin, BaseEstimator):
         record_convergence(self, fit)
         warn_if_short(self)
         return self
+
+    def _fit_rule(self, scores: Floats, game: FairGame, design: Design) -> list[Steps]:
+        scores, recurs = scores_as_if_new(scores, game, design, solver_settings(self))
+        rule = fair_rule(scores, game.positive, game.sample_weight, game.groups, recurs, game.rates, game.tolerance)
+        if rule.added_error > _NOTABLE_ERROR:
+            remedy = in_terms(python="raise tolerance", command="raise --tolerance")
+            warn(
+                f"The table has few distinct rows, and equal rows get equal decisions. Meeting {self.criterion} with "
+                f"those raises the error by {rule.added_error:.2f}; add features, or {remedy}."
+            )
+        return rule.steps
 
     def _check_groups(self, codes: Ints, groups: list[Any], positive: Array, classes: Array) -> None:
         if len(groups) > min(_MAX_GROUPS, max(20, len(codes) // 2)):
@@ -221,14 +267,22 @@ class FairClassifier(ClassifierMixin, BaseEstimator):
                     "use demographic_parity."
                 )
 
-    def _proba_and_groups(self, X: ArrayLike, sensitive_features: Any) -> tuple[Floats, Ints]:
-        """Return each row's probability of ``classes_[1]``, and its group."""
-        check_is_fitted(self, "coef_")
+    def _rows(self, X: ArrayLike, sensitive_features: Any) -> tuple[Matrix, Ints]:
+        """Return the features, and each row's group."""
+        check_is_fitted(self)
+        check_aligned(X, sensitive_features=sensitive_features)
         features = validate_data(self, X, accept_sparse="csr", dtype=np.float64, reset=False)
-        codes = locate_groups(as_columns(sensitive_features, features.shape[0]), self.groups_, self._sensitive_names)
-        return self._probabilities(features, codes), codes
+        columns = as_columns(sensitive_features, features.shape[0])
+        return features, locate_groups(columns, self.groups_, self._sensitive_names)
+
+    def _decisions(self, features: Matrix, codes: Ints) -> Ints:
+        if self._rule is None:
+            return (self._probabilities(features, codes) > 0.5).astype(np.intp)
+        scores = (2 * self._positive - 1) * (features @ self.coef_[0] + self.intercept_)
+        return np.where(decide_fairly(self._rule, scores, codes, features), self._positive, 1 - self._positive)
 
     def _probabilities(self, features: Matrix, codes: Ints) -> Floats:
+        """Return each row's probability of ``classes_[1]``."""
         proba = fair_probabilities(features @ self.coef_[0] + self.intercept_, self.multipliers_[codes])
         return flipped(proba, self.flips_[codes])
 
@@ -246,11 +300,11 @@ class FairClassifier(ClassifierMixin, BaseEstimator):
         ndarray of shape (n_samples, 2)
             The columns are in the order of ``classes_``.
         """
-        proba = self._proba_and_groups(X, sensitive_features)[0]
+        proba = self._probabilities(*self._rows(X, sensitive_features))
         return np.column_stack([1 - proba, proba])
 
     def predict(self, X: ArrayLike, *, sensitive_features: Any = None) -> Array:
-        """Return each row's likelier class. These rounded decisions need not meet the criterion.
+        """Return decisions that meet the criterion. Each depends on its own row alone.
 
         Parameters
         ----------
@@ -263,8 +317,8 @@ class FairClassifier(ClassifierMixin, BaseEstimator):
         ndarray of shape (n_samples,)
             Each row's label.
         """
-        proba = self._proba_and_groups(X, sensitive_features)[0]
-        return self.classes_[(proba > 0.5).astype(np.intp)]
+        rows = self._rows(X, sensitive_features)
+        return self.classes_[self._decisions(*rows)]
 
     def sample_decisions(
         self, X: ArrayLike, *, sensitive_features: Any = None, random_state: int | np.random.RandomState | None = None
@@ -284,7 +338,7 @@ class FairClassifier(ClassifierMixin, BaseEstimator):
         ndarray of shape (n_samples,)
             Each row's label.
         """
-        proba = self._proba_and_groups(X, sensitive_features)[0]
+        proba = self._probabilities(*self._rows(X, sensitive_features))
         return self.classes_[(check_random_state(random_state).random_sample(len(proba)) < proba).astype(np.intp)]
 
     def score(
@@ -307,6 +361,7 @@ class FairClassifier(ClassifierMixin, BaseEstimator):
         float
             The weighted share of rows that get the right label.
         """
+        check_aligned(X, y=y, sample_weight=sample_weight)
         predicted = self.predict(X, sensitive_features=sensitive_features)
         return float(accuracy_score(y, predicted, sample_weight=sample_weight))
 
@@ -332,7 +387,9 @@ class FairClassifier(ClassifierMixin, BaseEstimator):
             each group's ``rates``, and the ``violation``: the largest difference between two groups in a rate that the
             criterion constrains.
         """
-        proba, codes = self._proba_and_groups(X, sensitive_features)
+        check_aligned(X, y=y, sample_weight=sample_weight)
+        features, codes = self._rows(X, sensitive_features)
+        proba = self._probabilities(features, codes)
         label_codes, labels = factorize(as_labels(y, "y"))
         if len(label_codes) != len(proba):
             raise ValueError(f"X has {len(proba)} rows, but y has {len(label_codes)}; pass one label for each row.")
@@ -340,9 +397,31 @@ class FairClassifier(ClassifierMixin, BaseEstimator):
         weight = np.ones(len(codes)) if sample_weight is None else check_weights(sample_weight, len(codes))
         probabilities, decisions = (
             outcome(self._criterion, decided if self._positive else 1 - decided, positive, codes, self.groups_, weight)
-            for decided in (proba, (proba > 0.5).astype(np.float64))
+            for decided in (proba, self._decisions(features, codes).astype(np.float64))
         )
         return FairnessReport(criterion=self._criterion, probabilities=probabilities, decisions=decisions)
+
+    def _restore_fitted(self, record: Record) -> Self:
+        super()._restore_fitted(record)
+        if "groups_" in record:
+            self.groups_ = [tuple(group) if isinstance(group, list) else group for group in self.groups_]
+        return self
+
+    def _check_restored(self) -> None:
+        super()._check_restored()
+        n_groups = len(self.groups_)
+        widths = {len(group) if isinstance(group, tuple) else 1 for group in self.groups_}
+        if self._sensitive_names is not None:
+            widths.add(len(self._sensitive_names))
+        has_groups = len(widths) == 1 and n_groups > 1 and (self._rule is None or len(self._rule) == n_groups)
+        has_classes = self.classes_.shape == (2,) and self._positive in (0, 1)
+        check_arrays(
+            (self.coef_, (1, self.n_features_in_)),
+            (self.intercept_, (1,)),
+            (self.multipliers_, (len(set(self.groups_)), 2)),
+            (self.flips_, (n_groups, 2)),
+            sound=has_groups and has_classes and self._criterion in CRITERIA,
+        )
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "classes_")

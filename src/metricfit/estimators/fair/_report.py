@@ -38,7 +38,7 @@ class Outcome:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class FairnessReport:
-    """The outcome of drawing decisions from the ``probabilities``, and of the ``decisions`` that ``predict`` rounds."""
+    """The outcome of drawing decisions from the ``probabilities``, and of the ``decisions`` of ``predict``."""
 
     __module__ = "metricfit.pickled"
 
@@ -47,7 +47,7 @@ class FairnessReport:
     decisions: Outcome
 
     def __str__(self) -> str:
-        outcomes = {"Probabilities": self.probabilities, "Rounded decisions": self.decisions}
+        outcomes = {"Probabilities": self.probabilities, "Decisions": self.decisions}
         return "\n\n".join(
             f"{name}: error {outcome.error:.4f}, violation of {self.criterion} {outcome.violation:.4f}\n"
             + outcome.rates.to_string(float_format="{:.4f}".format, formatters={"rows": "{:.10g}".format})

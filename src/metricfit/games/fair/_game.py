@@ -62,7 +62,9 @@ class FairGame:
     def __init__(
         self, criterion: str, tolerance: float, positive: Array, groups: Ints, n_groups: int, sample_weight: Floats
     ) -> None:
+        self.criterion = criterion
         self.rates = CRITERIA[criterion]
+        self.groups = groups
         self.tolerance = min(tolerance, 1.0)
         self.positive = positive
         self.sample_weight = sample_weight
@@ -75,6 +77,10 @@ class FairGame:
         self.sizes = self.totals(sample_weight)
         self._starts = starts_of(np.bincount(self.cells)[:n_cells])
         self._members = np.split(np.argsort(self.cells, kind="stable"), self._starts[1:])[:n_cells]
+
+    def of_rows(self, rows: Ints) -> "FairGame":
+        own = self.positive[rows], self.groups[rows], self.sizes.shape[1], self.sample_weight[rows]
+        return FairGame(self.criterion, self.tolerance, *own)
 
     def totals(self, values: Floats) -> Array:
         """Sum a value over the rows of each cell."""

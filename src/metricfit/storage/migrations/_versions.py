@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from metricfit.storage._records import Record, field
-from metricfit.storage.migrations import _deciding, _reading, _scoring, _structures
+from metricfit.storage.migrations import _deciding, _fairness, _reading, _scoring, _structures
 
 
 def upgrade_stream(stream: Record, pos_label: Any, classes: Any) -> Record:
@@ -43,6 +43,7 @@ _PARTS_OF_VERSION_2: list[Any] = [
     _scoring,
     # estimators
     _structures,
+    _fairness,
 ]
 # Each function is given every record of a file that has a kind, the inner ones first, and returns the next version's.
 _MIGRATIONS: dict[int, Callable[[Record], Record]] = {1: _from_version_1, 2: _from_version_2}
