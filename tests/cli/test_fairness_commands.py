@@ -24,7 +24,7 @@ def table(tmp_path, monkeypatch):
 def test_fit_predict_and_evaluate_agree(table):
     run(FIT + " --positive yes --tolerance 0.05")
     found, record = output_table("predict m loans.csv"), json.loads(run("evaluate m loans.csv --json").stdout)
-    assert list(found["prediction"]) == list(np.where(found["probability"] > 0.5, "yes", "no"))
+    assert record["decisions"]["violation"] == pytest.approx(0.05, abs=0.02)
     assert list(found["prediction"]) == list(load("m").predict(table))
     assert_allclose(found["probability"], load("m").predict_proba(table)[:, 1])
     for way, chances in (("probabilities", found["probability"]), ("decisions", found["prediction"] == "yes")):

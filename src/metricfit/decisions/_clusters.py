@@ -36,7 +36,7 @@ def row_weights(
     groups = np.zeros(len(codes), np.intp) if groups is None else groups
     strata, n_strata = 2 * groups + codes, 2 * (groups.max() + 1)
 
-    def by_stratum(values: Floats, rows: Array | slice = slice(None)) -> Floats:
+    def by_stratum(values: Array, rows: Array | slice = slice(None)) -> Floats:
         totals, sums = (np.bincount(strata[rows], weights[rows] * own, n_strata) for own in (1.0, values))
         return np.divide(sums, totals, out=np.zeros(n_strata), where=totals > 0)
 
@@ -88,7 +88,7 @@ def _largest_effect(marks: Iterator[Array], weights: Floats, clusters: Ints, kno
     return max((design_effect(*pair) for pair in sums), default=_UNKNOWN)
 
 
-def design_effect(residuals: Floats, variances: Floats) -> float:
+def design_effect(residuals: Array, variances: Array) -> float:
     """Return by how many times, at least 1, the clusters' summed residuals vary more than independence would give."""
     # The clusters that carry the variance may be far fewer than all, as when a class is rare.
     n_clusters = variances.sum() ** 2 / (variances @ variances)

@@ -21,7 +21,7 @@ _SPARE = 0.05
 _N_SPARE = 10
 
 
-def proven(constraint: Constraint, curve: Curve, alpha: float, target: int | None = None) -> tuple[Array, Floats, Ints]:
+def proven(constraint: Constraint, curve: Curve, alpha: float, target: int | None = None) -> tuple[Array, Floats]:
     """Return which thresholds are proven to meet the constraint, and the confidence bound at each.
 
     The tests run from their start towards ``target``, the place that would be chosen without the constraint. With no

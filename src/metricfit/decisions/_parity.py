@@ -41,7 +41,7 @@ class _Bins(NamedTuple):
 
     curve: Curve
     places: Ints
-    costs: Floats
+    costs: Array
     shares: Floats
     recurs: Array
 
@@ -114,7 +114,7 @@ def _binned(
     return _Bins(curve, places, masses - 2 * expected, shares, np.isin(places[1:], ends[recurs]))
 
 
-def _counted(labels: tuple[int, ...], negatives: Floats, positives: Floats) -> Floats:
+def _counted(labels: tuple[int, ...], negatives: Array, positives: Array) -> Array:
     return (0 in labels) * negatives + (1 in labels) * positives
 
 

@@ -399,7 +399,9 @@ class FairClassifier(ClassifierMixin, Stored):
             outcome(self._criterion, decided if self._positive else 1 - decided, positive, codes, self.groups_, weight)
             for decided in (proba, self._decisions(features, codes).astype(np.float64))
         )
-        return FairnessReport(criterion=self._criterion, probabilities=probabilities, decisions=decisions)
+        return FairnessReport(
+            criterion=self._criterion, probabilities=probabilities, decisions=decisions, is_rounded=self._rule is None
+        )
 
     def _restore_fitted(self, record: Record) -> Self:
         super()._restore_fitted(record)

@@ -45,9 +45,14 @@ class FairnessReport:
     criterion: str
     probabilities: Outcome
     decisions: Outcome
+    # With no criterion to meet, or in a model of an earlier release, `predict` rounds the probabilities.
+    is_rounded: bool = True
 
     def __str__(self) -> str:
-        outcomes = {"Probabilities": self.probabilities, "Decisions": self.decisions}
+        outcomes = {
+            "Probabilities": self.probabilities,
+            "Rounded decisions" if self.is_rounded else "Decisions": self.decisions,
+        }
         return "\n\n".join(
             f"{name}: error {outcome.error:.4f}, violation of {self.criterion} {outcome.violation:.4f}\n"
             + outcome.rates.to_string(float_format="{:.4f}".format, formatters={"rows": "{:.10g}".format})
