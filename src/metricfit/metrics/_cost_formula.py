@@ -29,15 +29,15 @@ class Column(NamedTuple):
     name: str
 
 
-class Call(NamedTuple):
+class FunctionCall(NamedTuple):
     function: str
     n_arguments: int
 
 
-Program = tuple[float | str | Column | Call, ...]
+Program = tuple[float | str | Column | FunctionCall, ...]
 
 
-class _Parser(ArithmeticParser):
+class _CostParser(ArithmeticParser):
     pattern = re.compile(NUMBER + r"|(?P<name>[^\W\d]\w*)|(?P<quoted>`[^`]+`)|\*\*|[<>=!]=|\S", re.IGNORECASE)
     subject = "cost"
     owner = "DecisionCost"
@@ -79,13 +79,13 @@ class _Parser(ArithmeticParser):
         self.close()
         if (n_arguments > 1) != (name.text in _FOLDS):
             self.fail(f"{name.text} takes {'two or more arguments' if name.text in _FOLDS else 'one argument'}.", name)
-        self.program.append(Call(name.text, n_arguments))
+        self.program.append(FunctionCall(name.text, n_arguments))
 
 
 @functools.lru_cache(256)
 def parse_cost(text: str) -> Program:
     """Return the steps of a formula, in postfix order."""
-    parser = _Parser(text)
+    parser = _CostParser(text)
     parser.comparison()
     if parser.token.kind != "end":
         parser.expected("an operator (+ - * / ^), a comparison or the end")
@@ -98,14 +98,14 @@ def switches(program: Program) -> list[Program]:
     found: list[Program] = []
     for step in program:
         is_binary = step in OPERATORS or step in _COMPARISONS
-        n_operands = step.n_arguments if isinstance(step, Call) else 2 if is_binary else int(step == "negate")
+        n_operands = step.n_arguments if isinstance(step, FunctionCall) else 2 if is_binary else int(step == "negate")
         operands = [stack.pop() for _ in range(n_operands)][::-1]
         if step in _COMPARISONS:
             found.append((*operands[0], *operands[1], "-"))
-        elif isinstance(step, Call) and step.function in _FOLDS:
+        elif isinstance(step, FunctionCall) and step.function in _FOLDS:
             for n, operand in enumerate(operands[1:], 1):
-                found.append((*chain(*operands[:n]), Call(step.function, n), *operand, "-"))
-        elif isinstance(step, Call) or step in ("^", "/"):
+                found.append((*chain(*operands[:n]), FunctionCall(step.function, n), *operand, "-"))
+        elif isinstance(step, FunctionCall) or step in ("^", "/"):
             found.append(operands[step == "/"])
         stack.append((*chain(*operands), step))
     return [one for one in dict.fromkeys(found) if "action" in one]
@@ -120,10 +120,10 @@ def evaluate_cost(program: Program, outcome: Any, action: Any, columns: Mapping[
             stack.append(xp.full((), step, dtype=action.dtype, device=device(action)))
         elif isinstance(step, Column):
             stack.append(columns[step.name])
-        elif isinstance(step, Call) and step.function in _FOLDS:
+        elif isinstance(step, FunctionCall) and step.function in _FOLDS:
             arguments = [stack.pop() for _ in range(step.n_arguments)]
             stack.append(functools.reduce(getattr(xp, _FOLDS[step.function]), arguments))
-        elif isinstance(step, Call):
+        elif isinstance(step, FunctionCall):
             stack.append(getattr(xp, step.function)(stack.pop()))
         elif step in ("outcome", "action"):
             stack.append(outcome if step == "outcome" else action)

@@ -32,7 +32,7 @@ def _n_arguments(function: Callable[..., Any]) -> int:
     return sum(one.default is one.empty and one.kind <= one.POSITIONAL_OR_KEYWORD for one in _parameters(function))
 
 
-class _Answers:
+class _EchoingClassifier:
     """What a scorer takes for a fitted classifier. It answers with the ``X`` that it is given."""
 
     def __init__(self, classes: Sequence[Any]) -> None:
@@ -130,7 +130,7 @@ class FunctionMetric(Metric):
             raise ValueError(
                 f"The function {str(self)!r} takes no sample_weight; add that argument, or pass no weights."
             )
-        arguments = (_Answers(classes), answers, truth) if self.is_scorer else (truth, answers)
+        arguments = (_EchoingClassifier(classes), answers, truth) if self.is_scorer else (truth, answers)
         value = self.function(*arguments, **weighted)
         if np.ndim(value) != 0 or np.asarray(value).dtype.kind not in "biuf":
             raise ValueError(f"The function {str(self)!r} returned {value!r:.60}; it must return one number.")

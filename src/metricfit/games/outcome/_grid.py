@@ -90,7 +90,7 @@ class Tables(NamedTuple):
     units: Any
 
 
-class Solution(NamedTuple):
+class GridSolution(NamedTuple):
     """The value is an upper bound, which the ``predictor`` proves."""
 
     value: Any
@@ -144,7 +144,7 @@ def _softmax(logits: Any) -> Any:
     return _shares(xp.exp(logits - xp.max(logits, axis=1, keepdims=True)))
 
 
-def play(scores: Any, regrets: Any, temperature: float, start: Any = None, n_iter: int = N_ITERATIONS) -> Solution:
+def play(scores: Any, regrets: Any, temperature: float, start: Any = None, n_iter: int = N_ITERATIONS) -> GridSolution:
     """Solve each row's game by accelerated mirror descent on the predictor, from ``start`` or from even odds.
 
     The error falls as ``1 / n_iter^2`` (Tseng, "On Accelerated Proximal Gradient Methods for Convex-Concave
@@ -168,16 +168,16 @@ def play(scores: Any, regrets: Any, temperature: float, start: Any = None, n_ite
         predictor = predictor + share * (leader - predictor)
     powers = xp.exp(logits + _times(predictor, charges))
     totals = _totals(powers)
-    return Solution((tops + temperature * xp.log(totals))[:, 0], powers / totals, predictor)
+    return GridSolution((tops + temperature * xp.log(totals))[:, 0], powers / totals, predictor)
 
 
-def grid_loss(scores: Any, truth: Any, solution: Solution) -> Played:
+def grid_loss(scores: Any, truth: Any, solution: GridSolution) -> Played:
     """Return each row's loss, and its gradient by the levels' scores."""
     xp = array_namespace(scores)
     return Played(solution.value - xp.sum(scores * truth, axis=1), solution.adversary - truth)
 
 
-def likeliest_action(solution: Solution, tables: Tables) -> Any:
+def likeliest_action(solution: GridSolution, tables: Tables) -> Any:
     """Return each row's likeliest action. It is among the cheapest under the adversary, who leaves several level."""
     xp, predictor = array_namespace(solution.predictor), solution.predictor
     # Actions that tie must not be told apart by rounding, which differs between currencies.
