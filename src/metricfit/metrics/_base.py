@@ -76,6 +76,8 @@ class Metric(ABC):
 
     greater_is_better: bool
 
+    # The name of a metric that takes no arguments.
+    spelling: str | None = None
     # It judges two classes, of which `pos_label` is the positive one. A few have a form for more: see `for_classes`.
     is_binary = False
     pos_label: Any = None
@@ -148,8 +150,9 @@ class Metric(ABC):
         # scikit-learn's scorers print the name of their function.
         return str(self)
 
-    @abstractmethod
-    def _evaluate(self, truth: Array, predicted: Array, weights: Floats | None) -> float: ...
+    def _evaluate(self, truth: Array, predicted: Array, weights: Floats | None) -> float:
+        """Return the value of checked rows. A subclass overrides either this or ``__call__``."""
+        return self(truth, predicted, weights)
 
     @abstractmethod
     def _key(self) -> Hashable:
@@ -181,7 +184,10 @@ class Metric(ABC):
     @classmethod
     def parse(cls, spec: Any) -> "Metric | None":
         """Return the metric of this class that ``spec`` stands for, if any. Text comes stripped, in lower case."""
-        return None
+        return cls() if isinstance(spec, str) and spec == cls.spelling else None
+
+    def __repr__(self) -> str:
+        return self.spelling or super().__repr__()
 
     def to_record(self) -> Record:
         """Return the metric as a model file stores it. This default suits a metric that its name describes."""
@@ -327,3 +333,11 @@ def check_rows(y_true: Any, y_pred: Any, sample_weight: Any) -> tuple[Array, Arr
     if len(truth) != len(predicted):
         raise ValueError(f"y_true has {len(truth)} rows and y_pred has {len(predicted)}; they must agree.")
     return truth, predicted, None if sample_weight is None else check_weights(sample_weight, len(truth))
+
+
+def check_matrices(y_true: Any, y_pred: Any, sample_weight: Any) -> Floats:
+    """Check that two matrices have the same rows and columns, and return the rows' weights."""
+    check_aligned(None, y_true=y_true, y_pred=y_pred, sample_weight=sample_weight)
+    if np.shape(y_true) != np.shape(y_pred):
+        raise ValueError(f"y_true has shape {np.shape(y_true)} and y_pred has {np.shape(y_pred)}; they must agree.")
+    return check_weights(1.0 if sample_weight is None else sample_weight, np.shape(y_true)[0])

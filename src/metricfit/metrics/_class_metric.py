@@ -9,13 +9,13 @@ import numpy as np
 from array_api_compat import array_namespace, device
 from numpy.typing import ArrayLike
 
-from metricfit._checks import Array, Floats, Ints, check_aligned, check_weights, listing
-from metricfit.metrics._base import FOR_MISSING, FOR_SHORTFALL, ConstraintReport, Metric, check_rows
+from metricfit._checks import Array, Floats, Ints, listing
+from metricfit.metrics._base import FOR_MISSING, FOR_SHORTFALL, ConstraintReport, Metric, check_matrices, check_rows
 from metricfit.metrics._confusion import ConfusionMetric
 from metricfit.metrics._cost_matrix import CostMatrix
 from metricfit.metrics._counts import Counts
 from metricfit.metrics._formula import Average, Constraint, Formula
-from metricfit.metrics._labels import coded, factorize, in_order, indicators, is_matrix, label_array, locate
+from metricfit.metrics._labels import coded, factorize, in_order, indicators, is_matrix, locate
 from metricfit.metrics._lookup import register
 from metricfit.metrics._names import AVERAGES
 from metricfit.metrics._outputs import LabelMatrix
@@ -97,25 +97,17 @@ class ClassMetric(Metric):
     def __call__(self, y_true: ArrayLike, y_pred: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         return self.value(self.checked_counts(y_true, y_pred, sample_weight))
 
-    def _evaluate(self, truth: Array, predicted: Array, weights: Floats | None) -> float:
-        return self(truth, predicted, weights)
-
     def checked_counts(self, y_true: Any, y_pred: Any, sample_weight: Any) -> Counts:
         if not (self.takes_label_matrix and is_matrix(y_true)):
             self.refuse_one_label_a_row()
             truth, predicted, weights = check_rows(y_true, y_pred, sample_weight)
-            listed = self.labels if isinstance(self.labels, tuple) else ()
+            listed = range(self.labels.start) if isinstance(self.labels, range) else self.labels or ()
             classes = in_order([*factorize(truth)[1], *factorize(predicted)[1], *listed])
             rows, columns, n_classes = coded(truth, predicted, classes)
             counts = Counts.of_classes(rows, columns, weights, n_classes)
-            if self.labels is not None:
-                counts.counted = _is_among(self.labels, label_array(classes))[:, None] * 1.0
-            return counts
-        check_aligned(None, y_true=y_true, y_pred=y_pred, sample_weight=sample_weight)
+            return self.on_classes(classes)._marked(counts, counts.tp)
         truth, predicted = indicators(y_true, "y_true", unknown=True), indicators(y_pred, "y_pred")
-        if truth.shape != predicted.shape:
-            raise ValueError(f"y_true has shape {truth.shape} and y_pred has {predicted.shape}; they must agree.")
-        weights = check_weights(1.0 if sample_weight is None else sample_weight, len(truth))
+        weights = check_matrices(y_true, y_pred, sample_weight)
         # A label that is unknown in every row has no value to enter an average.
         known = (weights @ ~np.isnan(truth)) > 0
         if self.only is not None:
@@ -147,11 +139,7 @@ class ClassMetric(Metric):
         return ClassMetric(self.two_classes.objective)._with(self.labels, self.only)
 
     def report_constraints(self, counts: Counts) -> list[ConstraintReport]:
-        values = [self._value(constraint.formula, counts) for constraint in self.constraints]
-        return [
-            {"constraint": c.text, "value": value, "bound": c.bound, "met": bool(c.slack(value) >= 0)}
-            for c, value in zip(self.constraints, values, strict=True)
-        ]
+        return [one.report(self._value(one.formula, counts)) for one in self.constraints]
 
     def check_constraints(
         self, truth: Array, predicted: Array, weights: Floats | None = None, groups: Ints | None = None
@@ -242,10 +230,6 @@ class ClassMetric(Metric):
 
 
 ConfusionMetric.many_class_form = ClassMetric
-
-
-def _is_among(labels: Sequence[Any], classes: Any) -> Any:
-    return classes >= labels.start if isinstance(labels, range) else np.isin(classes, label_array(labels))
 
 
 def _mask(only: Sequence[int], like: Any) -> Any:

@@ -302,16 +302,9 @@ class ConfusionMetric(Metric):
         called = np.array([label == positive for label in labels])[codes]
         return Counts.of_rows(actual, called, weights, groups)
 
-    def _evaluate(self, truth: Array, predicted: Array, weights: Floats | None) -> float:
-        return self.value(self.counts(truth, predicted, weights))[0]
-
     def report_constraints(self, counts: Counts) -> list[ConstraintReport]:
         """Say how each constraint fares on one confusion matrix."""
-        values = [float(evaluate(constraint.formula, counts)[0]) for constraint in self._constraints]
-        return [
-            {"constraint": c.text, "value": value, "bound": c.bound, "met": bool(c.slack(value) >= 0)}
-            for c, value in zip(self._constraints, values, strict=True)
-        ]
+        return [one.report(float(evaluate(one.formula, counts)[0])) for one in self._constraints]
 
     def check_constraints(
         self, truth: Array, predicted: Array, weights: Floats | None = None, groups: Ints | None = None

@@ -147,9 +147,6 @@ class DecisionCost(Metric):
             return 1 - mean_cost / single if single else 1.0 * (mean_cost == 0)  # as in scikit-learn
         return mean_cost**0.5 if self.name in _ROOTS else 0.0 - self.sign * mean_cost
 
-    def _evaluate(self, truth: Array, predicted: Array, weights: Floats | None) -> float:
-        return self(truth, predicted, weights)
-
     def costs(self, outcome: Any, action: Any, context: Context) -> Any:
         """Return the cost of each action, or minus its gain. The arrays, of any library, must broadcast together."""
         with np.errstate(all="ignore"):

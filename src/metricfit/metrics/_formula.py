@@ -153,6 +153,10 @@ class Constraint:
         """Return by how much values of the formula clear the bound, forgiving rounding: 0 or more means met."""
         return self.sign * (values - self.bound) + 1e-12 * abs(self.bound)
 
+    def report(self, value: float) -> Any:
+        """Return the ``ConstraintReport`` of this value of the formula."""
+        return {"constraint": self.text, "value": value, "bound": self.bound, "met": bool(self.slack(value) >= 0)}
+
 
 class _Parser(ArithmeticParser):
     pattern = _TOKEN

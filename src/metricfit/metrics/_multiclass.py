@@ -23,13 +23,10 @@ class QuadraticKappa(Metric):
     greater_is_better = True
     is_ordered = True
     takes_fractional_labels = True
+    spelling = "qwk"
 
     def __init__(self, levels: Sequence[Any] | None = None) -> None:
         self.levels = None if levels is None else declared(levels, "levels")
-
-    @classmethod
-    def parse(cls, spec: Any) -> Metric | None:
-        return cls() if isinstance(spec, str) and spec == "qwk" else None
 
     def to_record(self) -> Record:
         return {"kind": "qwk", "levels": self.levels}
@@ -64,9 +61,6 @@ class QuadraticKappa(Metric):
 
     def _key(self) -> Hashable:
         return self.levels
-
-    def __repr__(self) -> str:
-        return "qwk"
 
 
 def _check_order(labels: Sequence[Any]) -> None:

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from metricfit._checks import Floats, check_aligned, check_finite, check_weights
-from metricfit.metrics._base import Metric
+from metricfit._checks import Floats, check_finite
+from metricfit.metrics._base import Metric, check_matrices
 from metricfit.metrics._labels import is_matrix
 from metricfit.metrics._lookup import register
 from metricfit.metrics._ranking import RankingMetric
@@ -42,11 +42,8 @@ class Ndcg(RankingMetric):
     def __call__(self, y_true: ArrayLike, y_pred: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         if not is_matrix(y_true):
             return super().__call__(y_true, y_pred, sample_weight)
-        check_aligned(None, y_true=y_true, y_pred=y_pred, sample_weight=sample_weight)
         gains, scores = check_gains(y_true, "y_true"), check_finite(y_pred, "The scores")
-        if gains.shape != scores.shape:
-            raise ValueError(f"y_true has shape {gains.shape} and y_pred has {scores.shape}; they must agree.")
-        weights = check_weights(1.0 if sample_weight is None else sample_weight, len(gains))
+        weights = check_matrices(y_true, y_pred, sample_weight)
         return float(np.average(list(map(self._of_list, gains, scores)), weights=weights))
 
     def _of_list(self, gains: Floats, scores: Floats) -> float:

@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from metricfit._checks import Array, Floats, check_weights, listing
+from metricfit._checks import check_weights, listing
 from metricfit.metrics._base import Metric
 from metricfit.metrics._lookup import get, register, restore_metric
 from metricfit.storage._records import Record
@@ -130,9 +130,6 @@ class PerOutput(Metric):
         pairs = zip(self.metrics, self.split(y_true, "y_true"), self.split(y_pred, "y_pred"), strict=True)
         values = [m.sign * m(truth, predicted, sample_weight) for m, truth, predicted in pairs]
         return float(np.average(values, weights=self.weights))
-
-    def _evaluate(self, truth: Array, predicted: Array, weights: Floats | None) -> float:
-        return self(truth, predicted, weights)
 
     def _key(self) -> Hashable:
         return self.names, self.metrics, self.weights

@@ -90,9 +90,6 @@ class ProbabilityMetric(Metric):
         value = getattr(sklearn.metrics, function)(codes, columns, sample_weight=weights, **arguments)
         return float(-value if self.name.startswith("neg_") else value)
 
-    def _evaluate(self, truth: Array, predicted: Array, weights: Floats | None) -> float:
-        return self(truth, predicted, weights)
-
     def for_target(self, y: Any, classes: Sequence[Any]) -> Metric:
         return type(self)(self.name, classes)
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from metricfit._checks import Array, Floats, check_aligned, check_finite, check_weights
-from metricfit.metrics._base import Metric
+from metricfit._checks import Array, Floats, check_finite
+from metricfit.metrics._base import Metric, check_matrices
 from metricfit.metrics._labels import (
     factorize,
     in_order,
@@ -58,17 +58,14 @@ class RankingMetric(Metric):
 
     def __call__(self, y_true: ArrayLike, y_pred: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         if self.takes_label_matrix and is_matrix(y_true):
-            check_aligned(None, y_true=y_true, y_pred=y_pred, sample_weight=sample_weight)
-            return self._mean_over_labels(indicators(y_true, "y_true", unknown=True), y_pred, sample_weight)
+            return self._mean_over_labels(y_true, y_pred, sample_weight)
         if is_matrix(y_pred) and (metric := self.for_classes(np.shape(y_pred)[1])) is not self:
             return metric(y_true, y_pred, sample_weight)
         return super().__call__(y_true, y_pred, sample_weight)
 
-    def _mean_over_labels(self, truth: Floats, y_pred: Any, sample_weight: Any) -> float:
-        scores = check_finite(y_pred, "The scores")
-        if truth.shape != scores.shape:
-            raise ValueError(f"y_true has shape {truth.shape} and y_pred has {scores.shape}; they must agree.")
-        weights = check_weights(1.0 if sample_weight is None else sample_weight, len(truth))
+    def _mean_over_labels(self, y_true: Any, y_pred: Any, sample_weight: Any) -> float:
+        truth, scores = indicators(y_true, "y_true", unknown=True), check_finite(y_pred, "The scores")
+        weights = check_matrices(y_true, y_pred, sample_weight)
         columns = zip(truth.T, scores.T, ~np.isnan(truth.T), strict=True)
         values = [
             self._evaluate(own[known], score[known], weights[known]) for own, score, known in columns if any(known)
@@ -101,10 +98,7 @@ class RocAuc(RankingMetric):
 
     takes_label_matrix = True
     is_symmetric = True
-
-    @classmethod
-    def parse(cls, spec: Any) -> Metric | None:
-        return cls() if isinstance(spec, str) and spec == "roc_auc" else None
+    spelling = "roc_auc"
 
     def credit(self, passed: Floats, total: float) -> Floats:
         return passed - passed**2 / (2 * total)
@@ -115,9 +109,6 @@ class RocAuc(RankingMetric):
 
     def for_classes(self, n_classes: int) -> Metric:
         return ProbabilityMetric("roc_auc_ovr") if n_classes > 2 and self.pos_label is None else self
-
-    def __repr__(self) -> str:
-        return "roc_auc"
 
 
 class _TopHeavy(RankingMetric):
@@ -138,10 +129,7 @@ class AveragePrecision(RankingMetric):
 
     takes_label_matrix = True
     operating_point = "f1"
-
-    @classmethod
-    def parse(cls, spec: Any) -> Metric | None:
-        return cls() if isinstance(spec, str) and spec == "average_precision" else None
+    spelling = "average_precision"
 
     def _of_ranks(self, hits: Floats, masses: Floats) -> float:
         found = hits > 0
@@ -153,9 +141,6 @@ class AveragePrecision(RankingMetric):
 
     def for_classes(self, n_classes: int) -> Metric:
         return ProbabilityMetric("macro_average_precision") if n_classes > 2 and self.pos_label is None else self
-
-    def __repr__(self) -> str:
-        return "average_precision"
 
 
 @register

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from metricfit._checks import Array, Floats, check_weights, listing
+from metricfit._checks import Floats, check_weights, listing
 from metricfit.metrics._base import ConstraintReport, Metric
 from metricfit.metrics._confusion import ConfusionMetric
-from metricfit.metrics._counts import Counts
+from metricfit.metrics._counts import Counts, evaluate
 from metricfit.metrics._formula import Constraint
 from metricfit.metrics._lookup import register
 
@@ -138,19 +138,13 @@ class SpanMetric(Metric):
         right, predicted, actual = weights @ np.array(rows)
         return Counts(right, predicted - right, actual - right, max(sum(map(len, truths)), 1))
 
-    def _evaluate(self, truth: Array, predicted: Array, weights: Floats | None) -> float:
-        return self(truth, predicted, weights)
-
     def check_constraints(
         self, truth: Any, predicted: Any, weights: Floats | None = None, groups: Any = None
     ) -> list[ConstraintReport]:
         return self.report_constraints(self.counts(truth, predicted, weights))
 
     def report_constraints(self, counts: Counts) -> list[ConstraintReport]:
-        reports = self.of_counts.report_constraints(counts)
-        for report, constraint in zip(reports, self.constraints, strict=True):
-            report["constraint"] = constraint.text
-        return reports
+        return [one.report(float(evaluate(one.formula, counts)[0])) for one in self.constraints]
 
     def _key(self) -> Hashable:
         return self.of_counts
