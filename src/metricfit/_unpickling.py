@@ -82,6 +82,8 @@ def _build(content: Any) -> Any:
     cls, parameters = _estimator_class(record["kind"]), record["parameters"]
     if "._" in cls.__module__:  # a user gave it no parameters, so they are as a file has them
         parameters = cls._restored_parameters(parameters)
+    elif isinstance(metric := parameters.get("metric"), dict) and metric.get("kind") == "costs":
+        parameters["metric"] = restore_metric(metric)  # a migration has put a table's columns in it
     return _construct(record["kind"], parameters)._restore_fitted(record["fitted"])
 
 

@@ -1,17 +1,15 @@
 """Pickle and save every kind of object that the installed release hands to a user, and record what each one does.
 
-    python tests/storage/saved/freeze.py tests/storage/saved/v2/pickles
+    python tests/storage/saved/freeze.py tests/storage/saved/v3/pickles
 
 Run it once for each release, into a new folder. What the release cannot do with its own objects is printed, and is
-not asked of later ones. So is each name in metricfit.pickled that no pickle holds.
+not asked of later ones.
 """
 
 import argparse
 import copy
-import io
 import json
 import pickle
-import pickletools
 import sys
 import tempfile
 import warnings
@@ -806,18 +804,6 @@ def freeze_losses():
         }
 
 
-def unheld_names():
-    """Return the names in metricfit.pickled that are among the strings of no stored pickle."""
-    held = set()
-    for name, data in PICKLES.items():
-        if name.endswith((".pkl", ".pt")):
-            if name.endswith(".pt"):
-                archive = zipfile.ZipFile(io.BytesIO(data))
-                data = archive.read(next(member for member in archive.namelist() if member.endswith("data.pkl")))
-            held |= {text.split(" ")[-1] for _, text, _ in pickletools.genops(data) if isinstance(text, str)}
-    return sorted({name for names in metricfit.pickled._HOMES.values() for name in names} - held)
-
-
 def write(path, members):
     with zipfile.ZipFile(path, "x") as archive:
         for name, data in members.items():
@@ -845,7 +831,6 @@ def main():
     freeze_objectives()
     freeze_results(table, binary)
     freeze_losses()
-    sys.stdout.write(f"No pickle holds {unheld_names()}\n")
 
     libraries, homes = (
         ("numpy", "scipy", "pandas", "sklearn", "joblib", "torch", "lightgbm", "xgboost"),

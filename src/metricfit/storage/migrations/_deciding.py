@@ -58,6 +58,7 @@ def _table_model(record: Record) -> Record:
         mean = policy["metric"] if isinstance(policy["metric"], dict) else policy["metric"].to_record()
         cells = costs and _cells(costs, first=len(mean["costs"]) * has_own_actions)
         policy["metric"] = mean | {"cells": cells, "has_own_actions": has_own_actions, "is_settled": True}
+        model["parameters"]["metric"] = policy["metric"]  # so that a new fit has the same costs
         policy["rule"] = policy["rule"] | {"per_row": policy["rule"]["per_row"] or costs is not None}
     steps = [["encode", record["encoder"]], ["classify", model]]
     return {"kind": "TableModel", "parameters": {"steps": steps}, "fitted": {}}
