@@ -42,7 +42,22 @@ def lovasz(scores, masks):
     return (errors * jaccard_losses.diff(dim=1, prepend=torch.zeros_like(sizes))).sum(dim=1).mean()
 
 
+def monai_dice_ce(scores, masks):
+    """MONAI's loss: for one score with each image's Dice, and for many classes with the batch's.
+
+    It has no index to ignore, so such pixels get a sure score of class 0, which costs nothing.
+    """
+    from monai.losses import DiceCELoss
+
+    if scores.shape[1] == 1:
+        return DiceCELoss(sigmoid=True)(scores, masks[:, None].float())
+    sure = 30 * torch.eye(scores.shape[1])[0, :, None, None]
+    scores = torch.where(masks[:, None] >= 0, scores, sure)
+    return DiceCELoss(to_onehot_y=True, softmax=True, batch=True)(scores, masks.clamp(min=0)[:, None])
+
+
 RIVALS = {
+    "MONAI": monai_dice_ce,
     "cross-entropy": cross_entropy,
     "plus Dice": lambda scores, masks: cross_entropy(scores, masks) + soft_dice(scores, masks),
     "plus Lovasz": lambda scores, masks: cross_entropy(scores, masks) + lovasz(scores, masks),

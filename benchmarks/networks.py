@@ -5,18 +5,17 @@ the training rows pick the epoch, and the rival's threshold. Arguments name the 
 """
 
 import sys
-from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 import torch
-from _common import DATA, header, load, names, paired, row, split
+from _common import DATA, header, load, paired, row
 from sklearn.model_selection import train_test_split
 from sklearn.preprocessing import StandardScaler
 from torch import nn
 
 from metricfit.decisions._threshold import best_threshold
-from metricfit.metrics import ConfusionMetric, get
+from metricfit.metrics import ConfusionMetric
 from metricfit.torch import MetricLoss
 
 SMALL = ["whitewine", "abalone", "pageblocks"]
@@ -102,41 +101,6 @@ def choose(name, settings, **fixed):
         row(setting, *values.mean(axis=(1, 2)), f"{values.mean():.4f}", paired((values - first).mean(axis=2).ravel()))
 
 
-def macro_f1(loss, widths, data, seed):
-    """Return the test macro-F1 after 300 steps. Cross-entropy takes the largest score, and MetricLoss predicts."""
-    torch.manual_seed(seed)
-    X, X_test, y, y_test = data
-    X, X_test, y = torch.tensor(X).float(), torch.tensor(X_test).float(), torch.tensor(y)
-    sizes = [X.shape[1], *widths, int(max(y.max(), y_test.max())) + 1]
-    net = nn.Sequential(*[layer for pair in pairwise(sizes) for layer in (nn.Linear(*pair), nn.ReLU())][:-1])
-    optimiser = torch.optim.Adam(net.parameters(), 0.01 if widths else 0.1, fused=True)
-    schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1, 0.02, 300)
-    for _ in range(300):
-        rows = torch.randint(len(y), (128,))
-        optimiser.zero_grad()
-        loss(net(X[rows]), y[rows]).backward()
-        optimiser.step()
-        schedule.step()
-    scores = net(X_test).detach()
-    return get("macro_f1")(y_test, loss.predict(scores) if isinstance(loss, MetricLoss) else scores.argmax(dim=1))
-
-
-def compare_macro():
-    """Macro-F1 on the multiclass sets, of a linear model and of two layers, on five splits."""
-    sets, models = names("multiclass"), {"linear": (), "two layers": (100, 100)}
-    header("set", *(f"{model}: {column}" for model in models for column in ("cross-entropy", "metricfit", "less")))
-    values = np.empty((len(sets), len(models), 5, 2))
-    for name, found in zip(sets, values, strict=True):
-        X, y = load("multiclass", name)
-        for seed in range(5):
-            data = split(X, np.unique(y, return_inverse=True)[1], seed)
-            for own, widths in zip(found, models.values(), strict=True):
-                losses = nn.CrossEntropyLoss(), MetricLoss("macro_f1")
-                own[seed] = [macro_f1(loss, widths, data, seed) for loss in losses]
-    for name, found in zip([*sets, "mean"], [*values, values.mean(axis=0)], strict=True):
-        row(name, *(cell for own in found for cell in (*own.mean(axis=0), paired(own[:, 1] - own[:, 0]))))
-
-
 PARTS = {
     "game": lambda: choose("game", ["fixed_count", "tangent"]),
     "smoothing": lambda: choose("smoothing", [0.1, 0.3, 1.0, 3.0], game="fixed_count"),
@@ -144,7 +108,6 @@ PARTS = {
     "others": lambda: compare(SMALL, OTHERS),
     "free": lambda: compare(SMALL, MAIN + OTHERS, "free_count", batch_size=25, n_epochs=10),
     "mnist": lambda: compare(["mnist"], MAIN, n_epochs=30),
-    "macro": compare_macro,
 }
 
 if __name__ == "__main__":

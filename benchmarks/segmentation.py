@@ -1,11 +1,10 @@
-"""A small U-Net trained on Dice or mean IoU, beside cross-entropy alone, with soft Dice, and with the Lovasz loss.
+"""A small U-Net trained on Dice or mean IoU, beside MONAI's DiceCELoss, cross-entropy, soft Dice and the Lovasz loss.
 
 Every loss gets the same network, crops, schedule and seeds. Each trained network is scored as it is, and with its
-decision tuned on validation images: the best threshold, or the best offset for each class. Arguments name the data
-sets.
+decision tuned on validation images: the best threshold, or the best offset for each class.
 """
 
-import sys
+import argparse
 
 import numpy as np
 import torch
@@ -19,8 +18,15 @@ from metricfit.decisions._threshold import best_threshold
 from metricfit.metrics import get
 from metricfit.torch import MetricLoss
 
-METRICS = {"crackforest": "dice", "magnetic_tile": "dice", "camvid": "miou"}
-N_SEEDS, N_STEPS, BATCH, CROP, IGNORED = 5, 1500, 8, 48, -100
+# The data set and the metric of each job, and whether that is the mean of each image's value.
+JOBS = {
+    "crackforest": ("crackforest", "dice", False),
+    "magnetic_tile": ("magnetic_tile", "dice", False),
+    "each_tile": ("magnetic_tile", "dice", True),
+    "camvid": ("camvid", "miou", False),
+}
+BATCH, CROP, IGNORED = 8, 48, -100
+N_CALIBRATING, N_DRAWS = (2, 5, 10), 4
 
 
 def block(n_in, n_out):
@@ -74,14 +80,14 @@ def crops(images, masks, rng):
     return batch[0].contiguous(memory_format=torch.channels_last), batch[1]
 
 
-def train(loss, data, seed):
+def train(loss, data, seed, n_steps):
     """Return the scores of the validation and of the test images."""
     torch.manual_seed(seed)
     (images, masks), rng = data[0], np.random.default_rng(seed)
     net = UNet(images.shape[1], 1 if masks.max() == 1 else 11).to(memory_format=torch.channels_last)
     optimiser = torch.optim.Adam(net.parameters(), fused=True)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 0.02, total_steps=N_STEPS, pct_start=0.1)
-    for _ in range(N_STEPS):
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 0.02, total_steps=n_steps, pct_start=0.1)
+    for _ in range(n_steps):
         batch, target = crops(images, masks, rng)
         optimiser.zero_grad()
         loss(net(batch), target).backward()
@@ -91,46 +97,68 @@ def train(loss, data, seed):
         return [net.eval()(images) for images, _ in data[1:]]
 
 
-def value(metric, masks, predicted):
+def value(job, masks, predicted):
+    """An image with nothing to find and nothing found has a Dice of 1."""
+    _, metric, per_image = JOBS[job]
+    if per_image:
+        dice = 2 * (masks * predicted).sum(dim=(1, 2)) / (masks + predicted).sum(dim=(1, 2))
+        return float(dice.nan_to_num(1).mean())
     known = masks != IGNORED
     return get(metric)(masks[known].numpy(), predicted[known].numpy())
 
 
-def rival_values(metric, scores, data):
+def rival_values(job, scores, data):
     """Return the test metric of the plain decision, and of the one tuned on the validation images."""
-    (valid, test), (_, valid_masks), (_, test_masks) = scores, *data[1:]
+    (valid, test), (_, valid_masks), (_, test_masks), (_, metric, per_image) = scores, *data[1:], JOBS[job]
     known = valid_masks != IGNORED
     rows, truth = valid.movedim(1, -1)[known].double().numpy(), valid_masks[known].numpy()
-    if test.shape[1] == 1:
-        decisions = [test[:, 0] > cut for cut in (0.0, best_threshold(get(metric), rows[:, 0], truth == 1, None).value)]
-    else:
+    if test.shape[1] > 1:
         offsets = torch.tensor(best_offsets(get(metric), rows, truth, np.ones(len(truth))))
         decisions = [test.argmax(dim=1), (test + offsets[:, None, None]).argmax(dim=1)]
-    return [value(metric, test_masks, decision.long()) for decision in decisions]
+    elif per_image:
+        tuned = max(np.linspace(-8, 8, 65), key=lambda cut: value(job, valid_masks, (valid[:, 0] > cut).long()))
+        decisions = [test[:, 0] > cut for cut in (0.0, tuned)]
+    else:
+        decisions = [test[:, 0] > cut for cut in (0.0, best_threshold(get(metric), rows[:, 0], truth == 1, None).value)]
+    return [value(job, test_masks, decision.long()) for decision in decisions]
 
 
-def own_values(metric, data, seed):
-    loss = MetricLoss(metric)
-    valid, test = train(loss, data, seed)
-    plain = value(metric, data[2][1], loss.predict(test))
-    return [plain, value(metric, data[2][1], loss.calibrate(valid, data[1][1]).predict(test))]
+def own_values(job, data, seed, n_steps):
+    """Return the test metric of the plain decision, of the calibrated one, and of those calibrated on a few images."""
+    loss, rng = MetricLoss(JOBS[job][1], per_sample=JOBS[job][2]), np.random.default_rng(seed)
+    (valid, test), (_, masks), (_, test_masks) = train(loss, data, seed, n_steps), *data[1:]
+    plain, usable = value(job, test_masks, loss.predict(test)), np.flatnonzero((masks > 0).any(dim=(1, 2)))
+
+    def calibrated(images):
+        return value(job, test_masks, loss.calibrate(valid[images], masks[images]).predict(test))
+
+    draws = [[rng.choice(usable, size, replace=False) for _ in range(N_DRAWS)] for size in N_CALIBRATING]
+    return [plain, calibrated(slice(None)), *(np.mean(list(map(calibrated, own))) for own in draws)]
 
 
-def show(name, rivals, ours):
-    """Each argument holds a plain and a tuned value for each seed. The strongest rival is the best on the test mean."""
+def show(job, rivals, ours):
+    """Each argument holds values for each seed. The strongest rival is the best on the test mean."""
     columns = [values for pair in rivals for values in np.transpose(pair)]
-    strongest, ours = max(columns, key=np.mean), np.transpose(ours)
-    cells = [" / ".join(f"{mean:.3f}" for mean in np.mean(pair, axis=0)) for pair in [*rivals, ours.T]]
-    row(name, METRICS[name], *cells, *(paired(own - strongest) for own in ours))
+    strongest, (plain, _, *of_few) = max(columns, key=np.mean), np.transpose(ours)
+    cells = [" / ".join(f"{mean:.3f}" for mean in np.mean(pair, axis=0)[:2]) for pair in [*rivals, ours]]
+    row(job, *cells, paired(plain - strongest), *(paired(own - plain) for own in of_few))
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS))
+    parser.add_argument("--rivals", nargs="+", choices=RIVALS, default=list(RIVALS))
+    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--steps", type=int, default=1500)
+    options = parser.parse_args()
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
-    header("set", "metric", *RIVALS, "metricfit", "plain, less strongest", "calibrated, less strongest")
-    for name in sys.argv[1:] or METRICS:
-        metric, splits = METRICS[name], list(enumerate(parts(name, seed) for seed in range(N_SEEDS)))
+    gains = (f"gain of calibrate on {size}" for size in N_CALIBRATING)
+    header("job", *options.rivals, "metricfit", "plain, less strongest", *gains)
+    for job in options.jobs:
+        splits = list(enumerate(parts(JOBS[job][0], seed) for seed in range(options.seeds)))
         rivals = [
-            [rival_values(metric, train(loss, data, seed), data) for seed, data in splits] for loss in RIVALS.values()
+            [rival_values(job, train(RIVALS[name], data, seed, options.steps), data) for seed, data in splits]
+            for name in options.rivals
         ]
-        show(name, rivals, [own_values(metric, data, seed) for seed, data in splits])
+        show(job, rivals, [own_values(job, data, seed, options.steps) for seed, data in splits])

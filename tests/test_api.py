@@ -20,6 +20,7 @@ MODULES = [
     "metricfit.metrics",
     "metricfit.boosting",
     "metricfit.torch",
+    "metricfit.jax",
     "metricfit.report",
     "metricfit.compat.ap_perf",
 ]

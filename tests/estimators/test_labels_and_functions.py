@@ -148,8 +148,9 @@ def test_a_checkpoint_carries_the_counts_of_the_classes():
     loss, fresh = MetricLoss("macro_f1"), MetricLoss("macro_f1")
     scores = torch.tensor(X, requires_grad=True)
     loss(scores, torch.tensor(CLASSES))
-    assert (fresh.predict(scores) != loss.predict(scores)).any()
+    assert (scores.argmax(dim=1) != loss.predict(scores)).any()
     fresh.load_state_dict(loss.state_dict())
     assert_array_equal(fresh.predict(scores), loss.predict(scores))
     loss.load_state_dict({})
-    assert_array_equal(loss.predict(scores), X.argmax(axis=1))
+    with pytest.raises(ValueError, match="no training step"):
+        loss.predict(scores)

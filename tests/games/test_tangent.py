@@ -9,11 +9,9 @@ from numpy.testing import assert_allclose
 from scipy.special import logit
 
 from metricfit import MetricClassifier, solve
-from metricfit.games.tangent import _kernels
 from metricfit.games.tangent._game import TangentGame, TangentState
 from metricfit.games.tangent._losses import two_class_loss
 from metricfit.games.tangent._rounds import ClassRound, LabelRound
-from metricfit.games.tangent._tape import Tape
 from metricfit.games.tangent._two_classes import TwoClasses
 from metricfit.metrics import ConfusionMetric, CostMatrix, get
 from metricfit.metrics._class_metric import prices
@@ -52,8 +50,23 @@ def test_slopes_equal_finite_differences(formula):
     assert np.vdot(metric.linearised(cells)[0].slopes, direction) == pytest.approx(
         (up - down) / 2e-6, rel=1e-5, abs=1e-8
     )
-    taped = _kernels.prices(*Tape.of(metric.formula.of_classes, metric.sign), cells)
-    assert_allclose(taped, prices(metric.linearised(cells)[0].slopes), atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("formula", "labels"),
+    [
+        *((name, None) for name in ("f2", "mcc", "iou", "gpr", "gmean", "tversky(0.3, 0.7)", "f1 + tp - 2*fp")),
+        ("f1", [0, 2]),
+    ],
+)
+def test_the_closed_form_gives_the_prices_and_the_weights_of_the_slopes(formula, labels):
+    metric, cells = get(f"macro({formula})", labels=labels), np.random.default_rng(0).dirichlet(np.ones(4), 3).T
+    game, expected = TangentGame(metric, 0.5), np.array(prices(metric.linearised(cells)[0].slopes))
+    assert game._closed_form is not None
+    n_classes = len(labels or "abc")
+    assert_allclose(game.tangent(1e6 * cells)[:2] / n_classes, expected, atol=1e-12)
+    typical = sum(metric.typical_prices(cells[0] + cells[2], cells[1] + cells[3]))
+    assert_allclose(game.beside_typical(cells)[1] / n_classes, typical)
 
 
 @pytest.mark.parametrize(
@@ -65,9 +78,7 @@ def test_the_prices_of_two_classes_equal_finite_differences(formula):
     expected = [(metric.gain(Counts(*cells + move)) - metric.gain(Counts(*cells - move)))[0] / 2e-6 for move in moves]
     two_classes = TwoClasses(metric)
     assert_allclose(np.ravel(prices(two_classes.linearised(cells[:, None])[0].slopes)), expected, rtol=1e-6)
-    if not metric.formula.averages:
-        tape = Tape.of(metric.formula, metric.sign)
-        assert_allclose(np.ravel(_kernels.prices(*tape, cells[:, None].copy())), expected, rtol=1e-6)
+    assert_allclose(TangentGame(two_classes, 0.5).tangent(cells[:, None])[:2, 0] / 50, expected, rtol=1e-6)
 
 
 @pytest.mark.parametrize("formula", [*FORMULAS, "micro_f1 given macro_precision >= 0.9"])
@@ -105,11 +116,14 @@ def by_torch(metric, X, y, weights):
     n_outputs = y.shape[1] if y.ndim == 2 else y.max() + 1
     coef, loss = torch.zeros(X.shape[1], n_outputs, dtype=torch.float64, requires_grad=True), MetricLoss(metric)
     optimiser = torch.optim.SGD([coef], lr=6.0)
-    for _ in range(150):
+    X, y, weights, checkpoints = torch.tensor(X), torch.tensor(y), torch.tensor(weights), []
+    for step in range(150):
         optimiser.zero_grad()
-        loss(torch.tensor(X) @ coef, torch.tensor(y), torch.tensor(weights)).backward()
+        loss(X @ coef, y, weights).backward()
         optimiser.step()
-    return loss.predict(torch.tensor(X) @ coef).numpy()
+        if step >= 120 and step % 5 == 0:  # where a mixture of two rules is best, the decision goes back and forth
+            checkpoints.append((loss.score(X @ coef, y, weights), loss.predict(X @ coef).numpy()))
+    return max(checkpoints, key=lambda checkpoint: checkpoint[0])[1]
 
 
 TWO = np.array([[900, 30], [500, 110], [300, 190], [100, 140], [20, 60]])

@@ -89,7 +89,10 @@ def test_calibration_sets_the_decision_and_travels_with_the_state_dict(metric):
 
     (emissions, tags), loss = noisy(30), make()
     assert set(loss.state_dict()) == {*CRF(5).state_dict(), "calibration"}
-    if metric != "span_f2":
+    if "given" in metric:
+        with pytest.raises(ValueError, match=r"call calibrate\(\) first"):
+            loss.decode(emissions)
+    elif metric == "macro_f1":
         with pytest.warns(UserWarning, match="only after calibrate"):
             loss.decode(emissions)
     paths = loss.calibrate(emissions, tags).decode(emissions)

@@ -12,8 +12,9 @@ from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from metricfit.losses._base import Call
 from metricfit.metrics import ConfusionMetric, CostMatrix
-from metricfit.torch import MetricLoss, _bridge, _device, _games
+from metricfit.torch import MetricLoss, _bridge
 
 TWO_COSTS = CostMatrix([[1, 3], [11, 0]])
 # The metric, its options, the shape of the scores, and whether the target holds class numbers.
@@ -59,7 +60,7 @@ class OnDevice(TorchDispatchMode):
         self.n_calls = 0
 
     def __torch_dispatch__(self, function, types, arguments=(), keywords=None):
-        self.n_calls += 1
+        self.n_calls += not function.is_view
         assert function.overloadpacket.__name__.lstrip("_") not in {name.lstrip("_") for name in self.WAITING}
         result = function(*arguments, **keywords or {})
         assert all(part.dtype != torch.float64 for part in tree_leaves(result) if isinstance(part, torch.Tensor))
@@ -67,20 +68,34 @@ class OnDevice(TorchDispatchMode):
 
 
 @every_case
-def test_tensor_operations_alone_give_what_the_quick_routes_of_the_cpu_give(case, monkeypatch):
+def test_a_step_reads_nothing_back_and_needs_no_double_precision(case):
     metric, options, shape, numbered = case
-    quick, plain, pieces = (MetricLoss(metric, **options) for _ in range(3))
+    readable, watched = MetricLoss(metric, **options), MetricLoss(metric, **options)
     for seed in range(3):
         batch = draw(shape, numbered, seed, ignored=seed == 1)
-        expected = step(quick, *batch), quick.state_dict()
+        expected = step(readable, *batch), readable.state_dict()
         with OnDevice() as mode:
-            found = step(plain, *batch)
-        assert mode.n_calls > 20
-        assert_close((found, plain.state_dict()), expected, rtol=1e-4, atol=1e-5)
-        with monkeypatch.context() as patch:
-            patch.setattr(_bridge, "SMALL", 0)
-            patch.setattr(_device, "_PIECE", 10)
-            assert_close((step(pieces, *batch), pieces.state_dict()), expected, rtol=1e-4, atol=1e-5)
+            found = step(watched, *batch)
+        assert mode.n_calls > 10
+        assert_close((found, watched.state_dict()), expected)
+
+
+@pytest.mark.parametrize(("metric", "numbered"), [("dice", False), ("mcc", False), ("miou", True)])
+def test_a_step_launches_at_most_fifty_operations(metric, numbered):
+    loss, (scores, target) = MetricLoss(metric), draw((2, 3 if numbered else 1, 4, 5), numbered)
+    target = target if numbered else target.float()
+    step(loss, scores, target)
+    with OnDevice() as mode:
+        torch.autograd.grad(loss(scores, target), scores)
+    assert mode.n_calls <= 50
+
+
+def test_class_numbers_take_a_quicker_way_to_the_same_result():
+    quick, general = MetricLoss("macro_f1", ignore_index=2), MetricLoss("macro_f1", ignore_index=2)
+    for seed in range(3):
+        scores, target = draw((3, 4, 5), True, seed, ignored=False)
+        assert_close(step(quick, scores, target), step(general, scores, target, torch.ones(3)))
+    assert_close(quick.state_dict(), general.state_dict())
 
 
 @every_case
@@ -119,7 +134,7 @@ def test_any_number_of_fresh_losses_share_one_compiled_graph(metric):
 
 def exported(loss, batch):
     torch.export.save(torch.export.export(loss, batch), file := io.BytesIO())
-    _bridge._game_of.cache_clear()
+    _bridge._loss_of.cache_clear()
     return torch.export.load(file)
 
 
@@ -134,7 +149,7 @@ def test_an_exported_loss_holds_all_that_it_needs(monkeypatch):
         assert_close(step(program.module(), *batch), step(loss, *batch))
 
     program = exported(MetricLoss(ConfusionMetric(lambda counts: counts.tp / (counts.ap + counts.pp))).eval(), batch)
-    monkeypatch.setattr(_games, "_NAMES", {})  # as in another process
+    monkeypatch.setattr(_bridge, "_NAMES", {})  # as in another process
     with pytest.raises(ValueError, match="only in the process that exported it"):
         program.module()(*batch)
 
@@ -150,10 +165,14 @@ def test_the_closed_forms_are_the_cost_games_of_the_host(metric, k, smoothing):
         scores[2] = 0
         scores[3, (target[3] + 1) % k] = -np.inf
         scores[4:20] /= 4
-    game = loss._read(scores, target, None)[0]
-    call = _bridge.Call(scores.detach(), target, None, None, False, scores.device, readable=False)
-    value = loss(scores, target)
-    assert_close(game.device(call, [])[:2], (value.detach(), torch.autograd.grad(value.sum(), scores)[0]))
+    host = loss._losses.by_layout["tables"]
+    with np.errstate(all="ignore"):
+        value, gradient, _ = host.solve({}, Call(scores.detach().numpy(), target.numpy()))
+    found = loss(scores, target)
+    assert_close((found.detach().numpy(), torch.autograd.grad(found.sum(), scores)[0].numpy()), (value, gradient))
+    assert_close(loss.predict(scores), host.decide({}, scores))
+    if smoothing:
+        assert_close(loss.predict_proba(scores)[2:], torch.tensor(gradient[2:]) + torch.eye(k)[target[2:]])
 
 
 @every_case

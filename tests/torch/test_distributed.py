@@ -38,7 +38,23 @@ def gradients(rank=None, group=None):
     return found
 
 
-def test_two_processes_get_the_gradient_of_one(tmp_path, monkeypatch):
+def under_join(rank):
+    """The first process runs out of batches first."""
+    found = []
+    for metric in ("f1", "roc_auc"):
+        torch.manual_seed(rank)
+        model, loss = nn.parallel.DistributedDataParallel(nn.Linear(4, 1)), MetricLoss(metric)
+        optimiser = torch.optim.SGD(model.parameters(), 0.5)
+        with model.join():
+            for X in torch.randn(3 + 12 * rank, 32, 4):
+                optimiser.zero_grad()
+                loss(model(X), X[:, 0] > 0).backward()
+                optimiser.step()
+        found.append(model.module.weight.detach()[0])
+    return torch.stack(found)
+
+
+def test_two_processes_get_the_gradient_of_one_and_may_join(tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
     expected = gradients()
     workers = [subprocess.Popen([sys.executable, __file__, str(rank), tmp_path]) for rank in range(2)]
@@ -50,6 +66,9 @@ def test_two_processes_get_the_gradient_of_one(tmp_path, monkeypatch):
     for rank in range(2):
         assert_close(torch.load(tmp_path / f"{rank}.pt"), expected)
     assert_close(torch.load(tmp_path / "alone.pt"), expected)
+    first, second = (torch.load(tmp_path / f"joined-{rank}.pt") for rank in range(2))
+    assert first.equal(second)
+    assert (first[:, 0] > 2 * first[:, 1:].abs().amax(dim=1)).all()
 
 
 if __name__ == "__main__":
@@ -59,5 +78,6 @@ if __name__ == "__main__":
     first_alone = torch.distributed.new_group([0])
     if rank == 0:
         torch.save(gradients(group=first_alone), f"{folder}/alone.pt")
+    torch.save(under_join(rank), f"{folder}/joined-{rank}.pt")
     torch.distributed.barrier()
     torch.distributed.destroy_process_group()

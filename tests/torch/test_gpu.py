@@ -138,8 +138,9 @@ def test_a_network_learns_under_autocast_with_a_loss_scale():
 def test_a_batch_is_pooled_over_nccl(tmp_path):
     dist.init_process_group("nccl", init_method=(tmp_path / "store").as_uri(), rank=0, world_size=1)
     try:
-        joined, own = _distributed.gather(COSTS[:, 0].double().numpy(), torch.device("cuda"))
-        assert _distributed.all_reduce(WEIGHTS.cuda(), None).equal(WEIGHTS.cuda())
+        pool = _distributed.Processes(_distributed.DEFAULT_GROUP, torch.device("cuda"))
+        joined, own = pool.gather(COSTS[:, 0].double().numpy())
+        assert pool.sum(WEIGHTS.cuda()).equal(WEIGHTS.cuda())
     finally:
         dist.destroy_process_group()
     assert (joined.tolist(), own) == (COSTS[:, 0].tolist(), slice(0, 4))

@@ -139,10 +139,9 @@ def test_compile_and_func_agree_with_eager_mode(metric, options, classes):
 @pytest.mark.parametrize(("metric", "options", "classes"), ONE_OF_EACH)
 def test_the_operator_passes_opcheck(metric, options, classes):
     loss, (scores, y) = MetricLoss(metric, **options), batch(*classes)
-    game = loss._read(scores, y, None)[0]
-    report = torch.library.opcheck(
-        _bridge.operator, (scores, y, None, None, loss._state(game, scores), True, game.spec)
-    )
+    own = loss._read(scores, y, None, None, None)[0]
+    state = [loss.get_buffer(name) for name in own.state_names]
+    report = torch.library.opcheck(_bridge.operator, (scores, y, None, None, state, True, None, own.spec))
     assert set(report.values()) == {"SUCCESS"}
 
 
@@ -177,9 +176,9 @@ def test_training_decided_at_zero_nears_the_best_possible_f1(options, batch_size
     assert f1_score(y, model(X)) > (0.75 if options["game"] == "tangent" and batch_size == 8 else 0.85) * best
 
 
-def test_batches_that_mostly_hold_one_class_are_warned_about():
+def test_batches_that_mostly_hold_one_class_are_refused():
     X, y = binary_data(400, offset=-7.6)
-    with pytest.warns(UserWarning, match="one class only"):
+    with pytest.raises(ValueError, match="one class only"):
         fit_line(MetricLoss("f1", queue=0), X, y, 8, 1)
 
 

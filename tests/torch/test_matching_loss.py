@@ -100,7 +100,7 @@ def test_compiled_and_transformed_calls_agree_with_eager_ones():
     assert_allclose(
         torch.autograd.grad(torch.compile(call, backend="eager", fullgraph=True)(scores), scores)[0], expected
     )
-    flat = random_scores(2, 15), TARGET, None, None, [], False, loss._partial.spec
+    flat = random_scores(2, 15), TARGET, None, None, [], False, None, loss._losses["partial"].spec
     assert set(torch.library.opcheck(operator, flat, test_utils=("test_schema", "test_faketensor")).values()) == {
         "SUCCESS"
     }

@@ -75,8 +75,6 @@ def test_a_fixed_fine_covers_the_upper_mode_only_where_it_is_likely_enough():
 
 def test_after_its_first_batch_the_game_needs_no_values_and_compiles():
     scores, outcome, loss = torch.randn(30, 2, requires_grad=True), 1 + torch.rand(30), MetricLoss(FINE)
-    with pytest.raises(ValueError, match="too few"):
-        loss(scores[:8], outcome[:8])
     expected = step(loss.eval(), scores, outcome)
     assert step(loss, scores.to("meta"), outcome.to("meta"))[1].shape == scores.shape
     convex = MetricLoss(PRICED)

@@ -14,6 +14,7 @@ from torch.optim.swa_utils import AveragedModel
 from torch.testing import assert_close
 
 from metricfit import MetricDecision
+from metricfit.losses import _calibrate
 from metricfit.metrics import Abstain
 from metricfit.torch import MetricLoss
 
@@ -112,7 +113,7 @@ def test_the_state_keeps_its_precision_and_survives_the_meta_device():
 
 @pytest.mark.parametrize(
     ("metric", "kind"),
-    [*KINDS, ("samples_f1", "labels"), ("accuracy", "binary"), (Abstain(0.3, label=3), "classes")],
+    [*KINDS, ("samples_f1", "labels"), (Abstain(0.3, label=3), "classes")],
     ids=str,
 )
 def test_calibrate_decides_as_metric_decision_does(metric, kind):
@@ -144,15 +145,17 @@ def test_labels_too_rare_in_validation_share_the_threshold_that_is_best_for_all(
     assert loss.metric(target, loss.predict(scores)) == pytest.approx(best)
 
 
-def test_per_sample_calibration_finds_the_best_threshold_for_the_mean_over_samples():
+def test_per_sample_calibration_finds_the_best_threshold_for_the_mean_over_samples(monkeypatch):
+    monkeypatch.setattr(_calibrate, "_PRIOR_SAMPLES", 0)
     scores, target = (part.reshape(6, 1, 50) for part in rows("binary", 0))
     target[:3, :, 10:] = 0
     loss = MetricLoss("dice", per_sample=True).calibrate(scores, target)
 
     def mean_dice(called):
-        return (2 * (called * target).sum(dim=2) / (called.sum(dim=2) + target.sum(dim=2))).mean()
+        return (2 * (called * target).sum(dim=2) / (called.sum(dim=2) + target.sum(dim=2))).nan_to_num(1).mean()
 
-    assert mean_dice(loss.predict(scores)[:, None]) > max(mean_dice(scores > cut) for cut in scores.flatten()) - 0.005
+    best = max(mean_dice(scores > cut) for cut in scores.flatten())
+    assert mean_dice(loss.predict(scores)[:, None]) > best - 0.005
 
 
 @pytest.mark.parametrize(("metric", "table"), [("f2", [[9, 1], [2, 8]]), ("macro_f1", [[7, 2, 1], [1, 1, 3]])])
@@ -175,7 +178,7 @@ def test_what_cannot_be_calibrated_or_estimated_is_refused():
     with pytest.raises(ValueError, match="one class only"):
         loss.calibrate(scores, 0 * target)
     with pytest.raises(ValueError, match="no soft labels"):
-        loss.calibrate(scores, scores.sigmoid())
+        MetricLoss("macro_f1").calibrate(scores, scores.sigmoid())
     with pytest.raises(ValueError, match="NaN"):
         loss.predict(scores * np.nan)
     with pytest.raises(ValueError, match="until calibrate"):

@@ -4,29 +4,31 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
 
 from metricfit._checks import Floats
-from metricfit._warnings import warn
+from metricfit.decisions._constraints import check_confidence_for
 from metricfit.decisions._selection import HeldOutResult
+from metricfit.losses._base import to_floats
 from metricfit.metrics._base import ConstraintReport, Metric
-from metricfit.torch._tensors import to_floats
+from metricfit.torch._state import PickledLoss
 
 _KEY = "calibration"
 
 
-class CalibratedLoss(nn.Module):
+class CalibratedLoss(PickledLoss):
     """The ``state_dict`` holds the parameters, as NaN until they are set. A checkpoint without them also loads.
 
     They are no buffer, which ``half()`` would round.
     """
 
-    metric: Metric
-    # These are also what a loss has that was pickled before it could be calibrated.
-    confidence: float | None = None
-    held_out_score_: float | None = None
-    _calibration: Floats | None = None
-    _reports: tuple[ConstraintReport, ...] = ()
+    def __init__(self, metric: Metric, confidence: float | None) -> None:
+        super().__init__()
+        check_confidence_for(confidence, metric)
+        self.metric = metric
+        self.confidence = confidence
+        self.held_out_score_: float | None = None
+        self._calibration: Floats | None = None
+        self._reports: tuple[ConstraintReport, ...] = ()
 
     @property
     def constraints_(self) -> list[ConstraintReport]:
@@ -45,9 +47,12 @@ class CalibratedLoss(nn.Module):
         self.held_out_score_ = self.metric.sign * result.value
         self._reports = tuple(result.constraints)
 
-    def _warn_if_uncalibrated(self, needed: bool) -> None:
-        if needed and self._calibration is None:
-            warn(f"Decisions follow the metric {str(self.metric)!r} only after calibrate() has seen held-out examples.")
+    def _check_calibrated(self) -> None:
+        if self.metric.constraints and self._calibration is None:
+            raise ValueError(
+                f"Only held-out examples can show which decision meets {str(self.metric)!r}; call calibrate() first, "
+                "or load the state_dict of a loss that has been calibrated."
+            )
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)

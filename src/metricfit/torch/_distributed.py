@@ -1,53 +1,78 @@
 """Pooling a batch across the processes of ``torch.distributed``.
 
-A group is known by its name, which can be copied and compiled where the group cannot. None is the default group.
+A group is known by its name, which can be copied and compiled where the group cannot.
 """
 
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 import torch
 import torch.distributed as dist
-from torch import Tensor
+from torch import Tensor, nn
 
 from metricfit._checks import Floats
+from metricfit.losses._base import Pool
+
+DEFAULT_GROUP = ""
+_ALONE = Pool()
 
 
-def _group(name: str | None) -> Any:
-    return dist.group.WORLD if name is None else dist.distributed_c10d._resolve_process_group(name)  # type: ignore[arg-type]
+class _Joins:
+    """Under ``join()``, a process that has run out of batches answers only the model's own collectives.
 
-
-def world_size(group: str | None) -> int:
-    return dist.get_world_size(_group(group)) if dist.is_available() and dist.is_initialized() else 1
-
-
-def all_reduce(sums: Tensor, group: str | None) -> Tensor:
-    """Return the sum over the processes, without leaving the device.
-
-    ``DistributedDataParallel`` averages the processes' gradients, so each one's own part counts that many times over.
+    A loss is not handed its model, so this notes each ``DistributedDataParallel`` as it takes its module. Once one has
+    joined, every process plays its own batches.
     """
-    collectives, own = torch.ops._c10d_functional, sums.detach()
-    total = collectives.wait_tensor(collectives.all_reduce(own, "sum", _group(group).group_name))
-    return total + world_size(group) * (sums - own) if sums.requires_grad else total
+
+    def __init__(self) -> None:
+        self._models: WeakSet[Any] = WeakSet()
+        self._has_joined = False
+        nn.modules.module.register_module_module_registration_hook(self._note)
+
+    def _note(self, parent: nn.Module, name: str, child: nn.Module) -> None:
+        if isinstance(parent, nn.parallel.DistributedDataParallel):
+            self._models.add(parent)
+
+    def any(self) -> bool:
+        self._has_joined = self._has_joined or any(model._join_config.enable for model in self._models)
+        return self._has_joined
 
 
-def gather(columns: Floats, device: torch.device, group: str | None = None) -> tuple[Floats, slice]:
-    """Join every process's (n_fields, n_rows) array along the rows, and say where this process's rows lie."""
-
-    def from_all(local: Tensor) -> list[Tensor]:
-        local = local.to(device)
-        parts = [torch.empty_like(local) for _ in range(world_size(group))]
-        dist.all_gather(parts, local, _group(group))
-        return [part.cpu() for part in parts]
-
-    sizes = [int(size) for size in from_all(torch.tensor([columns.shape[1]]))]
-    padded = np.pad(columns, ((0, 0), (0, max(1, *sizes) - columns.shape[1])))
-    parts = from_all(torch.from_numpy(padded))
-    start = sum(sizes[: dist.get_rank(_group(group))])
-    joined = np.hstack([part.numpy()[:, :size] for part, size in zip(parts, sizes, strict=True)])
-    return joined, slice(start, start + columns.shape[1])
+_JOINS = _Joins()
 
 
-def add_up(sums: Floats, device: torch.device, group: str | None) -> Floats:
-    """Return the sum of a vector over all processes."""
-    return gather(sums[:, None], device, group)[0].sum(axis=1)
+def pool_of(group: str | None, device: torch.device) -> Pool:
+    """Return the processes of a group, or with None this one alone."""
+    if group is None or not (dist.is_available() and dist.is_initialized()) or _JOINS.any():
+        return _ALONE
+    pool = Processes(group, device)
+    return pool if pool.size > 1 else _ALONE
+
+
+class Processes(Pool):
+    is_shared = True
+
+    def __init__(self, name: Any, device: torch.device) -> None:
+        self.group: Any = dist.distributed_c10d._resolve_process_group(name) if name else dist.group.WORLD
+        self.device = device
+        self.size = dist.get_world_size(self.group)
+
+    def sum(self, values: Any) -> Any:
+        if not isinstance(values, Tensor):
+            return self.gather(values[:, None])[0].sum(axis=1)
+        collectives, own = torch.ops._c10d_functional, values.detach()
+        total = collectives.wait_tensor(collectives.all_reduce(own, "sum", self.group.group_name))
+        return total + self.size * (values - own) if values.requires_grad else total
+
+    def gather(self, columns: Floats) -> tuple[Floats, slice]:
+        def from_all(local: Tensor) -> list[Tensor]:
+            parts = [torch.empty_like(local, device=self.device) for _ in range(self.size)]
+            dist.all_gather(parts, local.to(self.device), self.group)
+            return [part.cpu() for part in parts]
+
+        sizes = [int(size) for size in from_all(torch.tensor([columns.shape[1]]))]
+        parts = from_all(torch.from_numpy(np.pad(columns, ((0, 0), (0, max(1, *sizes) - columns.shape[1])))))
+        start = sum(sizes[: dist.get_rank(self.group)])
+        joined = np.hstack([part.numpy()[:, :size] for part, size in zip(parts, sizes, strict=True)])
+        return joined, slice(start, start + columns.shape[1])

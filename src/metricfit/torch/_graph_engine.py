@@ -13,8 +13,8 @@ from metricfit.games._runs import owners_of, rows_of
 from metricfit.games.graph._decoding import Transitions
 from metricfit.games.graph._game import GraphGame
 from metricfit.games.graph._kernels import Play
-from metricfit.torch._bridge import Final
-from metricfit.torch._tensors import to_floats
+from metricfit.losses._base import to_floats
+from metricfit.torch._operations import Final
 
 
 class _Gradient(NamedTuple):

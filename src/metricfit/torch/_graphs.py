@@ -14,8 +14,8 @@ from metricfit.games.graph._decoding import Forbidden
 from metricfit.games.graph._schedule import INFERENCE, Graphs, check_edges
 from metricfit.metrics._lookup import MetricLike
 from metricfit.torch._graph_engine import Batch
+from metricfit.torch._operations import to_array
 from metricfit.torch._structured import StructuredLoss, example_names, finite_scores, is_banned, select
-from metricfit.torch._tensors import to_array
 
 
 class ChainLoss(StructuredLoss):

@@ -1,32 +1,37 @@
 """``MetricLoss``."""
 
 from collections.abc import Mapping
-from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from metricfit._checks import Floats, check_choice, check_flag, check_number
 from metricfit._warnings import warn
-from metricfit.games._losses import DEFAULT_SMOOTHING
-from metricfit.games.free_count._game import check_options
+from metricfit.losses import _calibrate, _outcomes
+from metricfit.losses._base import CLASSES, DEFAULT_QUEUE, LABELS, PIXELS, Call, LossOptions, LossState, to_floats
+from metricfit.losses._choice import MetricLosses, check_raw, foreground, refuse_probabilities
+from metricfit.losses._decider import Decider, state_of
+from metricfit.losses._layout import Form, classes_second, has_one_score
+from metricfit.losses._score import JudgedBatch
 from metricfit.metrics import get
 from metricfit.metrics._base import ConstraintReport
 from metricfit.metrics._lookup import MetricLike
-from metricfit.problems import Options
-from metricfit.torch import _decision, _layout, _outcomes, _predictions
-from metricfit.torch._bridge import Inputs, play
-from metricfit.torch._call import LossOptions
-from metricfit.torch._engine import ProblemEngine
-from metricfit.torch._games import CLASSES, DEFAULT_QUEUE, LABELS, PIXELS, ROWS, MetricGame, games_of
-from metricfit.torch._shortcut import Shortcut
-from metricfit.torch._state import CAPACITY, Stateful
-from metricfit.torch._tensors import check_scores, to_floats
+from metricfit.torch._bridge import described, narrowed, play, widened
+from metricfit.torch._distributed import DEFAULT_GROUP, pool_of
+from metricfit.torch._outcomes import Outcomes, check_actions
+from metricfit.torch._results import DecisionModule, Meter
+from metricfit.torch._state import CAPACITY, StatefulLoss
+from metricfit.torch._tensors import beside, check_scores
+
+# What the calls have been like, each in a buffer that is 0 until one has shown it: whether the targets are many labels
+# (1) or classes (-1), which of three axes has the classes, and the smoothing at which classes were trained.
+_HABITS = ("multilabel", "class_axis", "class_smoothing")
+# Steps of autograd that only rearrange their input.
+_REARRANGING = ("View", "Squeeze", "Unsqueeze", "Select", "Slice", "Transpose", "Permute", "Reshape", "Clone", "ToCopy")
 
 
-class MetricLoss(Stateful):
+class MetricLoss(StatefulLoss):
     """A convex loss for any metric, to use in place of cross-entropy.
 
     The tangent game, accuracy and the costs of two classes are tensor operations on the device of the scores. The other
@@ -36,10 +41,10 @@ class MetricLoss(Stateful):
     ----------
     metric : str, callable or Metric
         A metric of two classes takes one score for each row or pixel, in any shape, or two logits along the second
-        axis. Costs, ``"qwk"`` and metrics of many classes take (n, k) or (n, k, ...) and class numbers, as
-        ``cross_entropy`` does. Averages also take labels of 0 and 1 shaped like the scores. ``"ndcg"`` takes
-        (queries, items). A ``DecisionCost`` or ``"pinball@0.9"`` takes numeric outcomes. Several outputs take lists of
-        tensors, or a column for each.
+        axis. Costs, ``"qwk"`` and metrics of many classes take (n, k), (n, k, ...) or (batch, tokens, k), and class
+        numbers. Averages also take labels of 0 and 1 shaped like the scores. ``"ndcg"`` takes (queries, items). A
+        ``DecisionCost`` or ``"pinball@0.9"`` takes numeric outcomes. Several outputs take lists of tensors, or a column
+        for each.
     game : {"auto", "tangent", "fixed_count", "free_count"}, default="auto"
         The game of a metric of counts. ``"tangent"`` prices each mistake by running counts of the model's decisions.
         ``"fixed_count"`` plays each batch as a whole. ``"free_count"`` is the published AP-Perf game, for batches of up
@@ -48,15 +53,17 @@ class MetricLoss(Stateful):
         Train on the mean of the metric over the first axis, such as each image's Dice or each query's ROC AUC, rather
         than on the metric of all rows together.
     smoothing : float, optional
-        From 0, the published loss, to ``inf``, log loss. The default is 0.3, or 1 for a ``DecisionCost``. The
-        free-count game takes only 0.
+        From 0, the published loss, to ``inf``, log loss. The default is 0.3, or 1 for the tangent game of many
+        classes and for a ``DecisionCost``. The free-count game takes only 0.
     weight : Tensor, optional
         A row of class c counts ``weight[c]`` times, in the metric too. For many labels, the weight of each label.
     label_smoothing : float, default=0
         The share of each label that is spread evenly over the classes.
     multilabel : bool, optional
         Whether a target shaped like the scores holds a label in each cell, rather than probabilities of classes.
-        By default it does for averages and metrics of two classes, and for any target of integers.
+        By default it does for averages, for metrics of two classes unless there are two channels, and for integers.
+    include_background : bool, default=True
+        If False, the metric's averages leave out class 0. Its rows still count, as false alarms of the others.
     center : bool, default=True
         In the fixed-count game, add to the gradient a shift of all scores that makes ``score > 0`` the right
         decision. The loss's value does not change.
@@ -70,7 +77,8 @@ class MetricLoss(Stateful):
         Rows or cells with this target are left out.
     distributed : bool, default=True
         If ``torch.distributed`` is initialised, play each training step over the batches of all processes, as
-        ``DistributedDataParallel`` needs. Every process must then call the loss on every step.
+        ``DistributedDataParallel`` needs. Every process must then call the loss on every step. Under its ``join()``,
+        each process plays its own batches.
     process_group : ProcessGroup, optional
         The processes that share a step, if not all: the group that ``DistributedDataParallel`` was given.
 
@@ -101,14 +109,13 @@ class MetricLoss(Stateful):
     >>> loss(scores, torch.tensor([1, 1, 0, 0])).backward()
     >>> loss.predict(scores)
     tensor([1, 0, 1, 0])
+    >>> loss.score(scores, torch.tensor([1, 1, 0, -100]))
+    0.5
     """
 
     __module__ = "metricfit.torch"
 
-    outputs: nn.ModuleList
-    _options: LossOptions
-    # What `calibrate` found of the constraints.
-    _reports: list[ConstraintReport] | None = None
+    _derived = ("_losses", "_outcomes", "_parts", "_habits")
 
     def __init__(
         self,
@@ -120,6 +127,7 @@ class MetricLoss(Stateful):
         weight: Tensor | None = None,
         label_smoothing: float = 0.0,
         multilabel: bool | None = None,
+        include_background: bool = True,
         center: bool = True,
         queue: int = DEFAULT_QUEUE,
         reduction: str = "mean",
@@ -128,166 +136,119 @@ class MetricLoss(Stateful):
         process_group: Any = None,
     ) -> None:
         super().__init__()
-        self.metric = get(metric)
-        free = check_choice(game, "game", ("auto", "tangent", "fixed_count", "free_count")) == "free_count"
-        if self.metric.takes_outcomes and (game != "auto" or per_sample or weight is not None or label_smoothing):
-            raise ValueError(f"{self.metric} judges a number; leave out game, per_sample, weight and label_smoothing.")
-        if smoothing is None:
-            smoothing = (
-                0.0 if free else _outcomes.DEFAULT_SMOOTHING if self.metric.takes_outcomes else DEFAULT_SMOOTHING
-            )
-        Options(smoothing=smoothing, game=game if free else "fixed_count")
-        if queue is True or not isinstance(queue or 0, Integral) or (queue or 0) < 0:
-            raise ValueError(f"queue is {queue!r}; pass a number of rows, or 0 for no queue.")
-        if check_number(label_smoothing, "label_smoothing", zero=True) >= 1:
-            raise ValueError(f"label_smoothing is {label_smoothing!r}; pass a share from 0 up to 1.")
-        check_options(weighted=free and (weight is not None or label_smoothing > 0))
-        if self.metric.ranks_lists and (weight is not None or label_smoothing):
-            raise ValueError(f"{self.metric} takes gains rather than classes; leave out weight and label_smoothing.")
-        self._options = LossOptions(
-            game=game,
-            smoothing=float(smoothing),
-            center=bool(center),
-            queue=0 if free else int(queue or 0),
-            reduction=check_choice(reduction, "reduction", ("mean", "sum", "none")),
-            ignore_index=-100 if ignore_index is None else int(ignore_index),
-            distributed=bool(distributed),
-            per_sample=check_flag(per_sample, "per_sample"),
-            label_smoothing=float(label_smoothing),
-            multilabel=None if multilabel is None else check_flag(multilabel, "multilabel"),
-            group=None if process_group is None else process_group.group_name,
+        self.metric: Any = get(metric)
+        options = LossOptions(
+            game, per_sample, smoothing, label_smoothing, multilabel, include_background, center, queue, reduction
         )
-        self.outputs = nn.ModuleList()
+        self._options = options._replace(ignore_index=ignore_index).checked(self.metric, weight is not None)._asdict()
+        del self._options["class_smoothing"]
+        self._group = (process_group.group_name if process_group else DEFAULT_GROUP) if distributed else None
+        self._reports: list[ConstraintReport] | None = None  # what `calibrate` found of the constraints
+        self.outputs: Any = nn.ModuleList()
         if outputs := self.metric.per_output():
             if reduction == "none" or weight is not None:
                 raise ValueError(
                     "The losses of several outputs are averaged, so they take neither reduction='none' nor weight."
                 )
-            options = self._options._asdict() | {"process_group": process_group}
-            del options["group"]
-            self.outputs.extend(MetricLoss(own, **options) for own in outputs.metrics)
-        self.register_buffer("weight", None if weight is None else _layout.check_class_weights(weight))
-        self._start_games()
+            shared: Any = self._options | {"distributed": distributed, "process_group": process_group}
+            self.outputs.extend(MetricLoss(own, **shared) for own in outputs.metrics)
+        elif not include_background:
+            self.metric = foreground(self.metric)
+        self.register_buffer("weight", None if weight is None else _checked_class_weights(weight))
+        self._derive()
 
-    def _start_games(self) -> None:
-        """Make the game of each layout that the metric takes, and the buffers that they keep."""
-        if self.metric.pos_label not in (None, 1):
-            raise ValueError(
-                f"pos_label is {self.metric.pos_label!r}, but a loss takes 1 as the positive class; recode the targets."
-            )
-        self._outcomes = _outcomes.Outcomes(self.metric, self._options) if self.metric.takes_outcomes else None
-        for name, (shape, dtype) in _outcomes.STATE.items() if self._outcomes else ():
-            self._keep(name, shape, dtype)
-        self._games = {} if self.outputs or self._outcomes else games_of(self.metric, self._options)
-        self._shortcut = Shortcut.of(self._games, self._options)
-        self._complaints = {layout: game.complaint() for layout, game in self._games.items()}
-        for game in self._games.values():
-            for name, part in game.state.items():
-                self._keep(name, (4, CAPACITY) if name == "class_counts" else part.shape, torch.from_numpy(part).dtype)
-            if isinstance(game.host, ProblemEngine) and self._options.game != "auto":
-                self._required += game.host.prototype.checkpointed
-        if self._games:
-            has_columns = CLASSES in self._games or LABELS in self._games
-            self._keep("calibration", (_decision.N_ROWS, CAPACITY if has_columns else 1), torch.float32)
-            self._keep("multilabel", (), torch.float32)
-        # A plain attribute, which a compiled call can read.
-        self._judges_cells = self.metric.is_binary or self.metric.takes_label_matrix
+    def _derive(self) -> None:
+        """Make the loss of each layout, and their buffers. By default, classes go on at the smoothing that they had."""
+        self._recall()
+        options, parts = LossOptions(**self._options), {}
+        if smoothing := self._habits.get("class_smoothing"):
+            options = options._replace(class_smoothing=round(smoothing, 6))
+        self._outcomes = Outcomes(self.metric, options) if self.metric.takes_outcomes else None
+        self._losses: Any = None if self._outcomes or self.outputs else MetricLosses(self.metric, options)
+        if self._outcomes:
+            parts = _outcomes.fresh_state()
+        elif self._losses:
+            for loss in self._losses.by_layout.values():
+                parts |= described(loss).init(CAPACITY)
+            has_columns = CLASSES in self._losses.by_layout or LABELS in self._losses.by_layout
+            parts["calibration"] = np.zeros((_calibrate.N_ROWS, CAPACITY if has_columns else 1), np.float32)
+            parts |= {name: np.zeros((), np.float32) for name in _HABITS[: 2 + ("class_counts" in parts)]}
+        self._keep(parts)
 
-    def _layout(self, scores: Tensor, in_cells: bool) -> str:
-        """Return how scores are laid out. ``in_cells`` says that each has a label of its own."""
-        games = self._games
-        if _layout.has_one_score(scores):
-            layout = ROWS if scores.ndim <= 2 else PIXELS
-        elif scores.ndim == 0:
-            layout = ""
-        elif in_cells:
-            layout = LABELS if LABELS in games and (scores.ndim == 2 or not self.metric.is_binary) else PIXELS
-        else:
-            layout = _layout.PAIRS if CLASSES not in games and scores.shape[1] == 2 else CLASSES
-        if self._options.per_sample and layout != PIXELS and layout != LABELS and scores.ndim <= 2:
-            raise ValueError(
-                f"per_sample needs many rows in each sample, but scores of shape {tuple(scores.shape)} have one."
-            )
-        if layout != _layout.PAIRS and layout not in games:
-            raise ValueError(
-                f"scores has shape {tuple(scores.shape)}; the metric {str(self.metric)!r} takes "
-                + (
-                    "(n, k) or (n, k, ...), with a score for each class."
-                    if CLASSES in games
-                    else "(n,) or (n, 1), two logits, or a target shaped like the scores. For more classes, pass an "
-                    "average such as 'macro_f1'."
-                )
-            )
-        return layout
+    def _recall(self) -> None:
+        buffers = {name: self._buffers[name] for name in _HABITS if name in self._buffers}
+        self._habits = {name: float(part) for name, part in buffers.items() if not part.is_meta and part}
 
-    def _game(self, layout: str) -> MetricGame:
-        if (complaint := self._complaints[layout]) is not None:
-            raise ValueError(complaint)
-        return self._games[layout]
+    def _remember(self, name: str, value: float) -> None:
+        """Python's copy spares a step the writing. A compiled graph writes always, rather than be compiled twice."""
+        if self._habits.get(name) != value and not torch._C._are_functorch_transforms_active():
+            self._buffers[name].fill_(value)
+            if not self._buffers[name].is_meta and (name == "class_axis" or not torch.compiler.is_compiling()):
+                self._habits[name] = value
 
-    def _read(self, scores: Tensor, target: Any, sample_weight: Any) -> tuple[MetricGame, Tensor, Tensor, Any]:
-        """Return the game, and its scores, target and weights. Remember the kind of target, for ``predict``."""
-        target, in_cells = _layout.check_tensor(target, "target").detach(), False
-        if not _layout.has_one_score(scores):
-            if target.shape == scores.shape:
-                by_default = self._judges_cells or (not target.is_floating_point() and PIXELS in self._games)
-                in_cells = by_default if self._options.multilabel is None else self._options.multilabel
-            elif self._options.multilabel:
-                _layout.like_scores(target, "target", scores)
-            if (PIXELS in self._games or LABELS in self._games) and not torch._C._are_functorch_transforms_active():
-                self._buffers["multilabel"].fill_(in_cells)
-        layout = self._layout(scores, in_cells)
-        classes = layout == CLASSES or layout == _layout.PAIRS
-        if not classes:
-            target = _layout.like_scores(target, "target", scores)
-        elif target.shape != scores.shape:
-            target = _layout.for_each_row(target, "target", scores)
-        weights = None if sample_weight is None else _layout.spread_weights(sample_weight, scores, classes)
-        if layout == _layout.PAIRS:
-            target = target[:, 1] if target.shape == scores.shape else target
-            scores, layout = _layout.lead(scores), ROWS if scores.ndim == 2 else PIXELS
-        if (weight := self._buffers["weight"]) is not None:
-            axis = layout if layout in (CLASSES, LABELS) else "cells"
-            target, factors = _layout.weigh_classes(weight, scores, target, axis)
-            weights = factors if weights is None else factors * weights.to(factors)
-        if layout == CLASSES and self._games[layout].counts_classes and self._games[layout].metric.averages_rows:
-            self._games[layout].metric.refuse_one_label_a_row()
-        return self._game(layout), scores, target, weights
+    def _load_from_state_dict(self, *arguments: Any) -> None:
+        super()._load_from_state_dict(*arguments)
+        self._reports = None
+        self._derive()
 
-    def _state(self, game: MetricGame, scores: Tensor) -> list[Tensor]:
-        """Return the game's buffers, or of a buffer with a column for each class, the columns in use."""
-        if game.host is None and not (scores.is_meta or torch.compiler.is_compiling()):
-            for name in game.state_names:
-                self._bring(name, scores.device)
-        state = [self._buffers[name] for name in game.state_names]
-        if game.counts_classes:
-            state[0] = self._make_room("class_counts", 4, scores.shape[1])[:, : scores.shape[1]]
-        return state
-
-    def _each(self, values: Any, name: str) -> Any:
+    def _each(self, values: Any, name: str = "scores") -> Any:
         """Return a tensor for each output, from a list of them or from the columns of one."""
         parts = values.unbind(1) if isinstance(values, Tensor) and values.ndim > 1 else values
         if isinstance(parts, Tensor) or len(parts) != len(self.outputs):
             raise ValueError(f"{name} must be a list of {len(self.outputs)} tensors, or have a column for each output.")
         return parts
 
-    def _tables(self, costs: Tensor | None, scores: Tensor, game: MetricGame) -> Tensor | None:
-        """Return the costs as (n_rows, n_classes, n_actions)."""
-        if costs is None:
-            return None
-        if not (self.metric.is_cost and game.layout == CLASSES):
-            raise ValueError("costs need a score for each class, and a cost metric such as 'accuracy' to stand in for.")
-        wanted = (scores.shape[0], *scores.shape[2:], scores.shape[1])
-        if not isinstance(costs, Tensor) or costs.shape[:-1] != wanted or costs.shape[-1] < wanted[-1]:
-            given = tuple(costs.shape) if isinstance(costs, Tensor) else type(costs).__name__
-            raise ValueError(f"costs is {given}; pass a tensor of shape ({', '.join(map(str, wanted))}, n_actions).")
-        return costs.detach().flatten(0, -3)
+    def _form(self, scores: Tensor, target: Tensor) -> Form:
+        losses, axis, shape = self._losses, self._habits.get("class_axis"), tuple(scores.shape)
+        is_last = losses.classes_are_last(shape, target.shape, None if axis is None else axis == 2)
+        shape = classes_second(shape) if is_last else shape
+        in_cells = losses.has_cells(shape, () if is_last else target.shape, target.is_floating_point())
+        form = losses.form(shape, in_cells, is_last)
+        if len(shape) == 3:
+            self._remember("class_axis", 1 + is_last)
+        if not has_one_score(shape):
+            has_both = LABELS in losses.by_layout and CLASSES in losses.by_layout
+            if has_both and self._habits.get("multilabel") == (-1 if in_cells else 1):
+                raise ValueError(
+                    "This loss has been given both class numbers and targets shaped like the scores, which it reads as "
+                    "many labels. If those are one-hot or soft classes, pass multilabel=False."
+                )
+            self._remember("multilabel", 1 if in_cells else -1)
+        return form
 
-    def _check_extras(self, costs: Tensor | None, context: Any) -> None:
+    def _read(
+        self, scores: Any, target: Any, sample_weight: Any, costs: Any, context: Any, judges: bool = False
+    ) -> tuple[Any, Call]:
+        """Return the loss that suits a call, and the call in its layout. One that ``judges`` may read the device."""
+        scores, outcomes = self._scores(scores, costs, context), self._outcomes
+        target, ignore_index = beside(target, "target", scores), self._options["ignore_index"]
+        weights = beside(sample_weight, "sample_weight", scores, True), beside(self.weight, "weight", scores, True)
+        training = self.training and scores.requires_grad and torch.is_grad_enabled()
+        if outcomes is None:
+            form = self._form(scores, target)
+            own, target, weight = _arranged(tuple(form), scores, target, *weights, ignore_index)
+            loss = self._losses.loss(form, own.shape, costs is not None)
+            if not (torch.compiler.is_compiling() or self._losses.ranks_lists):
+                _check_not_squashed(scores)
+            if judges and not self._losses.ranks_lists:
+                check_raw(form._replace(paired=False).scores_of(scores))
+            return loss, Call(own, target, weight, _tables(costs, own), training)
+        has_two = scores.ndim == 2 and scores.shape[1] == 2 and target.shape != scores.shape
+        own, target, weight = _arranged((CLASSES if has_two else PIXELS,), scores, target, *weights, ignore_index)
+        own, weight = own if has_two else own.reshape(-1, 1), None if weight is None else weight.reshape(-1)
+        call = Call(own, target.reshape(-1), weight, outcomes.columns(context, own), training)
+        loss = outcomes.loss_for(self._state(), call, context, self._group)
+        if not loss.is_convex and len(own) != len(scores):
+            raise ValueError("This cost is not convex in the action, so it takes scores of shape (n, 2) or (n, 1).")
+        return loss, call
+
+    def _scores(self, scores: Any, costs: Any, context: Any) -> Tensor:
         if context is not None and self._outcomes is None:
             raise ValueError(f"context is for a DecisionCost, but the metric is {str(self.metric)!r}; leave it out.")
         if costs is not None and self._outcomes is not None:
             raise ValueError("costs are tables for classes; a DecisionCost takes its outside columns as context.")
+        check_scores(scores := _logits(scores), "scores")
+        return widened(scores)
 
     def forward(
         self,
@@ -296,13 +257,15 @@ class MetricLoss(Stateful):
         sample_weight: Tensor | None = None,
         costs: Tensor | None = None,
         context: Mapping[str, Tensor] | None = None,
+        num_items_in_batch: Tensor | int | None = None,
     ) -> Tensor:
         """Return the loss.
 
         Parameters
         ----------
         scores : Tensor
-            Raw scores, with any classes or labels along the second axis. ``-inf`` rules a class out.
+            Raw scores, with any classes or labels along the second axis, or a model's output that has them as
+            ``logits``. ``-inf`` rules a class out.
         target : Tensor
             Class numbers, labels or probabilities shaped like the scores, or the outcomes of a ``DecisionCost``.
         sample_weight : Tensor, optional
@@ -311,58 +274,64 @@ class MetricLoss(Stateful):
             Gives each row its own table in place of the metric.
         context : dict of Tensor, optional
             The outside columns that a ``DecisionCost`` names, each shaped like the target.
+        num_items_in_batch : int or Tensor, optional
+            The number of targets that count in all the batches whose gradients are accumulated, as Hugging Face's
+            ``Trainer`` gives it. The loss is then this batch's part of their mean.
 
         Returns
         -------
         Tensor
             On the device and in the type of the scores.
         """
-        plain = (
-            sample_weight is None
-            and costs is None
-            and context is None
-            and not torch.compiler.is_compiling()
-            and self._shortcut
-        )
-        if plain and (loss := plain(scores, target, self._buffers, self.training)) is not None:
-            return loss
-        self._check_extras(costs, context)
+        if self._losses is None and self._outcomes is None:
+            shares, extras = self.metric.per_output().weights, (sample_weight, costs, context, num_items_in_batch)
+            parts = zip(self.outputs, self._each(scores), self._each(target, "target"), shares, strict=True)
+            return torch.stack([share * loss(own, truth, *extras) for loss, own, truth, share in parts]).sum() / sum(
+                shares
+            )
+        loss, call = self._read(scores, target, sample_weight, costs, context)
+        state, group = self._state(), self._group if call.training else None
+        if not (loss.on_host or call.scores.is_meta or torch.compiler.is_compiling()):
+            for name in loss.state_names:
+                self._bring(name, call.scores.device)
+        if "class_counts" in loss.state_names:
+            self._make_room("class_counts", 4, call.scores.shape[1])
+            if call.training and loss.layout == CLASSES:
+                self._remember("class_smoothing", loss.smoothing)
+        value = play(loss, call, list(state_of(loss, state, call.scores.shape).values()), group)
+        if num_items_in_batch is not None:
+            value = value * (self._n_items(target.to(value.device), group) / num_items_in_batch)
+        value = value if self._outcomes else narrowed(value, _logits(scores))
+        return value.reshape(target.shape) if value.ndim and value.numel() == target.numel() else value
+
+    def _n_items(self, target: Tensor, group: str | None) -> Tensor:
+        """Return the number of targets that count, in the mean process."""
+        if self._options["reduction"] != "mean":
+            raise ValueError("num_items_in_batch rescales a mean; leave it out, or pass reduction='mean'.")
+        return _mean_of_processes((target != self._options["ignore_index"]).sum(dtype=torch.float32), group)
+
+    def _snapshot(self) -> Any:
+        """Return the state on the host, or that of each output."""
+        if self.outputs:
+            return [output._snapshot() for output in self.outputs]
+        parts = {name: self._state()[name] for name in self._parts}
+        return {name: np.zeros(part.shape) if part.is_meta else to_floats(part) for name, part in parts.items()}
+
+    def _decide(self, state: LossState, scores: Any, costs: Any, context: Any, is_exported: bool = False) -> Tensor:
+        if self.outputs:
+            parts = zip(self.outputs, state, self._each(scores), strict=True)
+            return torch.stack([loss._decide(*own, costs, context, is_exported) for loss, *own in parts], dim=1)
+        scores = self._scores(scores, costs, context).detach()
         if self._outcomes is not None:
-            check_scores(scores, "scores")
-            training = self.training and scores.requires_grad and torch.is_grad_enabled()
-            if not (scores.is_meta or torch.compiler.is_compiling()):
-                self._bring("intercept", scores.device)
-            return self._outcomes.loss(self._buffers, scores, target, sample_weight, context, training)
-        if not self._games:  # several outputs
-            shares = self.metric.per_output().weights
-            parts = zip(self.outputs, self._each(scores, "scores"), self._each(target, "target"), shares, strict=True)
-            losses = [share * output(own, truth, sample_weight, costs) for output, own, truth, share in parts]
-            return torch.stack(losses).sum() / sum(shares)
-        options = self._options
-        game, own, truth, weights = self._read(scores, target, sample_weight)
-        tables = self._tables(costs, own, game)
-        if weights is not None:
-            check_options(weighted=options.game == "free_count")
-        if (options.game == "tangent" or options.per_sample) and game.device and not game.plays_on_device(own, costs):
-            raise ValueError("These costs are solved on the CPU; leave out game='tangent' and per_sample.")
-        training = self.training and scores.requires_grad and torch.is_grad_enabled()
-        loss = play(game, own, Inputs(truth, weights, tables), self._state(game, own), training)
-        return loss.reshape(target.shape) if loss.ndim and loss.numel() == target.numel() else loss
-
-    def _decider(self, scores: Tensor) -> tuple[MetricGame, Tensor, bool]:
-        """Return the game of scores that come with no target, its own scores, and whether they were two logits."""
-        in_cells = self._options.multilabel
-        if in_cells is None and not _layout.has_one_score(scores):
-            only_cells = CLASSES not in self._games and scores.ndim > 1 and scores.shape[1] != 2
-            in_cells = only_cells or self.metric.ranks_lists or bool(self._buffers["multilabel"] > 0.5)
-        layout = self._layout(scores, bool(in_cells))
-        if layout == _layout.PAIRS:
-            return self._games[ROWS if scores.ndim == 2 else PIXELS], _layout.lead(scores.detach()), True
-        return self._games[layout], scores.detach(), False
-
-    def _table(self) -> Floats:
-        table = self._buffers["calibration"]
-        return np.zeros(table.shape) if table.is_meta else to_floats(table)
+            if not is_exported:
+                check_actions(scores)
+            return self._outcomes.decide(state, scores, context)
+        decider = Decider(self._losses, state)
+        if not is_exported:
+            decider.check(scores)
+        tables = costs if costs is None else _tables(costs, decider.form(scores.shape).scores_of(scores))
+        with torch.autocast(scores.device.type, enabled=False):
+            return decider.decide(scores, tables, is_exported).long()
 
     @torch.compiler.disable
     def predict(
@@ -386,16 +355,17 @@ class MetricLoss(Stateful):
             are numbered as the columns of the metric's costs: the classes first, so abstaining is ``k``. Those are
             int64. A ``DecisionCost`` gives floats, with a named action as its number.
         """
-        self._check_extras(costs, context)
-        if self._outcomes is not None:
-            return self._outcomes.predict(self._buffers, scores, context)
-        if self.outputs:
-            pairs: Any = zip(self.outputs, self._each(scores, "scores"), strict=True)
-            return torch.stack([loss.predict(own, costs) for loss, own in pairs], dim=1)
-        game, own, _ = self._decider(scores)
-        tables = self._tables(costs, own, game)
-        decisions = _predictions.decide(game, own, tables, self._state(game, own), self._table())
-        return decisions[:, 0] if scores.ndim > 1 and scores.shape[1] == 1 else decisions
+        return self._decide(self._snapshot(), scores, costs, context)
+
+    def decision(self) -> nn.Module:
+        """Return ``predict`` as it is now, as a module to export with the network. It does not check its scores.
+
+        Returns
+        -------
+        Module
+            From scores, and for a ``DecisionCost`` any ``context``, to decisions.
+        """
+        return DecisionModule(self)
 
     @torch.compiler.disable
     def predict_proba(self, scores: Tensor) -> Any:
@@ -414,13 +384,49 @@ class MetricLoss(Stateful):
         if self._outcomes is not None:
             raise ValueError(f"{self.metric} judges a number, so there are no classes to give probabilities of.")
         if self.outputs:
-            pairs: Any = zip(self.outputs, self._each(scores, "scores"), strict=True)
-            return [loss.predict_proba(own) for loss, own in pairs]
-        game, own, paired = self._decider(scores)
-        probabilities = _predictions.probabilities(game, own, self._state(game, own), self._table()).to(scores.dtype)
-        return torch.stack([1 - probabilities, probabilities], dim=1) if paired else probabilities
+            return [loss.predict_proba(own) for loss, own in zip(self.outputs, self._each(scores), strict=True)]
+        decider, own = Decider(self._losses, self._snapshot()), self._scores(scores, None, None).detach()
+        decider.check(own)
+        with torch.autocast(own.device.type, enabled=False):
+            return decider.probabilities(own).to(_logits(scores).dtype)
+
+    def score(
+        self,
+        scores: Tensor,
+        target: Tensor,
+        sample_weight: Tensor | None = None,
+        context: Mapping[str, Tensor] | None = None,
+    ) -> float:
+        """Return the metric of this loss's decisions, leaving out ignored targets. Choose checkpoints by it.
+
+        Parameters
+        ----------
+        scores, target, sample_weight : Tensor
+            As in ``forward``. Labels may not be soft.
+        context : dict of Tensor, optional
+            As in ``forward``.
+
+        Returns
+        -------
+        float
+            The metric's own value, so lower is better for a cost. With ``per_sample``, its mean over the samples.
+        """
+        meter = self.meter()
+        meter.update(scores, target, sample_weight, context)
+        return meter.compute()
+
+    def meter(self) -> Meter:
+        """Return an object that gives the ``score`` of many batches together.
+
+        Returns
+        -------
+        object
+            ``update`` takes a batch as ``score`` does, ``compute`` returns the metric, and ``reset`` starts again.
+        """
+        return Meter(self)
 
     @torch.compiler.disable
+    @torch.no_grad()
     def calibrate(
         self,
         scores: Tensor,
@@ -430,6 +436,7 @@ class MetricLoss(Stateful):
     ) -> Self:
         """Calibrate the scores and set the decision on validation rows, as :class:`metricfit.MetricDecision` does.
 
+        The fewer the samples, the closer the decision stays to that of training, unless it has constraints to meet.
         The ``state_dict`` keeps the result. It suits these weights of the network only, so calibrate after training.
 
         Parameters
@@ -445,17 +452,17 @@ class MetricLoss(Stateful):
         -------
         self
         """
-        self._check_extras(None, context)
-        if self._outcomes is not None:
-            self._outcomes.calibrate(self._buffers, scores, target, sample_weight, context)
-            return self
         if self.outputs:
-            parts: Any = zip(self.outputs, self._each(scores, "scores"), self._each(target, "target"), strict=True)
-            for loss, own, truth in parts:
-                loss.calibrate(own, truth, sample_weight)
+            for loss, own, truth in zip(self.outputs, self._each(scores), self._each(target, "target"), strict=True):
+                loss.calibrate(own, truth, sample_weight, context)
             return self
-        game, own, truth, weights = self._read(scores, target, sample_weight)
-        table, self._reports, warnings = _predictions.calibrate(game, own, truth, weights)
+        (loss, call), state = self._read(scores, target, sample_weight, None, context, True), self._snapshot()
+        if self._outcomes is not None:
+            shifts = loss.calibration(state, call)
+            self._buffers["calibration"][: len(shifts)] = torch.from_numpy(shifts).float()
+            return self
+        batch, decider = JudgedBatch.of(loss, call), Decider(self._losses, state)
+        table, self._reports, warnings = _calibrate.calibrate(loss, decider.state_of(loss, batch.scores), batch)
         kept = self._make_room("calibration", *table.shape).zero_()
         kept[: table.shape[0], : table.shape[1]] = torch.from_numpy(table).float()
         for message in warnings:
@@ -465,58 +472,69 @@ class MetricLoss(Stateful):
     @property
     def constraints_(self) -> list[ConstraintReport]:
         """For each constraint: its text, its value on recent training rows or in ``calibrate``, its bound, ``met``."""
-        if not self._games or self._reports is not None:
+        if self._losses is None or self._reports is not None:
             return list(self._reports or [])
-        game, state = self._in_use()
-        return game.report_constraints(state)
+        loss, state = self._in_use()
+        return loss.report_constraints(state)
 
     @property
     def exact_(self) -> bool:
         """False if the loss is that of a stand-in metric, on rows like those of the last training step."""
-        if not self._games:
+        if self._losses is None:
             return all(loss.exact_ for loss in self.outputs)
-        game, state = self._in_use()
-        return game.is_exact(state)
+        loss, state = self._in_use()
+        return loss.is_exact(state)
 
-    def _in_use(self) -> tuple[MetricGame, list[Floats]]:
-        """Return the game that has kept any state, or else has trained most, and its state."""
-        games = [(game, [to_floats(self._buffers[name]) for name in game.state_names]) for game in self._games.values()]
-        return max(games, key=lambda one: (any(part.any() for part in one[1]), one[0].n_host_steps))
-
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *arguments: Any) -> None:
-        self._reports = None
-        self._outcomes = self._outcomes and _outcomes.Outcomes(self.metric, self._options)  # to read the buffers again
-        super()._load_from_state_dict(state_dict, prefix, *arguments)
-
-    def __getstate__(self) -> dict[str, Any]:
-        """The options are enough to make the games again."""
-        made_again = ("_games", "_outcomes", "_shortcut", "_complaints", "_parts", "_required", "_compiled_call_impl")
-        state = {name: value for name, value in vars(self).items() if name not in made_again}
-        return state | {"_options": self._options._asdict()}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        state = _from_first_release(state) if "_binary" in state else state
-        super().__setstate__(state | {"_options": LossOptions(**state["_options"])})
-        self._start_games()
+    def _in_use(self) -> tuple[Any, LossState]:
+        """Return the loss that has kept any state, or else has trained most, and its state."""
+        state = self._snapshot()
+        losses = [(loss, {name: state[name] for name in loss.state_names}) for loss in self._losses.by_layout.values()]
+        return max(losses, key=lambda one: (any(part.any() for part in one[1].values()), one[0].n_steps))
 
     def extra_repr(self) -> str:
-        return f"{str(self.metric)!r}, game={self._options.game!r}, smoothing={self._options.smoothing:g}"
+        defaults = LossOptions._field_defaults
+        changed = [f"{name}={value!r}" for name, value in self._options.items() if value != defaults[name]]
+        return ", ".join([repr(str(self.metric)), *changed])
 
 
-def _from_first_release(state: dict[str, Any]) -> dict[str, Any]:
-    """That release pickled its engines, and held the state in one vector."""
-    vector, options = state["_state"].cpu(), vars(state["_options"])
-    parts = {}
-    if state["_binary"] is not None:
-        # Four counters, the length and the head of a ring of rows, the counts, the multipliers, and then the ring.
-        length, head = int(vector[4]), int(vector[5])
-        ring_start = len(vector) - 3 * options["queue"]
-        queue = vector[ring_start:].reshape(3, options["queue"]).roll(-head, dims=1)
-        queue[:, length:] = 0
-        parts = {"counts": vector[6:10], "log2_multipliers": vector[10:ring_start], "queue": queue}
-    elif len(vector):
-        parts = {"moments": vector}
-    buffers = {name: part.clone() for name, part in parts.items() if part.numel()}
-    buffers |= {"weight": None, "multilabel": torch.tensor(float(state["_multilabel"]))}
-    kept = {name: value for name, value in state.items() if name not in ("_binary", "_costs", "_state", "_multilabel")}
-    return kept | {"_options": options, "_buffers": buffers}
+@torch.compiler.allow_in_graph
+def _arranged(form: tuple[Any, ...], *arguments: Any) -> tuple[Any, ...]:
+    return Form(*form).arranged(*arguments)
+
+
+@torch.compiler.allow_in_graph
+def _mean_of_processes(value: Tensor, group: str | None) -> Tensor:
+    pool = pool_of(group, value.device)
+    return pool.sum(value[None])[0] / pool.size
+
+
+def _logits(scores: Any) -> Any:
+    return scores["logits"] if isinstance(scores, Mapping) and "logits" in scores else scores
+
+
+def _tables(costs: Any, scores: Tensor) -> Tensor | None:
+    """Return the costs as (n_rows, n_classes, n_actions)."""
+    if costs is None or scores.ndim < 2:
+        return costs
+    wanted = (scores.shape[0], *scores.shape[2:], scores.shape[1])
+    if not isinstance(costs, Tensor) or costs.shape[:-1] != wanted or costs.shape[-1] < wanted[-1]:
+        given = tuple(costs.shape) if isinstance(costs, Tensor) else type(costs).__name__
+        raise ValueError(f"costs is {given}; pass a tensor of shape ({', '.join(map(str, wanted))}, n_actions).")
+    return costs.detach().flatten(0, -3)
+
+
+def _check_not_squashed(scores: Tensor) -> None:
+    """Autograd knows which operation made the scores, so this reads nothing from their device."""
+    step: Any = scores.grad_fn
+    while step is not None and step.name().startswith(_REARRANGING):
+        step = step.next_functions[0][0]
+    if step is not None and step.name().startswith(("SigmoidBackward", "SoftmaxBackward")):
+        refuse_probabilities(f"come from a {step.name()[:7].lower()}")
+
+
+def _checked_class_weights(weight: Any) -> Tensor:
+    weight = torch.as_tensor(weight).detach()
+    weight = weight.clone() if weight.is_floating_point() else weight.float()
+    if weight.ndim != 1 or not (weight.is_meta or (weight.isfinite() & (weight >= 0)).all()):
+        raise ValueError(f"weight is {weight}; pass one finite number of 0 or more for each class or label.")
+    return weight

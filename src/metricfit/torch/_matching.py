@@ -7,119 +7,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from metricfit._checks import Array, Floats, check_choice, check_number
-from metricfit.decisions._constraints import check_confidence_for
+from metricfit._checks import Floats, check_choice, check_number
 from metricfit.decisions._links import HeldOutLinks, link_metric, link_probabilities, select_links, tune_links
 from metricfit.decisions._selection import tangent_threshold
-from metricfit.games._losses import check_smoothing, temperature_of
+from metricfit.games._losses import check_smoothing
 from metricfit.games.matching._decoding import decide
-from metricfit.games.matching._game import play as play_game
-from metricfit.games.matching._network import Network, Pairs
+from metricfit.games.matching._network import Pairs
+from metricfit.losses._base import Call, LossOptions, to_floats
+from metricfit.losses._matching import FULL, PARTIAL, MatchingGameLoss, choices, partners_of
 from metricfit.metrics._lookup import MetricLike, get
-from metricfit.torch._bridge import Game, Inputs, play
+from metricfit.pickled import __getattr__ as __getattr__  # the first release's pickles name this file
+from metricfit.torch._bridge import described, narrowed, play, widened
 from metricfit.torch._calibrated import CalibratedLoss
-from metricfit.torch._call import Call, Outcome
-from metricfit.torch._tensors import check_scores, to_array, to_floats
-
-
-def _choices(table: Floats, present: Array) -> tuple[Pairs, Array, Floats]:
-    """Return a batch's pairs, their places in the flattened table, and the scores of all choices.
-
-    ``table`` is (batch, rows, columns + 1), with -inf where forbidden, and the scores of unmatched rows last.
-    """
-    size, n_rows, width = table.shape
-    wrong = ~(table < np.inf) & present[:, :, None]
-    wrong[:, :, -1] |= np.isinf(table[:, :, -1]) & present
-    if wrong.any():
-        example, row, column = np.argwhere(wrong)[0]
-        name = f"scores[{row}, {column}]" if column < width - 1 else f"unmatched[{row}]"
-        value = str(table[example, row, column]).replace("nan", "NaN")
-        raise ValueError(f"In example {example}, {name} is {value}; pass finite numbers, or mask it.")
-    examples, rows, columns = np.nonzero((table[:, :, :-1] > -np.inf) & present[:, :, None])
-    pairs = Pairs(examples * n_rows + rows, examples * (width - 1) + columns, size * n_rows, size * (width - 1))
-    places = np.concatenate([pairs.rows * width + columns, np.arange(pairs.n_rows) * width + width - 1])
-    return pairs, places, np.where(present.ravel()[pairs.choosers], table.ravel()[places], 0.0)
-
-
-class _MatchingEngine(Game):
-    """Computes on arrays, with each example's table flattened to one row."""
-
-    __module__ = "metricfit.pickled"
-
-    def __init__(self, partial: bool, temperature: float, reduction: str, ignore_index: int, tol: float) -> None:
-        self.arguments = partial, temperature, reduction, int(ignore_index), tol
-        self.per_row = reduction == "none"
-        self.spec = self.describe(*self.arguments)
-
-    @classmethod
-    def restore(cls, *arguments: Any) -> Self:
-        return cls(*arguments)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), self.arguments
-
-    @property
-    def host(self) -> Self:  # type: ignore[override]
-        return self
-
-    def loss_shape(self, scores: tuple[int, ...]) -> tuple[int, ...]:
-        return scores[:1] if self.per_row else ()
-
-    def __call__(self, call: Call, state: list[Floats]) -> Outcome:
-        return Outcome(*self._play(call), state)
-
-    def _play(self, call: Call) -> tuple[Floats | float, Floats]:
-        scores, target = call.scores, call.target
-        partial, temperature, reduction, ignore_index, tol = self.arguments
-        size = len(scores)
-        gradient = np.zeros(scores.shape)
-        if not target.size:
-            return (np.zeros(size) if self.per_row else 0.0), gradient
-        answers = target.reshape(size, -1).astype(np.intp)
-        table, present = scores.reshape(*answers.shape, -1), answers != ignore_index
-        if not (table[present] < np.inf).all():  # an overflow, whose step a GradScaler skips
-            return (np.full(size, np.nan) if self.per_row else np.nan), gradient + np.nan
-        pairs, places, values = _choices(table, present)
-        owners = np.repeat(np.arange(size), answers.shape[1])
-        truth = _truth(pairs, np.where(answers == ignore_index, -1, answers), owners, partial)
-
-        network = Network(pairs, partial)
-        solution = play_game(network, values, 1 - temperature, temperature, tol)
-        solution.warn_above(tol * np.maximum(network.heights, 1))
-        examples = np.zeros(network.n_blocks, dtype=np.intp)
-        examples[network.row_blocks] = owners
-        losses = np.bincount(examples, solution.value * (network.heights > 0), size)
-        losses = np.maximum(losses - np.bincount(owners[pairs.choosers], values * truth, size), 0)
-        gradient.ravel()[places] = solution.adversary - truth
-        if self.per_row:
-            return losses, gradient
-        scale = 1 / max(1, int(np.count_nonzero(np.bincount(pairs.rows)))) if reduction == "mean" else 1.0
-        return scale * float(losses.sum()), scale * gradient
-
-
-def _partners(pairs: Pairs, answers: Array, obey: bool) -> Array:
-    """Check the targets of a batch, and return each row's column among all the batch's, or -1."""
-    size, n_rows = answers.shape
-    n_columns = pairs.n_columns // size
-    partners = np.where(answers < 0, -1, answers + n_columns * np.arange(size)[:, None]).ravel()
-    outside = np.flatnonzero((answers < -1) | (answers >= n_columns))
-    reason = f"out of range for {n_columns} columns; pass a column's number, or -1 for none"
-    if fault := (int(outside[0]), reason) if len(outside) else pairs.find_fault(partners, obey):
-        example, row = divmod(fault[0], n_rows)
-        column = answers[example, row]
-        raise ValueError(f"In example {example}, target matches row {row} to column {column}, {fault[1]}.")
-    return partners
-
-
-def _truth(pairs: Pairs, answers: Array, owners: Array, partial: bool) -> Floats:
-    """Check the targets of a batch, and mark their choices."""
-    partners = _partners(pairs, answers, obey=True)
-    if not partial and (short := pairs.shortfalls(partners, owners) > 0).any():
-        raise ValueError(
-            f"In example {np.argmax(short)}, target has fewer pairs than it could. Pass the score of leaving a row "
-            "unmatched as unmatched=, or mask the rows and columns that are only padding."
-        )
-    return pairs.indicator(partners)
+from metricfit.torch._operations import to_array
+from metricfit.torch._tensors import check_scores
 
 
 class MatchingLoss(CalibratedLoss):
@@ -166,7 +67,7 @@ class MatchingLoss(CalibratedLoss):
 
     __module__ = "metricfit.torch"
 
-    metric = get("accuracy")  # also that of a loss that was pickled before it took one
+    _derived = ("_losses",)
 
     def __init__(
         self,
@@ -178,14 +79,16 @@ class MatchingLoss(CalibratedLoss):
         confidence: float | None = None,
         tol: float = 1e-6,
     ) -> None:
-        super().__init__()
-        self.metric = link_metric(metric) or get("accuracy")
-        check_confidence_for(confidence, self.metric)
-        self.confidence = confidence
-        self._smoothing = check_smoothing(smoothing)
+        super().__init__(link_metric(metric) or get("accuracy"), confidence)
         check_choice(reduction, "reduction", ("mean", "sum", "none"))
-        options = temperature_of(self._smoothing), reduction, ignore_index, check_number(tol, "tol")
-        self._full, self._partial = _MatchingEngine(False, *options), _MatchingEngine(True, *options)
+        options = float(check_smoothing(smoothing)), reduction, int(ignore_index)
+        self._options: dict[str, Any] = dict(zip(("smoothing", "reduction", "ignore_index"), options, strict=True))
+        self._tol = check_number(tol, "tol")
+        self._derive()
+
+    def _derive(self) -> None:
+        metric, options = get("accuracy"), LossOptions(**self._options)
+        self._losses = {kind: described(MatchingGameLoss(metric, options, kind, self._tol)) for kind in (FULL, PARTIAL)}
 
     def _default_calibration(self) -> Floats | None:
         metric = link_metric(self.metric)
@@ -219,9 +122,8 @@ class MatchingLoss(CalibratedLoss):
         """
         table = _table(scores, mask, unmatched)
         _check_target(target, scores)
-        engine = self._full if unmatched is None else self._partial
-        loss = play(engine, table.flatten(1), Inputs(target), [], False)
-        return loss.reshape(scores.shape[:-2]) if engine.per_row else loss
+        loss = play(self._losses[FULL if unmatched is None else PARTIAL], Call(widened(table.flatten(1)), target), [])
+        return narrowed(loss.reshape(scores.shape[:-2]) if loss.ndim else loss, scores)
 
     @torch.compiler.disable
     def predict(self, scores: Tensor, mask: Tensor | None = None, unmatched: Tensor | float | None = None) -> Tensor:
@@ -238,12 +140,12 @@ class MatchingLoss(CalibratedLoss):
             Each row's column, or -1 for none and for padding.
         """
         pairs, values = _allowed_choices(scores, mask, unmatched)
-        game = pairs, unmatched is not None, values, temperature_of(self._smoothing)
+        game = pairs, unmatched is not None, values, self._losses[FULL].temperature
         threshold = self.threshold_
         if threshold is None:
             partners = decide(*game).partners
         else:
-            self._warn_if_uncalibrated(needed=bool(self.metric.constraints))
+            self._check_calibrated()
             partners = select_links(pairs, link_probabilities(*game), threshold)
         columns = np.where(partners < 0, -1, partners % max(1, scores.shape[-1]))
         return torch.from_numpy(columns).to(scores.device, torch.int64).reshape(scores.shape[:-1])
@@ -271,23 +173,22 @@ class MatchingLoss(CalibratedLoss):
         if not target.numel():
             raise ValueError("target is empty, so there is nothing to calibrate on.")
         answers = to_array(target).astype(np.intp).reshape(-1, target.shape[-1])
-        _, _, _, ignore_index, _ = self._full.arguments
-        counted = answers != ignore_index
-        truth = _partners(pairs, np.where(counted, answers, -1), obey=False)
-        probabilities = link_probabilities(pairs, unmatched is not None, values, temperature_of(self._smoothing))
+        counted = answers != self._options["ignore_index"]
+        truth = partners_of(pairs, np.where(counted, answers, -1), obey=False)
+        probabilities = link_probabilities(pairs, unmatched is not None, values, self._losses[FULL].temperature)
         held_out = HeldOutLinks(pairs, probabilities, truth, counted.ravel().astype(np.float64))
         threshold, result = tune_links(self.metric.as_confusion(), [held_out], self.confidence)
         self._record(np.array([threshold]), result)
         return self
 
     def extra_repr(self) -> str:
-        return f"{str(self.metric)!r}, smoothing={self._smoothing:g}"
+        return f"{str(self.metric)!r}, smoothing={self._options['smoothing']:g}"
 
 
 def _allowed_choices(scores: Tensor, mask: Tensor | None, unmatched: Tensor | float | None) -> tuple[Pairs, Floats]:
     """Return a batch's allowed pairs and the scores of all choices. A row with no allowed pair is padding."""
     table = to_floats(_table(scores, mask, unmatched))
-    pairs, _, values = _choices(table, (table[:, :, :-1] != -np.inf).any(axis=2))
+    pairs, _, values = choices(table, (table[:, :, :-1] != -np.inf).any(axis=2))
     return pairs, values
 
 

@@ -8,8 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from metricfit._checks import Array, Floats, Ints, check_choice, check_count, check_number
-from metricfit._warnings import warn_unconverged
-from metricfit.decisions._constraints import check_confidence_for
+from metricfit._warnings import warn, warn_unconverged
 from metricfit.decisions._tags import HeldOut, Scored, TagRule, rule_for, tagger_metric
 from metricfit.games._losses import check_smoothing, temperature_of
 from metricfit.games._runs import owners_of, rows_of
@@ -18,12 +17,14 @@ from metricfit.games.graph._decoding import Forbidden, Transitions
 from metricfit.games.graph._game import GraphGame
 from metricfit.games.graph._kernels import Play
 from metricfit.games.graph._schedule import Graphs
+from metricfit.losses._base import to_floats
 from metricfit.metrics._base import CostTable
 from metricfit.metrics._labels import declared
 from metricfit.metrics._lookup import MetricLike
 from metricfit.torch._calibrated import CalibratedLoss
 from metricfit.torch._graph_engine import Batch
-from metricfit.torch._tensors import check_scores, check_shape, to_array, to_floats
+from metricfit.torch._operations import to_array
+from metricfit.torch._tensors import check_scores, check_tensor
 
 IGNORED_TAG = -100
 # A transition is banned if its score is this far below both zero and the best of its table.
@@ -60,7 +61,7 @@ def _owner(wrong: Any, graphs: Graphs, sizes: Array) -> str:
 
 class StructuredLoss(CalibratedLoss):
     _chains: ClassVar[bool]
-    _labels: list[Any] | None = None
+    _derived = ("_costs",)
 
     def __init__(
         self,
@@ -74,13 +75,10 @@ class StructuredLoss(CalibratedLoss):
         tol: float,
         max_iter: int,
     ) -> None:
-        super().__init__()
+        super().__init__(tagger_metric(metric, self._chains), confidence)
         self.num_tags = check_count(num_tags, "num_tags")
         if num_tags == 1:
             raise ValueError("num_tags is 1; a tagger needs two or more.")
-        self.metric = tagger_metric(metric, self._chains)
-        check_confidence_for(confidence, self.metric)
-        self.confidence = confidence
         self.smoothing = check_smoothing(smoothing)
         self.tol = check_number(tol, "tol")
         self.max_iter = check_count(max_iter, "max_iter")
@@ -90,7 +88,8 @@ class StructuredLoss(CalibratedLoss):
             raise ValueError(f"num_tags is {num_tags}, but {owner} has {len(classes)} classes.")
         if isinstance(forbidden, str) and not all(isinstance(label, str) for label in classes):
             raise ValueError(f"forbidden={forbidden!r} reads the names of the tags; pass them as labels=[...].")
-        self._labels = list(classes)
+        self._labels: list[Any] | None = list(classes)
+        self.metric = self.metric.on_classes(classes)
         try:
             rule = self._rule()
         except ValueError as error:
@@ -100,10 +99,14 @@ class StructuredLoss(CalibratedLoss):
         order = [table.actions.index(label) for label in classes]
         order += sorted(set(range(len(table.actions))) - set(order))
         actions = [table.actions[action] for action in order]
-        self._costs = CostGame(CostTable(table.costs[:, order], actions))
-        self._allowed = Transitions.of(forbidden, actions, self._chains)
+        self._table = table.costs[:, order]
+        self._banned = (Transitions.of(forbidden, actions, self._chains) or Transitions.all_allowed(len(order))).banned
         self.transitions = nn.Parameter(torch.empty(self.num_tags, self.num_tags))
         self.gap_ = 0.0
+        self._derive()
+
+    def _derive(self) -> None:
+        self._costs = CostGame(CostTable(self._table, []))
 
     def reset_parameters(self) -> None:
         """Draw the transitions afresh, from -0.1 to 0.1."""
@@ -132,7 +135,9 @@ class StructuredLoss(CalibratedLoss):
         return tensor
 
     def _shaped(self, tensor: Any, name: str, shape: tuple[int, ...]) -> Tensor:
-        return self._batch_major(check_shape(tensor, name, shape, owner="emissions"))
+        if check_tensor(tensor, name).shape != shape:
+            raise ValueError(f"{name} has shape {tuple(tensor.shape)}, but these emissions need {tuple(shape)}.")
+        return self._batch_major(tensor)
 
     def _kept(self, emissions: Tensor, mask: Tensor | None) -> Array:
         """Return the mask as a (batch, length) array."""
@@ -200,7 +205,7 @@ class StructuredLoss(CalibratedLoss):
 
     def _bans(self) -> Array:
         """Return what ``forbidden`` and the parameters ban between them, laid out as ``Transitions`` has it."""
-        banned = (self._allowed or Transitions.all_allowed(len(self._costs.costs))).banned.copy()
+        banned = self._banned.copy()
         banned[: self.num_tags, : self.num_tags] |= is_banned(self.transitions)
         return banned
 
@@ -251,7 +256,9 @@ class StructuredLoss(CalibratedLoss):
         if rule is None:
             plays = self._solve(parts)
             return [part.cheapest_actions(play.adversary) for part, play in zip(parts, plays, strict=True)]
-        self._warn_if_uncalibrated(needed=bool(self.metric.constraints) or rule.threshold is None)
+        self._check_calibrated()
+        if rule.threshold is None and self._calibration is None:
+            warn(f"Decisions follow the metric {str(self.metric)!r} only after calibrate() has seen held-out examples.")
         return [rule.decide(part) for part in parts]
 
     def _as_lists(self, batch: Batch, actions: list[Ints]) -> list[list[int]]:

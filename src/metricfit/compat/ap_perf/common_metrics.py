@@ -1,5 +1,6 @@
 """Ready-made metrics. The instances are initialised and have their special cases set."""
 
+from functools import partial
 from typing import Any, TypeVar
 
 from metricfit.compat.ap_perf.expression import CM_Expression, sqrt
@@ -7,6 +8,11 @@ from metricfit.compat.ap_perf.metric import Confusion_Matrix, PerformanceMetric
 from metricfit.metrics._formula import parse_metric
 
 Kind = TypeVar("Kind", bound=PerformanceMetric)
+
+
+def _value(formula: str, counts: Any) -> Any:
+    """An expression holds the formula as text, which is what its pickle then holds."""
+    return parse_metric(formula)[0](counts)
 
 
 class _Counts(CM_Expression):
@@ -25,7 +31,7 @@ class _Named(PerformanceMetric):
     _formula: str
 
     def define(self, C: Confusion_Matrix) -> Any:
-        return CM_Expression(parse_metric(self._formula)[0], _Counts())
+        return CM_Expression(partial(_value, self._formula), _Counts())
 
 
 class Accuracy(_Named):

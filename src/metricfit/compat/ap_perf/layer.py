@@ -38,7 +38,7 @@ class MetricLayer(nn.Module):
     metric : PerformanceMetric
         A metric that has been initialised.
     solver_params : dict, optional
-        ``max_iter`` and ``rho`` are accepted, as in ``ap_perf``, and have no effect.
+        ``max_iter`` and ``rho`` are accepted, as in ``ap_perf``. The game is solved without them.
 
     Examples
     --------

@@ -119,6 +119,12 @@ class PerformanceMetric:
     _cs_negative: tuple[bool, ...] = ()
     _games: dict[Any, FreeCountGame]
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_games"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _games={})
+
     def define(self, C: Confusion_Matrix) -> Any:
         """Return the expression to maximise.
 

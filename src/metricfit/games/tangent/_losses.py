@@ -9,25 +9,26 @@ from typing import Any, NamedTuple
 
 from array_api_compat import array_namespace, device
 
+from metricfit.games.tangent._operations import (
+    Played,
+    add_product,
+    add_scaled,
+    argmin,
+    by_class,
+    constant,
+    is_class,
+    log_softmax,
+    logistic_loss,
+    logit,
+    sigmoid,
+)
+
 # Where a formula cannot take the score -inf, this one rules a class out as well.
-_HOPELESS = -1e30
+HOPELESS = -1e30
 
 
-class Played(NamedTuple):
-    """The loss of each row or cell, and its gradient by the scores: the adversary's probabilities less the truth."""
-
-    losses: Any
-    gradient: Any
-
-
-def by_class(values: Any, like: Any) -> Any:
-    """Shape a value for each class so that it lines up with the second axis of an array."""
-    return array_namespace(values).reshape(values, (-1,) + (1,) * (like.ndim - 2))
-
-
-def one_hot(codes: Any, like: Any) -> Any:
-    xp = array_namespace(like)
-    return xp.astype(codes[:, None] == by_class(xp.arange(like.shape[1], device=device(like)), like), like.dtype)
+def one_hot(codes: Any, scores: Any) -> Any:
+    return array_namespace(scores).astype(is_class(codes, scores), scores.dtype)
 
 
 def two_class_loss(scores: Any, truth: Any, break_even: Any, temperature: float) -> Played:
@@ -36,42 +37,44 @@ def two_class_loss(scores: Any, truth: Any, break_even: Any, temperature: float)
     The scores are shifted so that ``score > 0`` is the cheaper answer. Within a band round 0 the predictor mixes its
     answers, and the adversary stays at the break-even probability. ``truth`` may lie anywhere from 0 to 1.
     """
-    xp = array_namespace(scores)
-    half_band = (1 - temperature) / 2
-    inside = scores.clip(-half_band, half_band)
-    losses = break_even * (inside + half_band) - truth * (inside - half_band * (1 - 2 * break_even))
-    outside = scores - inside
+    band = 1 - temperature
+    inside = scores.clip(-band / 2, band / 2)
     if temperature == 0:
-        adversary = xp.where(outside == 0, break_even, xp.astype(outside > 0, scores.dtype))
-        return Played(losses + (adversary - truth) * outside, adversary - truth)
-    log_odds = outside / temperature + xp.log(break_even / (1 - break_even))
-    del inside, outside  # they may be as large as a batch of images
-    softplus = xp.logaddexp(log_odds, xp.zeros_like(break_even))
-    losses = losses + temperature * (softplus - truth * log_odds)
-    return Played(losses, xp.exp(log_odds - softplus) - truth)
+        xp, outside = array_namespace(scores), scores - inside
+        gradient = xp.where(outside == 0, break_even, xp.astype(outside > 0, scores.dtype)) - truth
+        losses = gradient * outside
+    else:
+        log_odds = add_scaled(logit(break_even), scores - inside, 1 / temperature)
+        losses, gradient = logistic_loss(log_odds, truth, temperature), sigmoid(log_odds) - truth
+        del log_odds  # it may be as large as a batch of images
+    losses = add_product(losses, break_even - truth, inside + band / 2)
+    return Played(add_product(losses, 1 - break_even, truth, band), gradient)
 
 
-def two_cost_loss(scores: Any, truth: Any, alarm: float, miss: float, temperature: float) -> Played:
-    """Play the cost game of two classes, on a score for each, as ``cost_losses`` scales it. Both costs are above 0.
+class TwoCosts(NamedTuple):
+    """The cost game of two classes, on a score for each, as ``cost_losses`` scales it. Both costs are above 0.
 
     Divided by the sum of its costs and its temperature, and shifted, that game is the one of ``two_class_loss``.
     """
-    xp = array_namespace(scores)
-    scale = (1 - temperature) * (alarm + miss) + temperature
-    break_even, temperature = alarm / (alarm + miss), temperature / scale
-    shift = (1 - temperature) * (break_even - 0.5) + temperature * math.log(alarm / miss)
-    scores = scores.clip(min=_HOPELESS)
-    lead = (scores[:, 1] - scores[:, 0]) / scale - shift
-    losses, gradient = two_class_loss(
-        lead, truth[:, 1], xp.full((), break_even, dtype=scores.dtype, device=device(scores)), temperature
-    )
-    return Played(scale * losses, xp.stack([-gradient, gradient], axis=1))
 
+    alarm: float
+    miss: float
+    temperature: float
 
-def log_softmax(scores: Any) -> Any:
-    xp = array_namespace(scores)
-    shifted = scores - xp.max(scores, axis=1, keepdims=True)
-    return shifted - xp.log(xp.sum(xp.exp(shifted), axis=1, keepdims=True))
+    @property
+    def scale(self) -> float:
+        return (1 - self.temperature) * (self.alarm + self.miss) + self.temperature
+
+    def lead(self, scores: Any) -> Any:
+        """Return the one score of that game, which is above 0 where the second class is the cheaper answer."""
+        temperature, scores = self.temperature / self.scale, scores.clip(min=HOPELESS)
+        shift = (1 - temperature) * (self.alarm / (self.alarm + self.miss) - 0.5)
+        return (scores[:, 1] - scores[:, 0]) / self.scale - shift - temperature * math.log(self.alarm / self.miss)
+
+    def __call__(self, scores: Any, truth: Any) -> Played:
+        break_even = constant(scores, self.alarm / (self.alarm + self.miss))
+        losses, gradient = two_class_loss(self.lead(scores), truth[:, 1], break_even, self.temperature / self.scale)
+        return Played(self.scale * losses, array_namespace(scores).stack([-gradient, gradient], axis=1))
 
 
 def softmax_loss(scores: Any, truth: Any) -> Played:
@@ -109,10 +112,11 @@ def _expected(values: Any, truth: Any) -> Any:
     return xp.sum(truth * xp.where(truth > 0, values, 0.0), axis=1)
 
 
-def class_gains(probabilities: Any, miss: Any, alarm: Any) -> Any:
-    """Return what each answer is expected to gain, when taking class t for class a costs ``miss[t] + alarm[a]``."""
-    return probabilities * by_class(miss + alarm, probabilities) - by_class(alarm, probabilities)
-
-
 def cheapest_class(probabilities: Any, miss: Any, alarm: Any) -> Any:
-    return array_namespace(probabilities).argmax(class_gains(probabilities, miss, alarm), axis=1)
+    """Return each row's answer, when taking class t for class a costs ``miss[t] + alarm[a]``."""
+    return argmin(class_risks(probabilities, miss + alarm, alarm))
+
+
+def class_risks(probabilities: Any, stakes: Any, alarm: Any) -> Any:
+    """Return what each answer is expected to cost, less a term that is the same for all."""
+    return add_product(by_class(alarm, probabilities), probabilities, by_class(stakes, probabilities), -1)

@@ -1,7 +1,7 @@
 """A round of the tangent game: its loss and its decisions at one state, which make it a plain sum over rows.
 
 Scores are (n_samples, n_classes, ...). If the metric is a mean over the samples, such as each image's Dice, each sample
-is played at the prices of its ``own`` counts, shaped (4, n_classes, n_samples), and scores have three axes.
+is played at the prices of its ``own`` margins, shaped (4, n_samples, n_classes), and scores have three axes.
 """
 
 from functools import cached_property
@@ -9,9 +9,9 @@ from typing import Any
 
 from array_api_compat import array_namespace
 
-from metricfit.games.tangent._game import TangentGame, TangentState
-from metricfit.games.tangent._losses import Played, by_class, class_gains, log_softmax, softmax_loss, two_class_loss
-from metricfit.metrics._class_metric import break_even, prices
+from metricfit.games.tangent._game import TangentGame, TangentState, cells_of, padded, shares_of
+from metricfit.games.tangent._losses import class_risks, softmax_loss, two_class_loss
+from metricfit.games.tangent._operations import Played, by_class, softmax
 
 # A sample's own counts are mixed with this share of the running ones, which gives an empty mask finite prices.
 _SHRINKAGE = 0.1
@@ -19,76 +19,78 @@ _SHRINKAGE = 0.1
 _MOST_FACTOR = 100.0
 
 
-class LabelRound:
-    """Each cell has its own score, and is called if that is above 0."""
+class Round:
+    """It keeps what it has worked out, so that it plays the same after the state's arrays are overwritten."""
+
+    tangent: Any
 
     def __init__(self, game: TangentGame, state: TangentState) -> None:
         self.game = game
         self.state = state
 
     @cached_property
-    def _break_even(self) -> Any:
-        return break_even(*self.game.prices(self.state))
+    def prices(self) -> Any:
+        """Three rows: the price of each class's miss and of its false alarm, and their sum."""
+        return self.game.constrained(self.state, self.tangent)
 
-    def calls(self, scores: Any) -> Any:
-        return array_namespace(scores).astype(scores > 0, scores.dtype)
+    @cached_property
+    def _shares(self) -> Any:
+        return shares_of(self.state.class_counts)[:, None]
+
+    def _beside_running(self, own: Any) -> Any:
+        """Return the running counts and then each sample's, as shares, along the second axis."""
+        xp = array_namespace(own)
+        shares = cells_of(own) / xp.max(own[3], axis=1, keepdims=True).clip(min=1e-30)
+        return xp.concat([self._shares, (shares + _SHRINKAGE * self._shares) / (1 + _SHRINKAGE)], axis=1)
+
+
+class LabelRound(Round):
+    """Each cell has its own score, and is called if that is above 0."""
+
+    def __init__(self, game: TangentGame, state: TangentState) -> None:
+        super().__init__(game, state)
+        self.tangent = game.tangent(padded(state.class_counts))
 
     def play(self, scores: Any, truth: Any, own: Any = None) -> Played:
         if own is None:
-            return two_class_loss(scores, truth, by_class(self._break_even, scores), self.game.temperature)
-        miss, alarm = prices(self.game.metric.linearised(_beside_running(self.game, self.state, own))[0].slopes)
-        played = two_class_loss(scores, truth, break_even(miss, alarm).T[1:, :, None], self.game.temperature)
-        factors = _against_running(abs(miss + alarm) + 1e-30)
+            break_even = by_class(self.game.break_even(self.prices), scores)
+            return two_class_loss(scores, truth, break_even, self.game.temperature)
+        tangents = self.game.tangent(self._beside_running(own))
+        played = two_class_loss(scores, truth, self.game.break_even(tangents)[1:, :, None], self.game.temperature)
+        factors = _against_running(tangents[2])
         return Played(factors * played.losses, factors * played.gradient)
 
-    def probabilities(self, scores: Any) -> Any:
-        return self.play(scores, 0.0).gradient
 
-
-class ClassRound:
+class ClassRound(Round):
     """Each row has one class. The loss is log loss, with each class weighted by its stakes.
 
     The decision undoes those weights, and takes the cheapest class at the tangent's prices.
     """
 
     def __init__(self, game: TangentGame, state: TangentState) -> None:
-        self.game = game
-        self.state = state
-        self.weights = game.class_weights(state.class_counts)
+        super().__init__(game, state)
+        self.tangent, stakes, ap = game.beside_typical(padded(state.class_counts))
+        self.weights = game.weights_of(stakes, ap)
 
-    @cached_property
-    def _prices(self) -> tuple[Any, Any]:
-        return self.game.prices(self.state)
-
-    def gains(self, scores: Any) -> Any:
-        return class_gains(self.probabilities(scores), *self._prices)
+    def risks(self, scores: Any) -> Any:
+        probabilities = softmax(scores - by_class(array_namespace(scores).log(self.weights), scores))
+        return class_risks(probabilities, self.prices[2], self.prices[1])
 
     def calls(self, scores: Any) -> Any:
-        """Return 1 at each row's cheapest class. Classes that tie share it."""
-        xp, gains = array_namespace(scores), self.gains(scores)
-        best = xp.astype(gains == xp.max(gains, axis=1, keepdims=True), scores.dtype)
+        """Return 1 at each row's cheapest class. Classes that tie share it, as all do before a booster's first tree."""
+        xp, risks = array_namespace(scores), self.risks(scores)
+        best = xp.astype(risks == xp.min(risks, axis=1, keepdims=True), scores.dtype)
         return best / xp.sum(best, axis=1, keepdims=True)
 
     def play(self, scores: Any, truth: Any, own: Any = None) -> Played:
         weights = by_class(self.weights, scores)
         if own is not None:
-            stakes = self.game.typical_stakes(_beside_running(self.game, self.state, own))
+            stakes = self.game.beside_typical(self._beside_running(own))[1]
             weights = weights * _against_running(stakes) ** (1 - self.game.temperature)
         return softmax_loss(scores, truth * weights)
-
-    def probabilities(self, scores: Any) -> Any:
-        xp = array_namespace(scores)
-        return xp.exp(log_softmax(scores - by_class(xp.log(self.weights), scores)))
-
-
-def _beside_running(game: TangentGame, state: TangentState, own: Any) -> Any:
-    """Return the running counts and then each sample's, as shares, along the last axis."""
-    xp = array_namespace(own)
-    running = game.shares(state.class_counts)[:, :, None]
-    shares = own / xp.max(xp.sum(own, axis=0), axis=0).clip(min=1e-30)
-    return xp.concat([running, (shares + _SHRINKAGE * running) / (1 + _SHRINKAGE)], axis=2)
 
 
 def _against_running(stakes: Any) -> Any:
     """Return each sample's stakes as a multiple of the running ones, which come first, shaped to fit the scores."""
-    return (stakes[:, 1:] / stakes[:, :1]).clip(1 / _MOST_FACTOR, _MOST_FACTOR).T[:, :, None]
+    stakes = abs(stakes) + 1e-30
+    return (stakes[1:] / stakes[:1]).clip(1 / _MOST_FACTOR, _MOST_FACTOR)[:, :, None]

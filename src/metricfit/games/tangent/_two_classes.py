@@ -13,6 +13,8 @@ from metricfit.metrics._slopes import Dual, DualCounts
 class TwoClasses:
     """It stands where ``TangentGame`` takes a ``ClassMetric``."""
 
+    only = None
+
     def __init__(self, metric: ConfusionMetric) -> None:
         assert metric.formula is not None
         self.formula = metric.formula
@@ -23,7 +25,7 @@ class TwoClasses:
     def of(cls, metric: Metric) -> "TwoClasses | None":
         """Return None for a metric that is no formula of the counts, or that mixes one class's counts with averages."""
         binary = metric.as_confusion()
-        if binary is None or binary.formula is None:
+        if binary is None or binary.formula is None or binary.pos_label not in (None, 1):
             return None
         formulas = [binary.formula, *(constraint.formula for constraint in binary.constraints)]
         return cls(binary) if all(one.takes_many_classes or not one.averages for one in formulas) else None
