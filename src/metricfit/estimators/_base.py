@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
+from joblib import effective_n_jobs
 from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin, clone
 from sklearn.utils import Tags
@@ -16,6 +17,7 @@ from metricfit._caller import in_terms
 from metricfit._checks import Array, Floats, Ints, check_aligned, check_count
 from metricfit.decisions._constraints import check_confidence_for
 from metricfit.decisions._joint import LabelScores
+from metricfit.estimators._encoder import read_rows
 from metricfit.estimators._outputs import Outputs, fit_outputs, retuned_outputs
 from metricfit.estimators._stored import Stored
 from metricfit.learning._deciding import retuned
@@ -24,6 +26,7 @@ from metricfit.metrics import Metric, PerOutput, get
 from metricfit.metrics._base import ConstraintReport
 from metricfit.metrics._labels import positive_sign, settled_positive
 from metricfit.metrics._lookup import MetricLike
+from metricfit.model._model import Model
 from metricfit.model._policy import Policy
 from metricfit.model.schema._cost_columns import row_costs
 from metricfit.model.schema._schema import Schema
@@ -58,7 +61,7 @@ def _gives_probabilities(model: "Classifier") -> bool:
 
 
 class Classifier(ClassifierMixin, Stored):
-    """A subclass gives ``_raw_scores``, and a ``_fit`` that ends by setting ``_policy``.
+    """A subclass has a ``_fit`` that sets the parts of its ``Model``: ``_schema``, ``_scorer`` and ``_policy``.
 
     On a target of several columns, ``_outputs`` holds a copy for each instead, and answers for them all.
     """
@@ -68,6 +71,7 @@ class Classifier(ClassifierMixin, Stored):
     confidence: float | None
     # How it reads a frame, if it takes more than numbers.
     _schema: Schema | None = None
+    _scorer: Any
     _policy: Policy
     _outputs: Outputs | None = None
     # Its decision is always set on calibrated held-out scores, where other classifiers train theirs.
@@ -79,9 +83,21 @@ class Classifier(ClassifierMixin, Stored):
     def _fit(self, metric: Metric, X: Any, given: Given) -> None:
         raise NotImplementedError
 
+    @property
+    def _model(self) -> Model[Policy]:
+        return Model(self._schema, self._scorer, self._policy)
+
+    @property
+    def _n_threads(self) -> int:
+        return effective_n_jobs(getattr(self, "n_jobs", None))
+
+    def _rows(self, X: Any) -> Any:
+        """Return X as the scorer takes it."""
+        return read_rows(self, self._schema, X)
+
     def _raw_scores(self, X: Any) -> Floats:
         """Return one column that rises with the second class, or else a column for each class."""
-        raise NotImplementedError
+        return self._model.scores(self._rows(X), self._n_threads)
 
     def _is_smoothed(self) -> bool:
         return True

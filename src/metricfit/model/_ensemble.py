@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from metricfit._checks import Floats
-from metricfit.model._features import Features
+from metricfit.model._features import TableReader
 from metricfit.model._scorers import MemberModel
 from metricfit.model._views import View, Viewed, Views
 from metricfit.storage._records import check_arrays
@@ -52,11 +52,12 @@ class Blend:
 class Ensemble:
     """The automatic classifier's scorer. Its scores are one column that rises with the second class, or one a class."""
 
+    table: TableReader
     views: Views
     blend: Blend
 
-    def scores(self, features: Features, n_threads: int) -> Floats:
-        return in_pieces(self.blend.scores, Viewed(self.views, features), n_threads)
+    def scores(self, rows: Any, n_threads: int) -> Floats:
+        return in_pieces(self.blend.scores, Viewed(self.views, self.table.read(rows)), n_threads)
 
 
 def in_pieces(function: Callable[[SomeRows], Floats], rows: SomeRows, n_threads: int) -> Floats:

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from joblib import effective_n_jobs
 from sklearn.base import clone
 from sklearn.utils import Tags
 from sklearn.utils.validation import column_or_1d
@@ -18,7 +17,7 @@ from metricfit._checks import Floats, Ints, check_number, listing
 from metricfit._warnings import warn
 from metricfit.estimators._base import Classifier
 from metricfit.estimators._convergence import draw_seed
-from metricfit.estimators._encoder import read_rows, read_training
+from metricfit.estimators._encoder import read_training
 from metricfit.estimators._outputs import Outputs, fit_outputs
 from metricfit.learning._deciding import fit_policy
 from metricfit.learning._folds import held_out_rows, make_folds
@@ -111,7 +110,6 @@ class AutoMetricClassifier(Classifier):
 
     leaderboard_: pd.DataFrame
     feature_importances_: Floats
-    _table: TableReader
     _scorer: Ensemble
 
     def __init__(
@@ -147,8 +145,8 @@ class AutoMetricClassifier(Classifier):
         import_lightgbm()
         refuse_dask(X, "AutoMetricClassifier")
         table, y = read_training(self, X), given.y
-        self._table = TableReader.fit(table)
-        features = self._table.read(table)
+        reader = TableReader.fit(table)
+        features = reader.read(table)
         y = column_or_1d(y, warn=True) if np.ndim(np.asarray(y)) == 2 else y
         data = check_target(metric, features.cells, y, given.sample_weight, given.costs, pos_label=self.pos_label)
         if len(data.rows) < features.n_rows:
@@ -162,18 +160,18 @@ class AutoMetricClassifier(Classifier):
         unscored = np.zeros((sum(len(test) for _, test in folds), 1))
         held_out = HeldOut.of_folds(unscored, data, folds, splits.groups, given.sensitive_features)
 
-        views = Views.fit(features, self._table.n_levels(features.cells.shape[1]))
-        views = views.with_combinations(features, self._table).with_kernel(features)
+        views = Views.fit(features, reader.n_levels(features.cells.shape[1]))
+        views = views.with_combinations(features, reader).with_kernel(features)
         clock = Clock(start + limit * (_BEFORE_REFIT_SHARE if refits else _TRAINING_SHARE))
         trainer = Trainer(Viewed(views, features), folds, least_gain, seed, self.n_jobs, clock)
         members, targets = suited_members(trainer.rows, data), partial(class_target, data)
         trained = trainer.train(members, targets, self.verbose)
-        kept = self._blend(trained, views, held_out, places, data.metric)
+        kept = self._blend(trained, reader, views, held_out, places, data.metric)
         self.leaderboard_ = self.leaderboard_.reindex([member.name for member in members]).fillna({"weight": 0.0})
 
         seconds_a_row = sum(one.predict_seconds for one in kept) / len(trained[0].scores)
         n_predictions = min(PREDICTIONS, _IMPORTANCE_SHARE * limit / (seconds_a_row or 1e-9))
-        sources = self._table.sources()
+        sources = reader.sources()
         columns = most_used(trained[0].models, sources, views.contrasts.columns, self.n_features_in_)
         sample = balanced_sample(rows, places, folds, int(n_predictions / len(columns)), seed)
         groups = None if held_out.rows.groups is None else held_out.rows.groups[sample.places]
@@ -195,7 +193,7 @@ class AutoMetricClassifier(Classifier):
         self._scorer = replace(self._scorer, blend=Blend(parts, blend.intercept))
 
     def _blend(
-        self, trained: list[Trained], views: Views, held_out: HeldOut, places: Ints, metric: Metric
+        self, trained: list[Trained], reader: TableReader, views: Views, held_out: HeldOut, places: Ints, metric: Metric
     ) -> list[Trained]:
         """Set the ensemble, its decision and the leaderboard, and return the members that have any weight."""
         scores = np.array([one.scores[places] for one in trained])
@@ -204,7 +202,7 @@ class AutoMetricClassifier(Classifier):
         parts = [
             Part(one.member.view, float(coef), one.models) for one, coef in zip(trained, coefs, strict=True) if coef
         ]
-        self._scorer = Ensemble(views, Blend(parts, intercept))
+        self._scorer = Ensemble(reader, views, Blend(parts, intercept))
         blended = np.tensordot(coefs, scores, 1) + intercept
         self._policy = fit_policy(held_out.with_scores(blended), metric, self.confidence)
 
@@ -223,14 +221,11 @@ class AutoMetricClassifier(Classifier):
 
     @property
     def _schema(self) -> Any:  # type: ignore[override]
-        return self._table.schema
-
-    def _raw_scores(self, X: Any) -> Floats:
-        features = self._table.read(read_rows(self, self._table.schema, X))
-        return self._scorer.scores(features, effective_n_jobs(self.n_jobs))
+        return self._scorer.table.schema
 
     def _check_scorer(self, n_scores: int) -> None:
-        check_arrays((self._scorer.scores(self._table.blank_row(), 1), (1, n_scores)))
+        scorer = self._scorer
+        check_arrays((scorer.blend.scores(Viewed(scorer.views, scorer.table.blank_row())), (1, n_scores)))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 from metricfit._checks import Array, Floats, Matrix, check_choice, check_count, check_number
 from metricfit.estimators._base import Classifier
 from metricfit.estimators._convergence import draw_seed
-from metricfit.estimators._encoder import read_rows, read_training
+from metricfit.estimators._encoder import read_training
 from metricfit.estimators._outputs import Outputs
 from metricfit.estimators.boosted._parameters import main_parameters
 from metricfit.games._losses import check_smoothing
@@ -25,6 +25,7 @@ from metricfit.learning._progress import count_progress
 from metricfit.learning._scoring import validation_value
 from metricfit.learning._training import Given, Training, check_target, refuse_dask
 from metricfit.learning.trees._backends import BACKENDS
+from metricfit.learning.trees._boosters import Boosters
 from metricfit.learning.trees._target import Target
 from metricfit.metrics import Metric
 from metricfit.metrics._lookup import MetricLike
@@ -118,11 +119,7 @@ class BoostedMetricClassifier(Classifier):
 
     __module__ = "metricfit.boosting"
 
-    _sparse: bool
-    _backend: str
-    _saved: list[Array]
-    # The mean score of the boosters, times the first and plus the second, is what the policy reads.
-    _head: tuple[Floats, Floats]
+    _scorer: Boosters
     exact_: bool
     smoothing_: float
     n_estimators_: int
@@ -175,9 +172,9 @@ class BoostedMetricClassifier(Classifier):
         refuse_dask(X, "BoostedMetricClassifier")
         y = column_or_1d(given.y, warn=True) if np.ndim(np.asarray(given.y)) == 2 else given.y
         table = read_training(self, X, free_text=False, counters=True)
-        self._schema, self._sparse = getattr(table, "schema", None), sparse.issparse(table)
+        self._schema, is_sparse = getattr(table, "schema", None), sparse.issparse(table)
         data = check_target(
-            metric, tree_matrix(table, self._sparse), y, given.sample_weight, given.costs, pos_label=self.pos_label
+            metric, tree_matrix(table, is_sparse), y, given.sample_weight, given.costs, pos_label=self.pos_label
         )
         seed = draw_seed(self)
         plan = self._plan(seed)
@@ -192,9 +189,8 @@ class BoostedMetricClassifier(Classifier):
         target = Target(rows, best.smoothing, self.confidence)
         target.start, target.y = best.start, held_out.batch_of(rows)
         head, decided = target.decide(best.scores[places])
-        self._backend = self.backend
-        self._saved = [self._regrown(data, best, plan)] if splits.are_in_time else best.saved
-        self._head = head.coef, head.intercept
+        saved = [self._regrown(data, best, plan)] if splits.are_in_time else best.saved
+        self._scorer = Boosters(self.backend, saved, is_sparse, head.coef, head.intercept)
         self.exact_ = bool(target.problem.is_exact(target.state, target.y))
         self.smoothing_ = best.smoothing
         self.n_estimators_ = best.n_rounds
@@ -272,29 +268,20 @@ class BoostedMetricClassifier(Classifier):
         return best._replace(saved=best.saved or [booster.saved(best.n_rounds) for booster in boosters])
 
     @property
-    def _boosters(self) -> list[Any]:
-        """The boosters, parsed on first use. They are kept beside the bytes that they came from."""
-        if vars(self).get("_parsed", [None])[0] is not self._saved:
-            n_threads = 0 if self.n_jobs is None else effective_n_jobs(self.n_jobs)
-            self.__dict__["_parsed"] = self._saved, [BACKENDS[self._backend](part, n_threads) for part in self._saved]
-        return self.__dict__["_parsed"][1]
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in super().__getstate__().items() if name != "_parsed"}
+    def _n_threads(self) -> int:
+        return 0 if self.n_jobs is None else super()._n_threads  # 0 leaves it to the library
 
     def _check_scorer(self, n_scores: int) -> None:
-        coef, intercept = self._head
-        n_features = self.n_features_in_ if self._schema is None else len(self._schema.columns)
-        is_sound = len(self._saved) > 0
-        check_arrays((coef, (n_scores, coef.shape[-1])), (intercept, (n_scores,)), sound=is_sound)
-        check_arrays(sound=all(booster.shape() == (n_features, coef.shape[1]) for booster in self._boosters))
+        coef, n_features = self._scorer.coef, self.n_features_in_ if self._schema is None else len(self._schema.names)
+        shapes = {booster.shape() for booster in self._scorer.parsed(self._n_threads)}
+        check_arrays((self._scorer.intercept, (n_scores,)), sound=shapes == {(n_features, coef.shape[1])})
 
     @property
     def boosters_(self) -> list[Any]:
         check_is_fitted(self)
         if self._outputs is not None:
             raise AttributeError("This model has several outputs; each of estimators_ has its own boosters_.")
-        return [backend.booster for backend in self._boosters]
+        return [backend.booster for backend in self._scorer.parsed(self._n_threads)]
 
     def encode(self, X: ArrayLike) -> Matrix:
         """Return the rows as ``boosters_`` take them.
@@ -311,11 +298,7 @@ class BoostedMetricClassifier(Classifier):
         """
         check_is_fitted(self)
         model = self._outputs.first_trained if self._outputs else self
-        return tree_matrix(read_rows(model, model._schema, X), model._sparse)
-
-    def _raw_scores(self, X: Any) -> Floats:
-        features, (coef, intercept) = self.encode(X), self._head
-        return np.mean([booster.scores(features) for booster in self._boosters], axis=0) @ coef.T + intercept
+        return tree_matrix(model._rows(X), model._scorer.is_sparse)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

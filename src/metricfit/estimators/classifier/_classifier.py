@@ -12,7 +12,6 @@ from sklearn.utils.validation import validate_data
 from metricfit._checks import (
     Floats,
     Ints,
-    Matrix,
     check_aligned,
     check_choice,
     check_count,
@@ -30,7 +29,7 @@ from metricfit.estimators.classifier._cross_fitting import (
     needs_held_out,
     training_scores,
 )
-from metricfit.estimators.classifier._kernels import make_kernel
+from metricfit.estimators.classifier._kernels import KernelExpansion, make_kernel
 from metricfit.estimators.classifier._streaming import (
     RECENT,
     Stream,
@@ -44,6 +43,7 @@ from metricfit.metrics import Metric
 from metricfit.metrics._labels import as_labels
 from metricfit.metrics._lookup import MetricLike
 from metricfit.metrics._row_costs import pooled_costs
+from metricfit.model._model import Linear
 from metricfit.model.schema._cost_columns import row_costs
 from metricfit.problems import Fit, Options, Problem
 from metricfit.solvers.spaces._blocks import is_dask
@@ -395,23 +395,17 @@ class MetricClassifier(Classifier):
         self.__dict__.pop("_start", None)
         return self
 
-    def _apply(self, X: Matrix) -> Floats:
-        with np.errstate(over="ignore", invalid="ignore"):
-            if hasattr(self, "coef_"):
-                scores = X @ self.coef_.T
-            elif self._kernel["kind"] == "precomputed":
-                scores = X[:, self.support_] @ self.dual_coef_.T
-            else:
-                scores = Kernel(**self._kernel).times(X, self.support_vectors_, self.dual_coef_)
-        if not np.isfinite(scores).all():
-            row = np.argmin(np.isfinite(scores).all(axis=1))
-            raise ValueError(f"Row {row} of X has features too large to compute with; scale them down.")
-        return scores + (self.intercept_ - self.threshold_)
+    @property
+    def _scorer(self) -> Linear | KernelExpansion:
+        intercept = self.intercept_ - self.threshold_
+        if hasattr(self, "coef_"):
+            return Linear(self.coef_, intercept)
+        return KernelExpansion(Kernel(**self._kernel), self.support_, self.support_vectors_, self.dual_coef_, intercept)
 
-    def _raw_scores(self, X: Any) -> Floats:
+    def _rows(self, X: Any) -> Any:
         if is_dask(X) and hasattr(self, "coef_"):
-            return self._apply(check_blocks(self, X, reset=False))
-        return self._apply(validate_data(self, X, accept_sparse="csr", dtype=np.float64, reset=False))
+            return check_blocks(self, X, reset=False)
+        return validate_data(self, X, accept_sparse="csr", dtype=np.float64, reset=False)
 
     def _fitted_record(self) -> Record:
         record = super()._fitted_record()

@@ -1,10 +1,11 @@
-"""From an estimator's kernel parameters and its training rows to a kernel."""
+"""From an estimator's kernel parameters and its training rows to a kernel, and the scorer that uses it."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
+from metricfit._checks import Floats, Ints, Matrix
 from metricfit.learning._training import Training
 from metricfit.solvers.spaces._gram import MAX_ROWS, Kernel
 
@@ -37,3 +38,18 @@ def make_kernel(kind: Any, gamma: float | str, degree: int, coef0: float, data: 
         if np.abs(data.X @ probe - probe @ data.X).max() > 1e-4 * np.abs(data.X @ probe).max():
             raise ValueError("X is not symmetric, so it is no kernel matrix; pass kernel(X_train, X_train).")
     return Kernel(kind, resolve_gamma(gamma, data) if kind in ("rbf", "poly") else 1.0, int(degree), float(coef0))
+
+
+class KernelExpansion(NamedTuple):
+    """A sum of the kernel with each of the support rows. A precomputed kernel has a column for each training row."""
+
+    kernel: Kernel
+    support: Ints
+    support_vectors: Matrix
+    dual_coef: Floats
+    intercept: Floats
+
+    def scores(self, X: Matrix, n_threads: int) -> Floats:
+        if self.kernel.kind == "precomputed":
+            return X[:, self.support] @ self.dual_coef.T + self.intercept
+        return self.kernel.times(X, self.support_vectors, self.dual_coef) + self.intercept

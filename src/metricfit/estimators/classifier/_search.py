@@ -274,12 +274,12 @@ class MetricClassifierCV(Classifier):
         best = self.__dict__.get("best_estimator_")
         if best is not None and name in ("C_", "smoothing_", "ordinal_form_"):
             return getattr(best, name[:-1])
-        if best is not None and (name == "_policy" or (name.endswith("_") and not name.startswith("_"))):
+        if best is not None and (name in ("_policy", "_scorer") or (name.endswith("_") and not name.startswith("_"))):
             return getattr(best, name)
         return object.__getattribute__(self, name)
 
-    def _raw_scores(self, X: Any) -> Floats:
-        return self.best_estimator_._apply(validate_data(self, X, accept_sparse="csr", dtype=np.float64, reset=False))
+    def _rows(self, X: Any) -> Any:
+        return validate_data(self, X, accept_sparse="csr", dtype=np.float64, reset=False)
 
 
 def _fit_path(model: MetricClassifier, path: list[Params], data: Training, train: Ints, test: Ints) -> list[_Trial]:

@@ -100,7 +100,7 @@ class MetricDecision(MetaEstimatorMixin, Classifier):
     _calibrates = True
 
     models_: list[Any]
-    _scale: Scale
+    _scorer: Scale
     # The rows that a precomputed kernel's columns stand for.
     _columns: Ints | None = None
     # The column of the scores that this model decides on, if they are those of several outputs.
@@ -157,12 +157,12 @@ class MetricDecision(MetaEstimatorMixin, Classifier):
                 setattr(self, name, getattr(self.models_[0], name))
 
         values = held_out.rows.scores
-        self._scale = Scale.of(values) if self._gives_probabilities(len(data.classes)) else Scale(None)
+        self._scorer = Scale.of(values) if self._gives_probabilities(len(data.classes)) else Scale(None)
         if values.shape[1] == 1 and data.classes[0] in (data.metric.pos_label, self.pos_label):
             # Some give the positive class's score, and some the second class's, as scikit-learn does; the rows tell.
             first = held_out.rows.codes == 0
-            self._scale = self._scale._replace(sign=-1 if values[first].mean() > values[~first].mean() else 1)
-        held_out = held_out.with_scores(self._scale.scores(values))
+            self._scorer = self._scorer._replace(sign=-1 if values[first].mean() > values[~first].mean() else 1)
+        held_out = held_out.with_scores(self._scorer.scores(values))
         if not self._trains:
             refuse_reversed(held_out.rows.scores, held_out.rows.codes, data.classes)
         self._policy = fit_policy(held_out, data.metric, self.confidence)
@@ -223,8 +223,8 @@ class MetricDecision(MetaEstimatorMixin, Classifier):
             )
         return values
 
-    def _raw_scores(self, X: Any) -> Floats:
-        return self._scale.scores(self._response(X, self.classes_))
+    def _rows(self, X: Any) -> Floats:
+        return self._response(X, self.classes_)
 
     def _saved_parameters(self) -> Record:
         if not isinstance(self.estimator, str):
@@ -235,7 +235,7 @@ class MetricDecision(MetaEstimatorMixin, Classifier):
         return super()._saved_parameters()
 
     def _check_scorer(self, n_scores: int) -> None:
-        floor, sign = self._scale
+        floor, sign = self._scorer
         check_arrays(sound=(floor is None or 0 < floor < 1) and abs(sign) == 1 and not self.models_)
         check_arrays(sound=0 <= (self._output or 0) < self.n_features_in_)
 

@@ -108,7 +108,7 @@ class Scale(NamedTuple):
         both = np.append(values, 1 - values)
         return cls(float(np.clip(both[both > 0].min() / 2, 1e-12, 0.01)))
 
-    def scores(self, values: Floats) -> Floats:
+    def scores(self, values: Floats, n_threads: int = 1) -> Floats:
         if self.floor is not None:
             if not _are_probabilities(values):
                 raise ValueError(

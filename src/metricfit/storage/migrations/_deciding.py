@@ -12,13 +12,7 @@ _PREDICTOR = {"classes", "n_features", "feature_names", "metric", "rule"}
 _MOVED = {
     "MetricClassifier": {"start": "_start", "stream": "_stream", "kernel": "_kernel"},
     "MetricDecision": {"output": "_output", "columns": "_columns", "models": "models_"},
-    "BoostedMetricClassifier": {
-        "schema": "_schema",
-        "sparse": "_sparse",
-        "backend": "_backend",
-        "boosters": "_saved",
-        "exact": "exact_",
-    },
+    "BoostedMetricClassifier": {"schema": "_schema", "exact": "exact_"},
 }
 
 
@@ -94,9 +88,10 @@ def _classifier(record: Record) -> Record:
         shape = [len(fitted["support_"]), record["n_features"]]
         fitted["support_vectors_"] = rows | {"shape": shape} if isinstance(rows, dict) else rows
     if kind == "MetricDecision":
-        fitted |= {"_scale": {"floor": record["floor"], "sign": record["sign"]}, "models_": record.get("models", [])}
+        fitted |= {"_scorer": {"floor": record["floor"], "sign": record["sign"]}, "models_": record.get("models", [])}
     if kind == "BoostedMetricClassifier":
-        fitted["_head"] = [record["coef"], record["intercept"]]
+        boosters = {"saved": record["boosters"], "is_sparse": record["sparse"]}
+        fitted["_scorer"] = boosters | {name: record[name] for name in ("backend", "coef", "intercept")}
     return _estimator(record, {name: value for name, value in fitted.items() if value is not None})
 
 

@@ -21,8 +21,11 @@ def _classifier(old: Record) -> Record:
     n_cells = len(old["quantiles"])
     parts = [one | {"models": [_model(model, n_cells) for model in one["models"]]} for one in old["members"]]
     return {name: old[name] for name in ("n_features_in_", "feature_names_in_") if name in old} | {
-        "_table": old["table"],
-        "_scorer": {"views": _views(old), "blend": {"parts": parts, "intercept": old["intercept"]}},
+        "_scorer": {
+            "table": old["table"],
+            "views": _views(old),
+            "blend": {"parts": parts, "intercept": old["intercept"]},
+        },
         "_policy": old["policy"],
         "leaderboard_": _leaderboard(old["leaderboard"]),
         "feature_importances_": old["importances"],
