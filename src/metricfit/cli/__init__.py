@@ -129,6 +129,9 @@ def main() -> None:
 @click.option("-C", "C", type=float, help="The weight of the loss against the penalty.")
 @click.option("--smoothing", type=float, help="From 0, the published loss, to inf, log loss.")
 @click.option("--gamma", type=float, help="The scale of an rbf or poly kernel.")
+@click.option("--monotone", metavar="COLUMN=+", multiple=True, help="The score only rises with it, or with =- falls.")
+@click.option("--time-limit", type=float, metavar="SECONDS", help="For the fit of an automatic model.")
+@click.option("--censored", metavar="COLUMN", help="With --cost: true where the outcome is only a lower bound.")
 @click.option("--search/--no-search", default=None, help="Cross-validate those left open.  [default: on small data]")
 @_report_option
 @click.option(
@@ -169,6 +172,9 @@ def fit(**options: Any) -> None:
 )
 @click.option("--id", metavar="COLUMN", multiple=True, help="Copy this column to the output; repeatable.")
 @click.option("--scores", is_flag=True, default=None, help="Add scores, probabilities and expected costs.")
+@click.option("--reasons", type=click.IntRange(1), metavar="N", help="Add the N columns that most drove each decision.")
+@click.option("--quantiles", metavar="0.1,0.9", help="Add these quantiles of a numeric outcome.")
+@click.option("--force", is_flag=True, default=None, help="Predict even if the file looks broken.")
 @click.option("--seed", type=_SEED, metavar="N", help="Fairness: draw decisions from the probabilities.")
 @_reading_options
 @_traceback_option
@@ -230,6 +236,17 @@ def retune(**options: Any) -> None:
     from metricfit.cli import _run
 
     _run.retune(options)
+
+
+@main.command()
+@click.argument("model_file", metavar="MODEL", type=_MODEL)
+@click.option("-o", "--output", required=True, type=click.Path(dir_okay=False), help="The ONNX file to write.")
+@_traceback_option
+def export(**options: Any) -> None:
+    """Write a model as one ONNX file, from raw columns to the decision."""
+    from metricfit.cli import _run
+
+    _run.export(options)
 
 
 @main.command()

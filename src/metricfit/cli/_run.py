@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+import metricfit
 from metricfit._caller import note
 from metricfit._model_files import is_model_file, load, save
 from metricfit.cli._output import check_output, write_output, write_table
@@ -115,3 +116,9 @@ def compare(flags: Flags) -> None:
     print_text(f"\n{table.footnote}")
     if options.report and page:
         write_output(page.encode(), options.report, "the report")
+
+
+def export(flags: Flags) -> None:
+    options = _options(flags)
+    metricfit.export(load(options.model_file), options.output)
+    note(f"Saved {options.output}, and checked its answers against the model's.")

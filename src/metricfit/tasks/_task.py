@@ -34,6 +34,7 @@ class Options:
     weight: str | None = None
     time: str | None = None
     split_by: str | None = None
+    censored: str | None = None
     sensitive: Sequence[str] = ()
     group: str | None = None
     left: str | None = None
@@ -55,6 +56,8 @@ class Options:
     smoothing: float | None = None
     gamma: float | None = None
     search: bool | None = None
+    monotone: Sequence[str] = ()
+    time_limit: float | None = None
     seed: int | None = None
     folds: int | None = None
     jobs: int | None = None
@@ -62,6 +65,9 @@ class Options:
 
     id: Sequence[str] = ()
     scores: bool = False
+    reasons: int | None = None
+    quantiles: str | None = None
+    force: bool = False
     report: str | None = None
     plot: str | None = None
 
