@@ -162,7 +162,7 @@ _BAGS = {
     _ScorerBag: "ContextScorer GroupScorer",
     _ScoreFunction: "ConstrainedScore _ConstrainedScore _Scorer",
     Bag: """Average BinaryEngine Blend Calibration Constraint Contrasts Conventions CostColumns CostEngine CostGame
-        CostLoss CutRule DateColumn DirectRule Ensemble FeatureSpace Forecast Forest Formula FreeCountGame GameRule Grid
+        CostLoss CutRule DateColumn DirectRule Ensemble FeatureSpace Forecast Forest FreeCountGame GameRule Grid
         GridRule Groups Head HeldOut InputReader JointDecision KappaEngine Kernel LargestRule Layers LightGBM
         MacroEngine NumberColumn Options OutcomeObjective OverGroups Pairs Part Policy Predictor PriceRule
         RankedBatches ResidualRule Scale Stream Survey Table TableReader Tables TangentState TextColumn Training

@@ -6,7 +6,6 @@ user held then becomes its present equal.
 """
 
 import sys
-from functools import cache
 from importlib import import_module
 from importlib.machinery import ModuleSpec
 from types import ModuleType
@@ -21,8 +20,10 @@ _HOMES = {
     ".decisions._tags": "Span",
     ".estimators._stored": "new_estimator",
     ".estimators.fair._report": "FairnessReport Outcome",
+    ".estimators.fair._table": "FairTable",
     ".estimators.matcher._table": "PairColumns",
     ".metrics": "Abstain ConfusionMetric CostMatrix Metric Ordinal PerOutput Taxonomy get",
+    ".metrics._formula": "Formula",
     ".metrics._unsaved": "UnsavedFunction",
     ".report": "Comparison compare plot_abstention plot_fairness plot_loss",
     ".torch": "ChainLoss GraphLoss MatchingLoss MetricLoss",
@@ -40,39 +41,15 @@ _MODULES = """
     report._comparison report._fairness_plot report._plots solvers._gram torch._compound torch._engines torch._graphs
     torch._loss torch._matching
 """
-_UNCONVERTED = {
-    "estimators.fair._table": ["FairTable"],
-    "games.cost._game": ["CostGame"],
-    "games.free_count._game": ["FreeCountGame", "Table"],
-    "games.graph._decoding": ["Transitions"],
-    "games.tangent._game": ["TangentState"],
-    "metrics._formula": ["Average", "Constraint", "Formula", "OverGroups"],
-    "torch._matching": ["_MatchingEngine"],
-}
 
 
 def __getattr__(name: str) -> Any:
     for home, names in _HOMES.items():
         if name in names.split():
             return getattr(import_module(f"metricfit{home}"), name)
-    if (live := _unconverted(name)) is not None:
-        return live
     if not name.startswith("__") and (found := import_module("metricfit._unpickling").released(name)) is not None:
         return found
     raise AttributeError(f"metricfit has no class {name!r}; if a pickle names it, upgrade metricfit.")
-
-
-@cache
-def _unconverted(name: str) -> Any:
-    """Return a private class that is still pickled by its attributes."""
-    for home, names in _UNCONVERTED.items():
-        if name in names:
-            try:
-                found = vars(import_module(f"metricfit.{home}")).get(name)
-            except ModuleNotFoundError:
-                return None
-            return found if getattr(found, "__module__", None) == __name__ else None
-    return None
 
 
 class _RemovedModules:

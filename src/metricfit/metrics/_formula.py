@@ -25,7 +25,7 @@ _TOKEN = re.compile(
 class Formula:
     """A function of confusion counts. Two formulas are equal if they differ only in case, spaces or brackets."""
 
-    __module__ = "metricfit.pickled"
+    __module__ = "metricfit.pickled"  # a released ap_perf metric holds one
 
     text: str = field(compare=False)
     program: "tuple[str | float | OverGroups | Average, ...]"
@@ -103,8 +103,6 @@ class OverGroups:
     group.
     """
 
-    __module__ = "metricfit.pickled"
-
     name: str
     formula: Formula
     falls: bool
@@ -119,8 +117,6 @@ class OverGroups:
 @dataclass(frozen=True)
 class Average:
     """``macro(formula)`` and the like, of counts that have a class or a label at each place along the first axis."""
-
-    __module__ = "metricfit.pickled"
 
     kind: str
     formula: Formula
@@ -141,8 +137,6 @@ class Average:
 @dataclass(frozen=True)
 class Constraint:
     """``formula >= bound`` if the sign is 1, ``formula <= bound`` if it is -1."""
-
-    __module__ = "metricfit.pickled"
 
     text: str = field(compare=False)
     formula: Formula

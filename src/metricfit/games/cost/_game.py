@@ -33,8 +33,6 @@ class CostGame:
     nor a fee that no action avoids can change a model.
     """
 
-    __module__ = "metricfit.pickled"
-
     def __init__(self, table: CostTable) -> None:
         n_classes, n_actions = table.costs.shape
         self.floor = table.costs.min(axis=1)

@@ -69,9 +69,6 @@ class Table(NamedTuple):
         return (np.maximum(self.slopes * most, self.slopes * least) + self.offsets).max(axis=1)
 
 
-Table.__module__ = "metricfit.pickled"
-
-
 def tabulate(gain: CountFunction, n: int) -> Table | None:
     """Return the table of a metric, or None if it is not affine in ``tp``."""
     ap, pp = (grid.ravel() for grid in np.indices((n + 1, n + 1), dtype=np.float64))
@@ -123,8 +120,6 @@ class FreeSolution(Equilibrium):
 
 class FreeCountGame:
     """The game of one table. Each constraint is a table of slack, which must be at least 0 in expectation."""
-
-    __module__ = "metricfit.pickled"
 
     def __init__(self, table: Table, constraints: Sequence[Table] = (), exact: bool = True) -> None:
         self.exact = exact

@@ -28,8 +28,6 @@ class Transitions:
     start and the end of a sequence.
     """
 
-    __module__ = "metricfit.pickled"
-
     banned: Array
 
     @classmethod
