@@ -94,9 +94,13 @@ class _OutOfTime(Exception):
 
 @dataclass
 class Clock:
-    """A deadline in the time of day, which other processes and machines share."""
+    """A deadline in the time of day, which other processes and machines share.
+
+    Every member after the first brings it forward by ``seconds_to_blend``, which its scores will need afterwards.
+    """
 
     deadline: float = math.inf
+    seconds_to_blend: float = 0.0
 
     def check(self, sooner: float = math.inf) -> None:
         if time.time() >= min(self.deadline, sooner):
@@ -198,8 +202,10 @@ class Trainer:
         seconds = (self.clock.deadline - start) / n_turns
         for member in members:
             is_needed = member is members[0]
-            if not is_needed and time.time() >= self.clock.deadline:
-                return
+            if not is_needed:
+                self.clock.deadline -= self.clock.seconds_to_blend
+                if time.time() >= self.clock.deadline:
+                    return
             X = self.rows.view(member.view)
             for number, fold in enumerate(self.folds):
                 turn = _Turn(start + (number // n_workers + 1) * seconds, seconds) if is_needed else None

@@ -43,6 +43,8 @@ from metricfit.storage._records import check_arrays
 
 # The shares of a time limit by which the members stop, those before a refit stop, and the importances are done.
 _TRAINING_SHARE, _BEFORE_REFIT_SHARE, _IMPORTANCE_SHARE = 0.8, 0.55, 0.1
+# Calibrating takes about this long for each held-out row and class, which adds up where the classes are many.
+_SECONDS_A_SCORE = 2.5e-6
 
 
 class AutoMetricClassifier(Classifier):
@@ -162,7 +164,9 @@ class AutoMetricClassifier(Classifier):
 
         views = Views.fit(features, reader.n_levels(features.cells.shape[1]))
         views = views.with_combinations(features, reader).with_kernel(features)
-        clock = Clock(start + limit * (_BEFORE_REFIT_SHARE if refits else _TRAINING_SHARE))
+        # Three such fits are certain: the first member's calibration, the blend, and its calibration.
+        reserve = _SECONDS_A_SCORE * len(places) * (len(data.classes) - 1)
+        clock = Clock(start + limit * (_BEFORE_REFIT_SHARE if refits else _TRAINING_SHARE) - 3 * reserve, reserve)
         trainer = Trainer(Viewed(views, features), folds, least_gain, seed, self.n_jobs, clock)
         members, targets = suited_members(trainer.rows, data), partial(class_target, data)
         trained = trainer.train(members, targets, self.verbose)
