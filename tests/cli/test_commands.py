@@ -191,7 +191,7 @@ def test_costs_may_name_columns_which_need_not_be_features(table):
     assert load("m").score(table, table["state"]) == pytest.approx(-paid.mean())
     assert load("m")[:-1].transform(table).shape == (400, 5)
     assert load("m")[:].predict(table).tolist() == predicted.tolist()
-    free_referrals = load("m").columns.of(table) * [1, 1, 0] - [0, 0, 100]
+    free_referrals = np.tile([[0, 5, -100], [4, 0, -100]], (400, 1, 1))
     assert set(load("m").predict(table, costs=free_referrals)) == {"refer"}
     table.drop(columns="stake").to_csv("new.csv", index=False)
     assert "costs need the column 'stake'" in run("predict", "m", "new.csv", code=2).stderr

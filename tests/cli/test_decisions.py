@@ -83,13 +83,15 @@ def test_groups_and_times_stop_a_model_from_scoring_by_memory():
     rng = np.random.default_rng(0)
     person = np.repeat(np.arange(60), 5)
     table = pd.DataFrame({"person": [f"p{n}" for n in person], "y": rng.integers(2, size=60)[person]})
+    table["noise"] = rng.normal(size=300)
     table.assign(day=pd.Timestamp(2024, 1, 1) + pd.to_timedelta(person, "D")).to_csv("data.csv", index=False)
     assert value(run(f"{FIT} --drop day").stdout) > 0.9
+    assert value(run(f"{FIT} --drop day,noise").stdout) < 0.65  # a person's rows are then copies
     assert value(run(f"{FIT} --drop day --split-by person --keep person").stdout) < 0.65
     later = run(f"{FIT} --time day")
     assert value(later.stdout) < 0.65
     assert "150 later rows" in later.stdout
-    assert [column.name for column in load("m")[0].columns_] == ["person"]
+    assert [column.name for column in load("m")[0].columns_] == ["person", "noise"]
 
 
 def test_a_search_keeps_groups_together_too(table, unvalidated):

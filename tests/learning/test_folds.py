@@ -7,6 +7,7 @@ import pytest
 from command_support import output_table, run
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from lightgbm import LGBMClassifier
 from numpy.testing import assert_array_equal
 from scipy import sparse
 from scipy.special import expit
@@ -173,3 +174,28 @@ def test_a_bound_on_a_count_refers_to_all_rows_when_only_some_are_held_out(model
     model.set_params(metric="recall given pp <= 400", cv=[(np.arange(2000), np.arange(2000, 3000))])
     assert model.fit(X, y).predict(X).sum() == pytest.approx(400, abs=60)
     assert model.retune("recall given pp <= 200").predict(X).sum() == pytest.approx(200, abs=45)
+
+
+@pytest.mark.parametrize("n_numbers", [1, 4])
+def test_copies_are_found_when_half_of_the_columns_have_few_values(n_numbers):
+    rng = np.random.default_rng(0)
+    X = np.hstack([rng.normal(size=(60, n_numbers)), rng.random((60, n_numbers)) < 0.1])
+    rows = np.tile(np.arange(60), 3)
+    assert_array_equal(Sampling.find(X[rows], rng.integers(2, size=60)[rows]).copies, rows)
+
+
+@pytest.mark.parametrize("kind", ["wrapped", "boosted"])
+def test_the_mean_of_noisy_models_flags_as_many_new_rows_as_the_folds_did(kind):
+    metric, shares = "recall given pp/all <= 0.1", []
+    models = {
+        "wrapped": MetricDecision(LGBMClassifier(n_estimators=30, learning_rate=0.3, verbose=-1, n_jobs=1), metric),
+        "boosted": BoostedMetricClassifier(
+            metric, smoothing=np.inf, n_estimators=30, learning_rate=0.3, early_stopping_rounds=None, n_jobs=1
+        ),
+    }
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        X = rng.normal(size=(5000, 6))
+        y = X[:, 0] + rng.logistic(size=5000) > 1.2
+        shares.append(models[kind].fit(X[:1200], y[:1200]).predict(X[1200:]).mean())
+    assert np.mean(shares) == pytest.approx(0.1, abs=0.015)  # the plain mean flags about 0.07

@@ -38,6 +38,9 @@ def find_originals(X: Any, y: Array) -> Ints:
     more common than they would be if the left and right halves of the table were shuffled against each other.
     """
     rows, (left, right) = np.arange(len(y)), _halves(X, len(y))
+    whole = _combined(left, right)
+    if _n_repeats(whole) >= 0.9 * min(_n_repeats(left), _n_repeats(right)):
+        left = right = whole  # one half settles the row, so the other may have too few values to tell anything
     patterns, is_unlikely = _unlikely_repeats(left, right)
     if is_unlikely.sum() < _FEWEST_COPIES:
         return rows
@@ -49,6 +52,10 @@ def find_originals(X: Any, y: Array) -> Ints:
     if is_unlikely.sum() < 3 * by_chance + _FEWEST_COPIES or n_disagreeing > 0.1 * _mixed_by_chance(sizes, labels):
         return rows
     return np.where(is_unlikely, np.unique(copies, return_index=True)[1][copies], rows)
+
+
+def _n_repeats(codes: Ints) -> int:
+    return len(codes) - np.count_nonzero(np.bincount(codes))
 
 
 def _unlikely_repeats(left: Ints, right: Ints) -> tuple[Ints, Array]:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from metricfit._caller import note
 from metricfit._checks import Array, Ints, listing, place_of, plain
-from metricfit.metrics._labels import default_positive, label_array, usual_positive
+from metricfit.metrics._labels import default_positive, factorize, label_array, usual_positive
 from metricfit.model.schema._labels import as_target, group_labels, spellings_of
 from metricfit.model.schema._numbers import as_quantities, bare_number
 from metricfit.model.schema._spelling import Spelling
@@ -30,7 +30,8 @@ def labelled_rows(
         raise ValueError(f"The target column {target!r} is empty; name the column of labels with --target.")
     _note_merged(spellings, target, _KEEP_APART)
     missing = pd.isna(labels)
-    return known_rows(table, missing, [target]), label_array(labels[~missing])
+    codes, classes = factorize(labels[~missing])
+    return known_rows(table, missing, [target]), label_array(classes)[codes]
 
 
 def _note_merged(spellings: dict[Any, list[str]], target: str, remedy: str) -> None:

@@ -18,6 +18,7 @@ from metricfit.estimators._encoder import read_training
 from metricfit.estimators._outputs import Outputs
 from metricfit.estimators.boosted._parameters import main_parameters
 from metricfit.games._losses import check_smoothing
+from metricfit.learning._averaging import sibling_fold, stretch
 from metricfit.learning._deciding import trained_policy
 from metricfit.learning._folds import Fold, held_out_rows, make_folds
 from metricfit.learning._held_out import HeldOut
@@ -189,8 +190,14 @@ class BoostedMetricClassifier(Classifier):
         target = Target(rows, best.smoothing, self.confidence)
         target.start, target.y = best.start, held_out.batch_of(rows)
         head, decided = target.decide(best.scores[places])
-        saved = [self._regrown(data, best, plan)] if splits.are_in_time else best.saved
-        self._scorer = Boosters(self.backend, saved, is_sparse, head.coef, head.intercept)
+        # Folds in time never train on the latest rows.
+        saved = [self._regrown(data, data.X, best, plan).saved(best.n_rounds)] if splits.are_in_time else best.saved
+        factor = 1.0
+        for train, test in [] if splits.are_in_time else sibling_fold(splits.folds, data.codes):
+            sibling = self._regrown(data.targets(train), data.X[train], best, plan)
+            factor = stretch(best.scores[: len(test)], sibling.scores(data.X[test]), len(saved))
+        intercept = head.intercept + (1 - factor) * head.coef @ best.scores.mean(axis=0)
+        self._scorer = Boosters(self.backend, saved, is_sparse, factor * head.coef, intercept)
         self.exact_ = bool(target.problem.is_exact(target.state, target.y))
         self.smoothing_ = best.smoothing
         self.n_estimators_ = best.n_rounds
@@ -208,12 +215,12 @@ class BoostedMetricClassifier(Classifier):
         booster.start(X, coded_places(self._schema), target.n_outputs, plan.options)
         return booster, target
 
-    def _regrown(self, data: Training, run: _Run, plan: _Plan) -> Array:
-        """Return a booster of all rows, since folds in time never train on the latest."""
-        booster, target = self._started(data, data.X, run.smoothing, run.start, plan)
+    def _regrown(self, rows: Training, X: Matrix, run: _Run, plan: _Plan) -> Any:
+        """Return a booster of other rows, with the smoothing and the rounds of a run."""
+        booster, target = self._started(rows, X, run.smoothing, run.start, plan)
         for _ in range(run.n_rounds):
             booster.grow(target.derivatives)
-        return booster.saved(run.n_rounds)
+        return booster
 
     def _plan(self, seed: int) -> _Plan:
         options: dict[str, Any] = {"learning_rate": check_number(self.learning_rate, "learning_rate"), "seed": seed}

@@ -23,6 +23,7 @@ from metricfit.estimators.decision._responses import (
     response,
     response_method,
 )
+from metricfit.learning._averaging import sibling_fold, stretch
 from metricfit.learning._cross_fit import cross_fit
 from metricfit.learning._deciding import fit_policy
 from metricfit.learning._dependence import find_originals
@@ -48,8 +49,8 @@ class MetricDecision(MetaEstimatorMixin, Classifier):
     metric : str, callable or Metric, default="accuracy"
         Any metric. It may compare groups, as in ``"f2 given gap(pp/all) <= 0.02"``.
     cv : int, splitter or iterable, default=5
-        If each row is held out once, the model is the average of the folds' models, and nothing more is trained.
-        With any other splitter, such as one by time, one more copy is trained on all rows.
+        If each row is held out once, the model is the average of the folds' models. With any other splitter, such as
+        one by time, it is one more copy, trained on all rows.
     pos_label : label, optional
         The positive class of a binary metric; as in :class:`MetricClassifier`.
     confidence : float, optional
@@ -149,9 +150,11 @@ class MetricDecision(MetaEstimatorMixin, Classifier):
         y = column_or_1d(given.y, warn=True) if np.asarray(given.y, dtype=object).ndim == 2 else given.y
         known = getattr(self.estimator, "classes_", None) if not self._trains and self._output is None else None
         data = check_target(metric, None, y, given.sample_weight, given.costs, known, self.pos_label)
-        held_out = (self._cross_validate if self._trains else self._score_given)(
-            indexable(X, y)[0], data, given._replace(y=y)
-        )
+        X, given, siblings = indexable(X, y)[0], given._replace(y=y), []
+        if self._trains:
+            held_out, siblings = self._cross_validate(X, data, given)
+        else:
+            held_out = self._score_given(X, data, given)
         for name in ("n_features_in_", "feature_names_in_"):
             if self.models_ and hasattr(self.models_[0], name):
                 setattr(self, name, getattr(self.models_[0], name))
@@ -165,6 +168,9 @@ class MetricDecision(MetaEstimatorMixin, Classifier):
         held_out = held_out.with_scores(self._scorer.scores(values))
         if not self._trains:
             refuse_reversed(held_out.rows.scores, held_out.rows.codes, data.classes)
+        if siblings:
+            factor = stretch(*map(self._scorer.scores, siblings), len(self.models_))
+            self._scorer = self._scorer._replace(stretch=factor, offset=(1 - factor) * held_out.rows.scores.mean())
         self._policy = fit_policy(held_out, data.metric, self.confidence)
 
     def _score_given(self, X: Any, data: Training, given: Given) -> HeldOut:
@@ -192,21 +198,23 @@ class MetricDecision(MetaEstimatorMixin, Classifier):
             twin._output = output
         return fit_outputs(self, outputs, X, given, twins)
 
-    def _cross_validate(self, X: Any, data: Training, given: Given) -> HeldOut:
-        """Train the models, and return the responses of the held-out rows."""
+    def _cross_validate(self, X: Any, data: Training, given: Given) -> tuple[HeldOut, list[Floats]]:
+        """Train the models. Return the responses of the held-out rows, and those of any pair of siblings."""
         splits = make_folds(
             self.cv, X, given.y, given.groups, draw_seed(self), data.rows, data.codes, self.confidence is not None
         )
         folds, pairwise = splits.folds, self.__sklearn_tags__().input_tags.pairwise
         tested = np.bincount(np.concatenate([test for _, test in folds]), minlength=len(data.rows))
         averages = (splits.are_shuffled or (tested == 1).all()) and not pairwise
-        everything = [] if averages else [(np.arange(len(data.rows)), None)]
+        more: list[Any] = sibling_fold(folds, data.codes) if averages else [(np.arange(len(data.rows)), None)]
         weight_name = None if data.weights is None else _weight_name(self.estimator)
-        jobs = [(clone(self.estimator), X, data, *fold, weight_name, pairwise) for fold in [*folds, *everything]]
+        jobs = [(clone(self.estimator), X, data, *fold, weight_name, pairwise) for fold in [*folds, *more]]
         models, values = zip(*cross_fit(_fit_fold, jobs, self.n_jobs), strict=True)
-        self.models_ = list(models if averages else models[-1:])
+        self.models_ = list(models[: len(folds)] if averages else models[-1:])
         self._columns = data.rows if pairwise else None
-        return HeldOut.of_folds(np.vstack(values[: len(folds)]), data, folds, splits.groups, given.sensitive_features)
+        responses = np.vstack(values[: len(folds)])
+        held_out = HeldOut.of_folds(responses, data, folds, splits.groups, given.sensitive_features)
+        return held_out, [values[0], values[-1]] if averages and more else []
 
     def _response(self, X: Any, classes: Array, reset: bool = False) -> Floats:
         if self.models_:
@@ -235,7 +243,7 @@ class MetricDecision(MetaEstimatorMixin, Classifier):
         return super()._saved_parameters()
 
     def _check_scorer(self, n_scores: int) -> None:
-        floor, sign = self._scorer
+        floor, sign, *_ = self._scorer
         check_arrays(sound=(floor is None or 0 < floor < 1) and abs(sign) == 1 and not self.models_)
         check_arrays(sound=0 <= (self._output or 0) < self.n_features_in_)
 

@@ -94,11 +94,14 @@ def _are_probabilities(values: Floats) -> bool:
 class Scale(NamedTuple):
     """How responses become scores. Probabilities have ``floor`` added before their logarithm; it is None for scores.
 
-    A single column belongs to the second class if ``sign`` is 1, and to the first if it is -1.
+    A single column belongs to the second class if ``sign`` is 1, and to the first if it is -1. ``stretch`` and
+    ``offset`` give the mean of several models the spread of one.
     """
 
     floor: float | None
     sign: int = 1
+    stretch: float = 1.0
+    offset: float = 0.0
 
     @classmethod
     def of(cls, values: Floats) -> Self:
@@ -116,4 +119,5 @@ class Scale(NamedTuple):
                     "or do not add up to 1; pass scores of the same kind as in fit."
                 )
             values = np.log(self.floor + (np.hstack([1 - values, values]) if values.shape[1] == 1 else values))
-        return self.sign * (values[:, 1:] - values[:, :1] if values.shape[1] == 2 else values)
+        scores = self.sign * (values[:, 1:] - values[:, :1] if values.shape[1] == 2 else values)
+        return self.stretch * scores + self.offset

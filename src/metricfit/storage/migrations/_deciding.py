@@ -88,7 +88,8 @@ def _classifier(record: Record) -> Record:
         shape = [len(fitted["support_"]), record["n_features"]]
         fitted["support_vectors_"] = rows | {"shape": shape} if isinstance(rows, dict) else rows
     if kind == "MetricDecision":
-        fitted |= {"_scorer": {"floor": record["floor"], "sign": record["sign"]}, "models_": record.get("models", [])}
+        scale = {"floor": record["floor"], "sign": record["sign"], "stretch": 1.0, "offset": 0.0}
+        fitted |= {"_scorer": scale, "models_": record.get("models", [])}
     if kind == "BoostedMetricClassifier":
         boosters = {"saved": record["boosters"], "is_sparse": record["sparse"]}
         fitted["_scorer"] = boosters | {name: record[name] for name in ("backend", "coef", "intercept")}
