@@ -11,14 +11,13 @@ from typing import Any
 
 from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
-from sklearn.utils.validation import check_is_fitted
 
 from metricfit._unpickling import with_held_out_scores
 from metricfit.estimators._base import Classifier
 from metricfit.estimators._encoder import TableEncoder
 from metricfit.estimators._stored import Stored, restore
 from metricfit.estimators._table_model import TableModel
-from metricfit.estimators.fair import _records as _fair_records
+from metricfit.estimators.fair import _table as _fair_table  # noqa: F401  (it registers FairTable)
 from metricfit.estimators.matcher import _table  # noqa: F401  (it registers the matchers)
 from metricfit.estimators.taggers import _text  # noqa: F401  (it registers the taggers)
 from metricfit.metrics import Metric, get
@@ -28,9 +27,6 @@ from metricfit.storage._archive import NewerFileError, read_archive, starts_arch
 from metricfit.storage._atomic import PathLike
 from metricfit.storage._records import Record
 
-_KINDS = {
-    **_fair_records.KINDS,
-}
 # What a wrong record raises, and what else the zip, JSON and npy readers raise on bytes that they cannot use.
 _WRONG_RECORD = (ArithmeticError, LookupError, TypeError, ValueError)
 _WRONG_BYTES = (*_WRONG_RECORD, EOFError, RuntimeError, SyntaxError, tokenize.TokenError, zipfile.BadZipFile)
@@ -73,7 +69,7 @@ def load(path: PathLike, *, metric: MetricLike | None = None, kernel: Callable[.
     with _blaming_file(name, _WRONG_BYTES):
         record = read_archive(data)
     with _blaming_file(name, _WRONG_RECORD):
-        model = _restore(record)
+        model = restore(record)
     _supply_functions(model[-1] if isinstance(model, Pipeline) else model, name, metric, kernel)
     return model
 
@@ -158,17 +154,7 @@ def _dump(model: Any) -> Record:
         model = TableModel(with_held_out_scores(model).steps)
     if isinstance(model, Stored):
         return model.to_record()
-    for name, kind in _KINDS.items():
-        if type(model) is kind.cls:
-            check_is_fitted(model)
-            return {"kind": name, **kind.dump(model)}
     raise TypeError(
         f"save takes a fitted metricfit estimator, then a path, but got a {type(model).__name__}. "
         "For a pipeline or a search, save the metricfit estimator inside it, or use joblib."
     )
-
-
-def _restore(record: Record) -> Any:
-    if record["kind"] not in _KINDS:
-        return restore(record)
-    return _KINDS[record["kind"]].restore(record)

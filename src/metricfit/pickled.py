@@ -20,7 +20,6 @@ _HOMES = {
     ".decisions._tags": "Span",
     ".estimators._stored": "new_estimator",
     ".estimators.fair._report": "FairnessReport Outcome",
-    ".estimators.fair._table": "FairTable",
     ".estimators.matcher._table": "PairColumns",
     ".metrics": "Abstain ConfusionMetric CostMatrix Metric Ordinal PerOutput Taxonomy get",
     ".metrics._formula": "Formula",

@@ -1,7 +1,7 @@
 """Reading the records of a model file, whose entries may be anything: each is checked before it is used."""
 
 from types import UnionType
-from typing import Any, Union, get_args, get_origin, get_type_hints
+from typing import Any, Union, get_args, get_origin
 
 import numpy as np
 
@@ -25,12 +25,6 @@ def field(record: Record, name: str, hint: Any) -> Any:
     if not _fits(record[name], hint):
         raise ValueError(f"its {name} is {record[name]!r:.40}")
     return record[name]
-
-
-def built(cls: Any, record: Record) -> Any:
-    """Return the dataclass whose fields a record holds."""
-    hints = get_type_hints(cls)
-    return cls(**{name: field(record, name, hints[name]) for name in record})
 
 
 def check_arrays(*arrays: tuple[Any, tuple[int, ...]], sound: bool = True) -> None:

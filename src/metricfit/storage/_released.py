@@ -77,14 +77,8 @@ def _as_in_a_file(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def _inner(model: Any) -> Record:
-    if model not in _RECORDS:
-        return estimator_record(model, type(model).__name__, Attributes(vars(model)))
-    return _RECORDS[model]
-
-
 def _kindless(model: Any) -> Record:
-    return {key: value for key, value in _inner(model).items() if key != "kind"}
+    return {key: value for key, value in _RECORDS[model].items() if key != "kind"}
 
 
 def _pick(thing: Any, names: str, **later: Any) -> Record:
@@ -181,11 +175,11 @@ def _decision(m: Any) -> Record:
 
 def _retuned(m: Any) -> Record:
     parameters = _pick(m, "metric pos_label confidence")
-    return _deciding(m) | {"kind": "retuned", "parameters": parameters, "classifier": _inner(m.classifier_)}
+    return _deciding(m) | {"kind": "retuned", "parameters": parameters, "classifier": _RECORDS[m.classifier_]}
 
 
 def _several_outputs(m: Any) -> Record:
-    record = {"parameters": m.parameters(), "metric": m._metric, "outputs": list(map(_inner, m.estimators_))}
+    record = {"parameters": m.parameters(), "metric": m._metric, "outputs": [_RECORDS[one] for one in m.estimators_]}
     if (joint := getattr(m, "_joint", None)) is not None:
         state = {"counts": joint.state.class_counts, "multipliers": joint.state.class_log2_multipliers}
         record["joint"] = _pick(joint, "shift at_least_one") | state
@@ -275,7 +269,7 @@ def _pipeline(m: Any) -> Record:
     (_, encoder), (_, classifier) = m.steps
     priced = getattr(m, "columns", None)
     costs = priced and _pick(priced, "fixed names factors", decimal=None, own_actions=False)
-    return {"kind": "table", **_kindless(encoder), "costs": costs, "classifier": _inner(classifier)}
+    return {"kind": "table", **_kindless(encoder), "costs": costs, "classifier": _RECORDS[classifier]}
 
 
 # The automatic models
@@ -416,7 +410,7 @@ def _tagger(m: Any) -> Record:
 
 
 def _text_tagger(m: Any) -> Record:
-    is_tree = _inner(m.tagger)["kind"] == "GraphTagger"
+    is_tree = _RECORDS[m.tagger]["kind"] == "GraphTagger"
     return _pick(m, "format inputs target") | {"tree": is_tree, "tagger": _kindless(m.tagger)}
 
 

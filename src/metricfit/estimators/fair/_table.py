@@ -6,15 +6,18 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, clone
+from sklearn.base import clone
 
 from metricfit._checks import Array, Floats
 from metricfit.estimators._encoder import TableEncoder
+from metricfit.estimators._stored import Stored
 from metricfit.estimators.fair._classifier import FairClassifier
 from metricfit.model.schema._labels import group_labels
+from metricfit.storage._codec import decode
+from metricfit.storage._records import Record, check_arrays
 
 
-class FairTable(BaseEstimator):
+class FairTable(Stored):
     """Encode a DataFrame's columns, find each row's group in the ``sensitive`` ones, and classify.
 
     Attributes
@@ -23,12 +26,22 @@ class FairTable(BaseEstimator):
         Fits of the same rows at a range of tolerances, up to logistic regression. They show what fairness costs.
     """
 
-    __module__ = "metricfit.pickled"
+    alternatives_: list[FairClassifier]
 
     def __init__(self, encoder: TableEncoder, classifier: FairClassifier, sensitive: Sequence[str]) -> None:
         self.encoder = encoder
         self.classifier = classifier
         self.sensitive = sensitive
+
+    @classmethod
+    def _restored_parameters(cls, record: Record) -> Record:
+        hints = {"encoder": TableEncoder, "classifier": FairClassifier, "sensitive": list[str]}
+        return {name: decode(hint, record[name], name) for name, hint in hints.items()}
+
+    def _check_restored(self) -> None:
+        widths = {one.n_features_in_ for one in (self.classifier, *self.alternatives_)}
+        is_sound = widths == {len(self.encoder.get_feature_names_out())}
+        check_arrays(sound=is_sound and self.sensitive == self.classifier._sensitive_names)
 
     def fit(self, table: pd.DataFrame, y: Array) -> Self:
         """Fit the classifier and its alternatives. The encoder is fitted already."""

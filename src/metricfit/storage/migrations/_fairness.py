@@ -8,8 +8,10 @@ def upgrade(record: Record) -> Record:
         case "FairClassifier":
             return _classifier(record)
         case "FairTable":
-            alternatives = [_classifier(one) for one in record["alternatives"]]
-            return record | {"classifier": _classifier(record["classifier"]), "alternatives": alternatives}
+            old = record["classifier"]
+            own = {"classifier": _classifier(old), "sensitive": old["sensitive_names"]}
+            fitted = {"alternatives_": list(map(_classifier, record["alternatives"]))}
+            return {"kind": "FairTable", "parameters": {"encoder": record["encoder"], **own}, "fitted": fitted}
     return record
 
 
