@@ -139,7 +139,8 @@ new_estimator.__module__ = "metricfit.pickled"
 
 def restore(record: Record) -> Stored:
     cls = class_of(record["kind"])
-    model = cls(**cls._restored_parameters(record["parameters"]))._restore_fitted(record["fitted"])
+    parameters, fitted = (decode(dict[str, Any], record[name], name) for name in ("parameters", "fitted"))
+    model = cls(**cls._restored_parameters(parameters))._restore_fitted(fitted)
     try:
         model._check_restored()
     except AttributeError as error:

@@ -80,12 +80,13 @@ def _decide(held_out: HeldOut, metric: Metric, confidence: float | None, calibra
     if np.ptp(rows.codes) == 0:
         raise ValueError("The held-out rows hold one class only; a decision needs two or more to tell apart.")
     problem = data.problem(Options(smoothing=math.inf, confidence=confidence, has_groups=True))
-    y = data.batch._replace(row_weights=None if rows.row_weights is None else data.scale * rows.row_weights)
+    worth = None if rows.row_weights is None else data.scale * rows.row_weights
+    y = data.batch._replace(row_weights=worth, groups=rows.groups)
     groups = None
     if data.metric.needs_groups:
         assert rows.groups is not None
         check_groups(data, rows.groups, held_out.group_labels)
-        y, groups = y._replace(groups=rows.groups), pd.DataFrame(index=held_out.group_labels)
+        groups = pd.DataFrame(index=held_out.group_labels)
     calibrated = calibration.apply(rows.scores)
     decided = problem.decide_calibrated(problem.sign * calibrated, y)
     for message in () if data.metric.columns and held_out.costs is None else decided.warnings:

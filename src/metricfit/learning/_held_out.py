@@ -70,7 +70,7 @@ class HeldOut(NamedTuple):
     def batch_of(self, rows: Training) -> Batch:
         """Return these rows, as checked, for a problem to decide on and to prove constraints with."""
         worth = self._row_weights() if rows.metric.constraints else None
-        return rows.batch._replace(row_weights=None if worth is None else rows.scale * worth)
+        return rows.batch._replace(row_weights=None if worth is None else rows.scale * worth, groups=self.rows.groups)
 
     def judged_by(self, metric: Metric) -> Training:
         """Return the rows as checked for this metric."""
