@@ -14,8 +14,8 @@ from metricfit.games._losses import scaled_game, temperature_of
 from metricfit.games._payoffs import Payoffs, lagrangian
 from metricfit.games.cost._game import CostGame
 from metricfit.games.cost._kernels import subtract_truth
-from metricfit.games.fixed_count import _kernels as kernels
 from metricfit.games.fixed_count._game import FixedCountGame
+from metricfit.games.fixed_count._kernels import HUGE
 from metricfit.games.free_count._game import FreeCountGame
 from metricfit.metrics._confusion import ConfusionMetric
 
@@ -69,23 +69,16 @@ class FixedCountBatches:
         else:
             game = (self._unweighted if n <= 8192 else self._game)(n, n_positive, multipliers)
         solution = game.play(scores, self.temperature)
-        gradient = np.empty(n)
-        loss, threshold = kernels.against_truth(
-            solution.scores,
-            solution.weights,
-            solution.caps.room,
-            solution.levels,
-            solution.adversary,
-            solution.order,
-            truth,
-            gradient,
-        )
-        if math.isnan(threshold):
+        ranked, ranked_truth = solution.scores, solution.weights * truth[solution.order]
+        loss = solution.centred_value + game.best - float(ranked @ ranked_truth)
+        gradient = solution.in_row_order(solution.weights * solution.adversary - ranked_truth)
+        probabilities = solution.threshold_probabilities()
+        if mass := float(probabilities.sum()):  # each threshold lies midway between its two scores
+            threshold = float(probabilities @ (ranked[:-1] + ranked[1:])) / (2 * mass)
+        else:
             # With no threshold in use the predictor guesses: everything, if that is best, or else at the pivot.
-            threshold = float(solution.scores[-1]) if solution.caps.guessed_share == 1 and game.prefers_all else 0.0
-        return BatchLoss(
-            max(0.0, loss + solution.centred_value + game.best), gradient, 0.0, threshold + solution.centre
-        )
+            threshold = float(ranked[-1]) if solution.caps.guessed_share == 1 and game.prefers_all else 0.0
+        return BatchLoss(max(0.0, loss), gradient, 0.0, threshold + solution.centre)
 
 
 class FreeCountBatches:
@@ -98,7 +91,7 @@ class FreeCountBatches:
     def __call__(self, scores: Floats, truth: Floats) -> BatchLoss:
         game = self.game(len(scores))
         scale = 4 * game.unit / len(scores)
-        scaled = scale * np.minimum(np.maximum(scores, -kernels.HUGE), kernels.HUGE)
+        scaled = scale * np.minimum(np.maximum(scores, -HUGE), HUGE)
         solution = game.play_batch(scaled, truth, self.tol)
         loss = solution.value + game.best[np.count_nonzero(truth)] - float(scaled @ truth)
         return BatchLoss(max(0.0, loss / scale), solution.adversary - truth, solution.gap / scale, 0.0)

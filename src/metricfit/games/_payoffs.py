@@ -65,7 +65,7 @@ def lagrangian(metric: ConfusionMetric, ap: float, total: float, multipliers: Se
 class Payoffs:
     """One metric at fixed class totals, both above zero: ``gain = chance(pp) + slope(pp) * (tp - pp * ap / total)``.
 
-    The shape is found by evaluating ``gain``, so any spelling of a formula will do, and so will a Python function.
+    The shape is gains by evaluating ``gain``, so any spelling of a formula will do, and so will a Python function.
     """
 
     def __init__(self, gain: CountFunction, ap: float, total: float, stand_in: str | None = None) -> None:
@@ -116,10 +116,10 @@ class Payoffs:
         pp = self._grid
         slope, chance = self.line(pp)
         for share in (0.02, 0.5, 0.98):
-            tp, found = self._at(pp, share)
+            tp, gains = self._at(pp, share)
             with np.errstate(invalid="ignore"):
-                error = np.abs(chance + slope * (tp - pp * (self.ap / self.total)) - found)
-                if not (error <= 1e-9 * np.ptp(found + slope * np.minimum(pp, self.ap)) + 1e-13 * np.abs(found)).all():
+                error = np.abs(chance + slope * (tp - pp * (self.ap / self.total)) - gains)
+                if not (error <= 1e-9 * np.ptp(gains + slope * np.minimum(pp, self.ap)) + 1e-13 * np.abs(gains)).all():
                     return False
         return True
 

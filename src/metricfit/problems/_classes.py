@@ -29,7 +29,7 @@ from metricfit.solvers.spaces._spaces import Spaces
 
 
 class ClassesProblem(Problem):
-    """With one label a row, the loss is a softmax whose rows are weighted by the tangent's stakes.
+    """With one label a row, the loss is a softmax whose rows are weighted by the tangent's cost scales.
 
     The decision undoes those weights, and takes the cheapest class at the tangent's prices, or else the largest score
     after tuned offsets if that does better.

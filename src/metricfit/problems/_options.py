@@ -47,8 +47,7 @@ class Options:
                 f"game='free_count' is for two classes and a metric of their confusion matrix; {str(metric)!r} has "
                 "one game only and no free-count game here, so leave out game=."
             )
-        if self.game == "free_count" and weighted:
-            raise ValueError("The free-count game takes no sample_weight; use the fixed-count game.")
+        check_options(weighted=weighted and self.game == "free_count")
         return self
 
 

@@ -205,5 +205,5 @@ def cost_game(metric: Metric, n_classes: int) -> CostGame:
     return CostGame(metric.cost_table(classes))
 
 
-def _close(found: Floats, wanted: Floats) -> bool:
-    return bool(np.abs(found - wanted).max() <= 1e-14 * np.abs(found).max())
+def _close(actual: Floats, expected: Floats) -> bool:
+    return bool(np.abs(actual - expected).max() <= 1e-14 * np.abs(actual).max())

@@ -17,7 +17,7 @@ _MAX_STEPS = 100
 class Caps(NamedTuple):
     """The arrays that the kernels' module describes, for one order of the rows, and the best guess."""
 
-    cuts: Floats
+    sizes: Floats
     base: Floats
     room: Floats
     floor: float
@@ -46,14 +46,14 @@ class RankedSolution(NamedTuple):
         rows[self.order] = ranked
         return rows
 
-    def cut_probabilities(self) -> Floats:
-        """Return the predictor's probability of each cut between two rows."""
-        drops = -np.diff(self.levels)
+    def threshold_probabilities(self) -> Floats:
+        """Return the predictor's probability of each threshold between two rows."""
+        drops = self.levels[:-1] - self.levels[1:]
         return np.where(drops > 0, self.caps.room[1:-1], 0.0) * drops
 
     def predictor(self) -> Floats:
         """Return each row's probability of a positive prediction."""
-        probabilities = np.append(np.cumsum(self.cut_probabilities()[::-1])[::-1], 0.0)
+        probabilities = np.append(np.cumsum(self.threshold_probabilities()[::-1])[::-1], 0.0)
         return np.clip(probabilities + max(0.0, 1 - probabilities[0]) * self.caps.guessed_share, 0.0, 1.0)
 
 
@@ -66,24 +66,24 @@ class FixedCountGame:
         self.payoffs, self.cost_scale = payoffs, cost_scale
         self.span = cost_scale * payoffs.margin
         self.weights = np.ones(n_samples) if weights is None else weights
-        # With equal weights the cuts fall in the same places whatever the order of the rows.
+        # With equal weights the thresholds fall in the same places whatever the order of the rows.
         self._caps = self._make_caps(self.weights) if self.weights.min() == self.weights.max() else None
 
     def _make_caps(self, weights: Floats) -> Caps:
         ap, total = self.payoffs.ap, self.payoffs.total
-        cuts = np.append(0.0, np.cumsum(weights))
-        # A weight too small to register in the sum must not leave a cut with nothing on one side.
-        inner = np.clip(cuts[1:-1], 1e-13 * total, (1 - 1e-13) * total)
+        sizes = np.append(0.0, np.cumsum(weights))
+        # A weight too small to register in the sum must not leave a threshold with nothing on one side.
+        inner = np.clip(sizes[1:-1], 1e-13 * total, (1 - 1e-13) * total)
         slope, chance = self.payoffs.line(inner)
         guesses = np.concatenate([self.payoffs.ends[:1], chance, self.payoffs.ends[1:]])
         best = int(np.argmax(guesses))
-        base, room = np.full(len(cuts), ap), np.zeros(len(cuts))
+        base, room = np.full(len(sizes), ap), np.zeros(len(sizes))
         with np.errstate(all="ignore"):
             base[0], base[1:-1] = 0.0, inner * (ap / total) + (guesses[best] - chance) / slope
             room[1:-1] = 1 / (slope * self.cost_scale)
         # A cap that lies above the number of positives never binds; holding it there keeps the sums well scaled.
         np.minimum(base, 2 * ap, out=base)
-        return Caps(cuts, base, room, self.cost_scale * float(guesses[best]), float(cuts[best] / cuts[-1]))
+        return Caps(sizes, base, room, self.cost_scale * float(guesses[best]), float(sizes[best] / sizes[-1]))
 
     @cached_property
     def best(self) -> float:
@@ -108,7 +108,7 @@ class FixedCountGame:
         centre, value, excess = kernels.equilibrium(
             ranked,
             weights,
-            caps.cuts,
+            caps.sizes,
             caps.base,
             caps.room,
             self.span,

@@ -446,29 +446,3 @@ def equilibrium(
     if temperature > 0:
         excess = _smoothed(game, excess, max_steps, levels, q)
     return centre, certain + _upper_bound(game, levels, q), excess
-
-
-@kernel
-def against_truth(
-    scores: Floats,
-    sample_weight: Floats,
-    room: Floats,
-    levels: Floats,
-    q: Floats,
-    order: Ints,
-    truth: Floats,
-    gradient: Floats,
-) -> tuple[float, float]:
-    """Fill in the loss's gradient, in the order of ``truth``. Return ``-scores . truth`` and the mean threshold.
-
-    Each threshold counts as the midpoint of its two scores, by its probability. The mean is NaN if none is used.
-    """
-    total = mean = mass = 0.0
-    for i in range(len(scores)):
-        gradient[order[i]] = sample_weight[i] * (q[i] - truth[order[i]])
-        total -= sample_weight[i] * truth[order[i]] * scores[i]
-        if i > 0 and levels[i] < levels[i - 1]:
-            probability = room[i] * (levels[i - 1] - levels[i])
-            mean += probability * (scores[i - 1] + scores[i]) / 2
-            mass += probability
-    return total, mean / mass

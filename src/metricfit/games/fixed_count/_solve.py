@@ -9,9 +9,12 @@ from metricfit._warnings import warn_unsolved
 from metricfit.games._equilibrium import Equilibrium, even_out
 from metricfit.games._payoffs import Payoffs, one_class
 from metricfit.games.fixed_count._game import FixedCountGame
-from metricfit.games.fixed_count._program import MAX_ROWS, solve_program
+from metricfit.games.free_count._game import FreeCountGame, Table
 from metricfit.metrics._confusion import ConfusionMetric
 from metricfit.metrics._counts import CountFunction
+
+# Up to this many rows, an affine metric whose caps are not concave is still solved exactly.
+_MAX_GENERAL_ROWS = 64
 
 
 def solve_fixed_count(
@@ -65,9 +68,28 @@ def _solve(gain: CountFunction, scores: Floats, weights: Floats | None, ap: floa
             solution, solved = play(payoffs)
             if solved:
                 return solution
-        if smoothing == 0 and n <= MAX_ROWS and (program := solve_program(payoffs, scores)):
-            return program
+        if smoothing == 0 and n <= _MAX_GENERAL_ROWS:
+            return _solve_as_free_count(payoffs, scores)
     solution, solved = play(payoffs.playable())
     if not solved:
         warn_unsolved(solution.gap)
     return solution
+
+
+def _solve_as_free_count(payoffs: Payoffs, scores: Floats) -> Equilibrium:
+    """Solve the unsmoothed game of any affine metric, as a free-count game in which every other count is dominated.
+
+    With the scores centred on the l-th largest, no labelling scores more than the top l rows do. So the adversary
+    keeps to l positives if any other number concedes more than the metric's best value.
+    """
+    n, count = len(scores), int(payoffs.ap)
+    sizes = np.arange(1.0, n)
+    slope, guessed = payoffs.line(sizes)
+    table = Table(np.zeros((n + 1, n + 1)), np.zeros((n + 1, n + 1)))
+    table.slopes[count, 1:-1] = slope
+    table.offsets[count, 1:-1] = guessed - slope * sizes * count / n
+    table.offsets[count, [0, -1]] = payoffs.ends
+    table.offsets[np.arange(n + 1) != count] = table.best()[count] + np.abs(slope).max()
+    centre = float(np.sort(scores)[n - count])
+    solution = FreeCountGame(table).equilibrium(scores - centre)
+    return replace(solution, value=solution.value + centre * count)

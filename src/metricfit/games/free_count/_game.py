@@ -15,7 +15,8 @@ import numpy as np
 from scipy.optimize import linprog
 
 from metricfit._checks import Floats
-from metricfit.games._equilibrium import Equilibrium
+from metricfit._warnings import warn_unsolved
+from metricfit.games._equilibrium import Equilibrium, even_out
 from metricfit.games._jit import run_interruptibly
 from metricfit.games._payoffs import Payoffs, guessing, perfect
 from metricfit.games.free_count import _simplex as kernels
@@ -155,6 +156,17 @@ class FreeCountGame:
             slacks.append(constraint_table.slack(constraint.sign, constraint.bound))
         return cls(table, slacks, exact)
 
+    def equilibrium(self, scores: Floats, truth: Floats | None = None) -> Equilibrium:
+        """Solve as closely as rounding allows, and give rows that nothing tells apart the same strategies."""
+        solution = self.play(scores, truth, tol=1e-10 if self.n <= _SMALL_ROWS else 1e-8)
+        if not solution.gap <= TIGHT_TOL * self.unit:
+            warn_unsolved(solution.gap)
+        keys = scores if truth is None else scores + 1j * truth
+        adversary, predictor = even_out(keys, None, solution.adversary, np.clip(solution.predictor, 0, 1))
+        return Equilibrium(
+            value=solution.value, adversary=adversary, predictor=predictor, gap=solution.gap, exact=self.exact
+        )
+
     def play_batch(self, scores: Floats, truth: Floats, tol: float) -> FreeSolution:
         """Solve for one batch of many: to a gap of ``tol``, or far less where that is quick.
 
@@ -180,7 +192,7 @@ class FreeCountGame:
         certain = float(np.maximum(ranked - limit, 0).sum()) if ranked[0] > limit else 0.0
         ranked = np.minimum(np.maximum(ranked, -limit), limit) / self.unit
         none = np.empty((0, n + 1))
-        free = game = kernels.Problem(ranked, *self._table, truth=np.zeros(n), rates=none, slacks=none)
+        free = game = kernels.SortedGame(ranked, *self._table, truth=np.zeros(n), rates=none, slacks=none)
         if truth is not None and self._constraints.size:
             rates, slacks = self._constraints[:, int(truth.sum())]
             game = free._replace(truth=truth[order], rates=rates, slacks=slacks + 1e-11)
@@ -207,7 +219,7 @@ class FreeCountGame:
         )
 
 
-def _solve(game: kernels.Problem, tol: float, loose_tol: float) -> kernels.Certificate:
+def _solve(game: kernels.SortedGame, tol: float, loose_tol: float) -> kernels.Certificate:
     n = len(game.scores)
     certificate = _blank_certificate(game)
     n_pivots = min(1500 + n * n // 2, 6500)
@@ -223,13 +235,13 @@ def _solve(game: kernels.Problem, tol: float, loose_tol: float) -> kernels.Certi
     return certificate
 
 
-def _blank_certificate(game: kernels.Problem) -> kernels.Certificate:
+def _blank_certificate(game: kernels.SortedGame) -> kernels.Certificate:
     n = len(game.scores)
     adversary = kernels.Adversary(np.zeros(n + 1), np.zeros((n + 1, n)), np.zeros(len(game.rates)))
     return kernels.Certificate(np.array([-np.inf, np.inf]), adversary, np.zeros(n))
 
 
-def _check_feasible(game: kernels.Problem) -> None:
+def _check_feasible(game: kernels.SortedGame) -> None:
     n = len(game.truth)
     ap = int(game.truth.sum())
     if (game.rates[:, ap] * ap + game.slacks[:, ap] >= 0).all():

@@ -21,7 +21,7 @@ import numpy as np
 from scipy.linalg.lapack import dgetrf, dgetrs
 
 from metricfit._checks import Floats
-from metricfit.games.free_count._simplex import Adversary, Certificate, Problem, lower_bound
+from metricfit.games.free_count._simplex import Adversary, Certificate, SortedGame, lower_bound
 
 _MAX_STEPS = 300
 # The method gives up after this many steps without progress.
@@ -92,7 +92,7 @@ class _Player:
         return size_proba, np.ascontiguousarray((np.where(total > sizes, shrunk, grown) * size_proba).T)
 
 
-class _Point(NamedTuple):
+class _PrimalDual(NamedTuple):
     """An iterate, or a change of one: the predictor p, the adversary q, and the constraints' prices and slacks."""
 
     p: _Player
@@ -106,7 +106,7 @@ class _Point(NamedTuple):
     def complementarity(self) -> float:
         return sum(float(np.vdot(*pair)) for pair in self.pairs)
 
-    def shrinkage(self, change: "_Point") -> tuple[float, float]:
+    def shrinkage(self, change: "_PrimalDual") -> tuple[float, float]:
         """Return the largest relative decrease in the predictor's linear program, and in the adversary's.
 
         The two programs are each other's duals, so a player's multipliers are variables of the other's program.
@@ -116,8 +116,8 @@ class _Point(NamedTuple):
         prices, slacks = self.prices.shrinkage(change.prices)
         return max(p, q_dual, slacks), max(q, p_dual, prices)
 
-    def moved(self, change: "_Point", p_step: float, q_step: float) -> "_Point":
-        return _Point(
+    def moved(self, change: "_PrimalDual", p_step: float, q_step: float) -> "_PrimalDual":
+        return _PrimalDual(
             self.p.moved(change.p, p_step, q_step),
             self.q.moved(change.q, q_step, p_step),
             self.prices.moved(change.prices, q_step, p_step),
@@ -127,7 +127,7 @@ class _Point(NamedTuple):
 class _Program:
     """The game's data in the form that the steps use."""
 
-    def __init__(self, game: Problem) -> None:
+    def __init__(self, game: SortedGame) -> None:
         self.game = game
         n = len(game.scores)
         # Choosing none or all leaves no choice of rows. Those sizes get marginals that touch nothing.
@@ -139,10 +139,10 @@ class _Program:
         left, self._singular_values, right = np.linalg.svd(game.slopes.T * roots * roots.T)
         self._factors = left * self._singular_values / roots, right.T / roots
 
-    def first_point(self) -> _Point:
+    def first_point(self) -> _PrimalDual:
         n = len(self.game.scores)
         player = _Player.uniform(n, self.sizes, mu=1 / (n * n + n))
-        return _Point(player, player, _Pair(*np.full((2, len(self.game.rates)), 0.3)))
+        return _PrimalDual(player, player, _Pair(*np.full((2, len(self.game.rates)), 0.3)))
 
     def slope_factors(self, accuracy: float) -> list[Floats]:
         """Return a truncated SVD of the slopes, as a factor for each player. Residuals use the exact slopes."""
@@ -214,14 +214,14 @@ class _Linearised:
         return _Player(_Pair(primal, dual), size_proba, thresholds, unknowns[-1])
 
 
-class _Newton:
+class _NewtonSystem:
     """Newton's system at a point, factored. Its unknowns are the adversary's, the predictor's, and then the prices.
 
     For each row, an SVD of ``diag(p.root) slopes' diag(q.root)`` gives each player an orthonormal basis, in which
     only vectors of the same number act on each other, by their singular value. So a row is eliminated in closed form.
     """
 
-    def __init__(self, program: _Program, point: _Point, accuracy: float) -> None:
+    def __init__(self, program: _Program, point: _PrimalDual, accuracy: float) -> None:
         self.game = game = program.game
         self.point = point
         p, q, (prices, _) = point
@@ -281,7 +281,7 @@ class _Newton:
         on_q = -factor * (p_part + sigma * q_part)
         return (on_p[:, None] @ self.p_basis)[:, 0] / self.p.root, (on_q[:, None] @ self.q_basis)[:, 0] / self.q.root
 
-    def solve(self, p_targets: Floats, q_targets: Floats, slack_targets: Floats) -> _Point:
+    def solve(self, p_targets: Floats, q_targets: Floats, slack_targets: Floats) -> _PrimalDual:
         """Return the step that would bring the multipliers to these targets if their variables stayed."""
         game, p, q = self.game, self.p, self.q
         prices, slacks = self.point.prices
@@ -299,16 +299,16 @@ class _Newton:
         p_joint = p.joint_change(p_residual + np.outer(game.truth, of_prices @ game.rates), of_p)
         q_joint = q.joint_change(q_residual, of_q)
         on_p, on_q = self._interaction(p_joint, q_joint)
-        return _Point(
+        return _PrimalDual(
             p.change(p_joint + on_p * p.inverse_hessian, of_p, p_targets),
             q.change(q_joint + on_q * q.inverse_hessian, of_q, q_targets),
             _Pair(of_prices, slack_targets - slacks - slacks / prices * of_prices),
         )
 
 
-def _step(program: _Program, point: _Point, accuracy: float) -> _Point:
+def _step(program: _Program, point: _PrimalDual, accuracy: float) -> _PrimalDual:
     """Take one predictor-corrector step, with the slopes truncated to the given relative accuracy."""
-    newton = _Newton(program, point, accuracy)
+    newton = _NewtonSystem(program, point, accuracy)
     # The affine step aims at mu = 0. The fraction of complementarity that it would leave, squared, sets mu.
     affine = newton.solve(*(np.zeros_like(pair.primal) for pair in point.pairs))
     length = 1 / max(1.0, *point.shrinkage(affine))
@@ -327,7 +327,7 @@ def _step(program: _Program, point: _Point, accuracy: float) -> _Point:
     return point.moved(change, p_step, q_step)
 
 
-def _certify(game: Problem, point: _Point, certificate: Certificate) -> float:
+def _certify(game: SortedGame, point: _PrimalDual, certificate: Certificate) -> float:
     """Enter both strategies in the certificate, and return the gap between them."""
     n = len(game.scores)
     adversary = Adversary(*point.q.strategy(), point.prices.primal)
@@ -344,7 +344,7 @@ def _certify(game: Problem, point: _Point, certificate: Certificate) -> float:
     return abs(upper - lower)
 
 
-def interior_point(game: Problem, tol: float, certificate: Certificate) -> None:
+def interior_point(game: SortedGame, tol: float, certificate: Certificate) -> None:
     """Improve the certificate until its bounds are within ``tol``, or rounding stops the steps."""
     program = _Program(game)
     point = program.first_point()

@@ -31,7 +31,7 @@ _PATIENCE = 2000
 _REPLY_DAMPING = 0.9
 
 
-class Problem(NamedTuple):
+class SortedGame(NamedTuple):
     """Predicting k rows, ``tp`` of them in ``truth``, clears constraint c by ``rates[c, k] * tp + slacks[c, k]``."""
 
     scores: Floats
@@ -151,7 +151,9 @@ def _select_top(values: Floats, count: int, work: Floats, chosen: Floats) -> flo
 
 
 @vector_kernel
-def _best_labelling(game: Problem, basis: Basis, m: int, p: Floats, size: int, work: Floats, chosen: Floats) -> float:
+def _best_labelling(
+    game: SortedGame, basis: Basis, m: int, p: Floats, size: int, work: Floats, chosen: Floats
+) -> float:
     """Find the adversary's best labelling of one size against the multipliers p, and return its payoff."""
     n = len(game.scores)
     slopes = game.slopes[size]
@@ -171,7 +173,7 @@ def _best_labelling(game: Problem, basis: Basis, m: int, p: Floats, size: int, w
 
 
 @vector_kernel
-def _entry(game: Problem, basis: Basis, lp_row: int, kind: int, index: int, labelling: Floats) -> float:
+def _entry(game: SortedGame, basis: Basis, lp_row: int, kind: int, index: int, labelling: Floats) -> float:
     """Return a variable's coefficient in a row of the program other than the first."""
     if kind == _LABELLING:
         k = basis.sizes[lp_row]
@@ -184,7 +186,7 @@ def _entry(game: Problem, basis: Basis, lp_row: int, kind: int, index: int, labe
 
 @vector_kernel
 def _express_column(
-    game: Problem, basis: Basis, m: int, kind: int, index: int, labelling: Floats, direction: Floats
+    game: SortedGame, basis: Basis, m: int, kind: int, index: int, labelling: Floats, direction: Floats
 ) -> None:
     """Set ``direction`` to a variable's column, expressed in the basis."""
     n = len(game.scores)
@@ -261,7 +263,7 @@ def _update_multipliers(basis: Basis, m: int) -> bool:
 
 
 @vector_kernel
-def _describe_prediction(game: Problem, basis: Basis, lp_row: int) -> None:
+def _describe_prediction(game: SortedGame, basis: Basis, lp_row: int) -> None:
     """Fill in the size of a row's prediction, and by how much it clears each constraint."""
     prediction = basis.predictions[lp_row]
     size = int(_dot(prediction, prediction) + 0.5)
@@ -272,7 +274,7 @@ def _describe_prediction(game: Problem, basis: Basis, lp_row: int) -> None:
 
 
 @vector_kernel
-def _add_prediction(game: Problem, basis: Basis, m: int, prediction: Floats, entries: Floats) -> None:
+def _add_prediction(game: SortedGame, basis: Basis, m: int, prediction: Floats, entries: Floats) -> None:
     """Add a prediction to the m on the list, with its slack or artificial variable at a new position in the basis."""
     _copy(basis.predictions[m], prediction, len(prediction))
     _describe_prediction(game, basis, m)
@@ -340,7 +342,9 @@ def _argmax(values: Floats) -> int:
 
 
 @vector_kernel
-def lower_bound(game: Problem, adversary: Adversary, certificate: Certificate, gains: Floats, replies: Floats) -> float:
+def lower_bound(
+    game: SortedGame, adversary: Adversary, certificate: Certificate, gains: Floats, replies: Floats
+) -> float:
     """Return what an adversary guarantees, and keep it in the certificate if it is the best so far.
 
     ``replies[k]`` becomes the predictor's best reply of size k, and ``gains[k]`` what that reply is worth to it.
@@ -378,7 +382,7 @@ def lower_bound(game: Problem, adversary: Adversary, certificate: Certificate, g
 
 
 @vector_kernel
-def _initial_basis(game: Problem, capacity: int) -> tuple[Basis, int]:
+def _initial_basis(game: SortedGame, capacity: int) -> tuple[Basis, int]:
     """List the top-k predictions, and the truth if there are constraints to meet; begin from one labelling."""
     n = len(game.scores)
     basis = Basis(
@@ -434,7 +438,9 @@ def _most_violated(basis: Basis, m: int) -> tuple[int, int]:
 
 
 @vector_kernel
-def _price(game: Problem, basis: Basis, m: int, pricing: _Pricing, damping: float, upper: float) -> tuple[int, float]:
+def _price(
+    game: SortedGame, basis: Basis, m: int, pricing: _Pricing, damping: float, upper: float
+) -> tuple[int, float]:
     """Find the best labelling of the sizes in play. Return its size, or -1 if it should not enter, and the new bound.
 
     Prices are the multipliers moved towards the centre, which damps the swings of column generation (Wentges's
@@ -458,7 +464,7 @@ def _price(game: Problem, basis: Basis, m: int, pricing: _Pricing, damping: floa
 
 
 @vector_kernel
-def _upper_bound(game: Problem, basis: Basis, m: int, pricing: _Pricing, certificate: Certificate) -> float:
+def _upper_bound(game: SortedGame, basis: Basis, m: int, pricing: _Pricing, certificate: Certificate) -> float:
     """Return the best payoff of any size against the centre, and keep it in the certificate if it is the least so far.
 
     The sizes in play become those whose payoff peaks above the basis's value.
@@ -481,7 +487,7 @@ def _upper_bound(game: Problem, basis: Basis, m: int, pricing: _Pricing, certifi
 
 
 @vector_kernel
-def _best_guess(game: Problem, adversary: Adversary) -> None:
+def _best_guess(game: SortedGame, adversary: Adversary) -> None:
     """Make an empty adversary the best one that draws its positives at random. Where scores tie, that is optimal."""
     n = len(game.scores)
     total_score = game.scores.sum()
@@ -499,7 +505,7 @@ def _best_guess(game: Problem, adversary: Adversary) -> None:
 
 @vector_kernel
 def _separate(
-    game: Problem, adversary: Adversary, certificate: Certificate, least_gain: float, gains: Floats, replies: Floats
+    game: SortedGame, adversary: Adversary, certificate: Certificate, least_gain: float, gains: Floats, replies: Floats
 ) -> None:
     """Find replies that gain more than ``least_gain`` against the adversary of the basis, and improve the lower bound.
 
@@ -531,7 +537,7 @@ def _separate(
 
 @vector_kernel
 def simplex(
-    game: Problem, tol: float, loose_tol: float, n_pivots: int, n_replies: int, certificate: Certificate, stop: Array
+    game: SortedGame, tol: float, loose_tol: float, n_pivots: int, n_replies: int, certificate: Certificate, stop: Array
 ) -> None:
     """Improve the certificate to a gap of ``tol``, for as long as each run of ``n_pivots`` makes good progress.
 

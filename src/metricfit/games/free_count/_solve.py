@@ -4,8 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from metricfit._checks import Floats, check_finite
-from metricfit._warnings import warn_unsolved
-from metricfit.games._equilibrium import Equilibrium, even_out
+from metricfit.games._equilibrium import Equilibrium
 from metricfit.games.free_count._game import FreeCountGame
 from metricfit.metrics._confusion import ConfusionMetric
 
@@ -24,12 +23,4 @@ def solve_free_count(
         truth = check_finite(y_true, "y_true")
         if truth.shape != scores.shape or not np.isin(truth, (0, 1)).all():
             raise ValueError(f"y_true must hold a 0 or a 1 for each of the {len(scores)} scores.")
-    game = FreeCountGame.of(metric, len(scores))
-    solution = game.play(scores, truth, tol=1e-10 if len(scores) <= 32 else 1e-8)
-    if not solution.gap <= 1e-5 * game.unit:
-        warn_unsolved(solution.gap)
-    keys = scores if truth is None else scores + 1j * truth
-    adversary, predictor = even_out(keys, None, solution.adversary, np.clip(solution.predictor, 0, 1))
-    return Equilibrium(
-        value=solution.value, adversary=adversary, predictor=predictor, gap=solution.gap, exact=solution.exact
-    )
+    return FreeCountGame.of(metric, len(scores)).equilibrium(scores, truth)

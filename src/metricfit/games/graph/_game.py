@@ -4,7 +4,16 @@ import numpy as np
 
 from metricfit._checks import Floats, Ints
 from metricfit.games.cost._game import CostGame
-from metricfit.games.graph._kernels import VALUE_ONLY, Batch, Costs, Options, Play, State, play_junction, play_pairwise
+from metricfit.games.graph._kernels import (
+    VALUE_ONLY,
+    Costs,
+    GraphBatch,
+    Play,
+    State,
+    SweepOptions,
+    play_junction,
+    play_pairwise,
+)
 from metricfit.games.graph._schedule import Graphs
 
 # Kernels return after this many sweeps, so that Ctrl-C is heard. It is fixed, so that no result depends on the batch.
@@ -59,8 +68,8 @@ class GraphGame:
         play = Play(np.empty_like(scores), np.empty((n_tables, *tables.shape[1:])), np.zeros((len(batch), 4)))
         unsolved = np.arange(len(batch))
         while len(unsolved):
-            options = Options(float(temperature), float(tol), min(max_sweeps, _SWEEPS_PER_CALL), float(cost_scale))
-            self._run(Batch(batch[unsolved], places[unsolved], scores, tables, self.shared), options, play)
+            options = SweepOptions(float(temperature), float(tol), min(max_sweeps, _SWEEPS_PER_CALL), float(cost_scale))
+            self._run(GraphBatch(batch[unsolved], places[unsolved], scores, tables, self.shared), options, play)
             max_sweeps -= _SWEEPS_PER_CALL
             if max_sweeps <= 0:
                 break
@@ -71,7 +80,7 @@ class GraphGame:
         """Return the most that the adversary can earn against the present predictor. The temperature may be 0."""
         return self.play(batch, scores, tables, temperature, 0.0, VALUE_ONLY).value
 
-    def _run(self, batch: Batch, options: Options, out: Play) -> None:
+    def _run(self, batch: GraphBatch, options: SweepOptions, out: Play) -> None:
         if self.graphs.junctions:
             pairwise = np.array([graph not in self.graphs.junctions for graph in batch.graphs.tolist()])
             for slot in np.flatnonzero(~pairwise).tolist():
@@ -80,7 +89,7 @@ class GraphGame:
         if len(batch.graphs):
             play_pairwise(self.graphs.schedule, self._state, self._costs, options, batch, out)
 
-    def _run_junction(self, batch: Batch, slot: int, options: Options, out: Play) -> None:
+    def _run_junction(self, batch: GraphBatch, slot: int, options: SweepOptions, out: Play) -> None:
         graph = int(batch.graphs[slot])
         junction, schedule = self.graphs.junctions[graph]
         own = slice(*self.graphs.node_starts[graph : graph + 2])

@@ -53,7 +53,7 @@ class Costs(NamedTuple):
     zero_one: bool
 
 
-class Options(NamedTuple):
+class SweepOptions(NamedTuple):
     """Sweeps stop at a gap of ``tol`` for each node. Every node's weight is multiplied by ``cost_scale``."""
 
     temperature: float
@@ -222,7 +222,9 @@ def _respond_to_zero_one(weight: float, p: Floats, belief: Floats) -> None:
 
 
 @kernel
-def _respond_to_any_costs(costs: Costs, weight: float, options: Options, p: Floats, belief: Floats, q: Floats) -> None:
+def _respond_to_any_costs(
+    costs: Costs, weight: float, options: SweepOptions, p: Floats, belief: Floats, q: Floats
+) -> None:
     """Approach the best response by pairwise Frank-Wolfe steps, each from the dearest action to the cheapest.
 
     Moving probability s changes the belief by ``weight * s * d``, with d the difference of the two actions' costs.
@@ -267,7 +269,7 @@ def _respond_to_any_costs(costs: Costs, weight: float, options: Options, p: Floa
 
 
 @kernel
-def _respond(costs: Costs, weight: float, options: Options, p: Floats, belief: Floats, scratch: Floats) -> None:
+def _respond(costs: Costs, weight: float, options: SweepOptions, p: Floats, belief: Floats, scratch: Floats) -> None:
     """Improve one node's predictor, and update its belief to match."""
     if costs.zero_one:
         _respond_to_zero_one(weight, p, belief)
@@ -399,7 +401,7 @@ def _message_by_product(potential: Floats, temperature: float, cavity: Floats, m
 
 
 @kernel
-def _pass_messages(graph: _Graph, steps: Ints, costs: Costs, options: Options, responding: bool) -> None:
+def _pass_messages(graph: _Graph, steps: Ints, costs: Costs, options: SweepOptions, responding: bool) -> None:
     """Send a message along each step. If ``responding``, the predictor first responds at the node that it leaves.
 
     With the edge's entropy weight r, the tree-reweighted message from node s to node t is
@@ -569,7 +571,7 @@ def _solve_pairwise(
     number: int,
     seed: Array,
     costs: Costs,
-    options: Options,
+    options: SweepOptions,
     scores: Floats,
     out: Play,
 ) -> None:
@@ -641,7 +643,7 @@ def _solve_pairwise(
             return
 
 
-class Batch(NamedTuple):
+class GraphBatch(NamedTuple):
     """Some of a schedule's graphs, with their scores laid end to end."""
 
     graphs: Ints
@@ -652,7 +654,9 @@ class Batch(NamedTuple):
 
 
 @kernel
-def play_pairwise(schedule: Schedule, state: State, costs: Costs, options: Options, batch: Batch, out: Play) -> None:
+def play_pairwise(
+    schedule: Schedule, state: State, costs: Costs, options: SweepOptions, batch: GraphBatch, out: Play
+) -> None:
     """Play forests exactly, and graphs with cycles by tree-reweighted messages."""
     node_starts, edge_starts = schedule.node_starts, schedule.edge_starts
     n_classes = batch.scores.shape[1]
@@ -748,7 +752,7 @@ def _marginalise(table: Floats, places: Ints, temperature: float, reduced: Float
 
 @kernel
 def _pass_clique_messages(
-    junction: Junction, ends: Ints, moves: Ints, cliques: _Cliques, state: State, costs: Costs, options: Options
+    junction: Junction, ends: Ints, moves: Ints, cliques: _Cliques, state: State, costs: Costs, options: SweepOptions
 ) -> None:
     """Make each move: a step across a link, or ``~node`` to stay there. First the predictor responds, if it has weight.
 
@@ -841,7 +845,7 @@ def play_junction(
     schedule: Schedule,
     state: State,
     costs: Costs,
-    options: Options,
+    options: SweepOptions,
     scores: Floats,
     tables: Floats,
     out: Play,
@@ -865,7 +869,7 @@ def play_junction(
         if schedule.node_entropy_weights[node] > 0:
             roots[n_roots] = ~node
             n_roots += 1
-    passive = Options(temperature, options.tol, options.max_sweeps, cost_scale=0.0)
+    passive = SweepOptions(temperature, options.tol, options.max_sweeps, cost_scale=0.0)
 
     cliques = _start_cliques(junction, costs, node_weights, state.predictor, scores, tables)
     _pass_clique_messages(junction, ends, inward, cliques, state, costs, passive)

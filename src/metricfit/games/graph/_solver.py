@@ -72,7 +72,7 @@ def preferences(
     return -np.where(taken, 0.0, regrets(adversary)) - _TIE_BREAK * regrets(gibbs.adversary)
 
 
-class _Places(NamedTuple):
+class _Subset(NamedTuple):
     """Where the nodes, tables and steps of some graphs lie among those of a larger part."""
 
     nodes: Ints
@@ -94,9 +94,9 @@ class _Part:
         self.rows = rows_of(game.graphs.node_starts, batch)
         self.steps = rows_of(2 * game.graphs.edge_starts, batch[relaxed])
 
-    def select(self, slots: Ints) -> tuple["_Part", _Places]:
+    def select(self, slots: Ints) -> tuple["_Part", _Subset]:
         """Return the part that some of the graphs make, and where it lies in this one."""
-        places = _Places(*(rows_of(starts_of(sizes), slots) for sizes in (self.n_nodes, self.n_tables, self.n_steps)))
+        places = _Subset(*(rows_of(starts_of(sizes), slots) for sizes in (self.n_nodes, self.n_tables, self.n_steps)))
         tables = self.tables if self.game.shared else self.tables[places.tables]
         return _Part(self.game, self.batch[slots], self.scores[places.nodes], tables), places
 
@@ -168,7 +168,7 @@ class _ProximalPath:
         self.messages = game.messages[whole.steps]
         self.drift = np.zeros_like(self.messages)
 
-    def advance(self, part: _Part, places: _Places, n_steps: int) -> Play:
+    def advance(self, part: _Part, places: _Subset, n_steps: int) -> Play:
         """Take steps with some of the graphs, and return the last play, with its cost at full scale."""
         game = part.game
         node_weights = game.node_weights[part.rows, None]

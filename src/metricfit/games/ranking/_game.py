@@ -44,23 +44,23 @@ def play_ranked(
     credits = np.clip(np.diff(metric.credit(passed, total)) / masses, 0, 1)
     pooled = isotonic_regression(ranked - cost_scale * credits, weights=masses, increasing=False)
     levels, sizes, starts = pooled.x[pooled.blocks[:-1]], np.diff(pooled.blocks), passed[pooled.blocks[:-1]]
-    level, heavy = float(pooled.x[pivot]), pooled.weights
-    q = np.clip((ap - starts) / heavy, 0, 1)
-    value, gap = float(heavy @ (q * levels)), temperature * total * math.log(2)
+    level, block_weights = float(pooled.x[pivot]), pooled.weights
+    q = np.clip((ap - starts) / block_weights, 0, 1)
+    value, gap = float(block_weights @ (q * levels)), temperature * total * math.log(2)
     if temperature > COLD * cost_scale:
-        reach = temperature * (40 + math.log(total / min(ap, total - ap)))
-        low, high = levels[-1] - reach, levels[0] + reach
-        near = max(low, level - reach), min(high, level + reach)
+        radius = temperature * (40 + math.log(total / min(ap, total - ap)))
+        low, high = levels[-1] - radius, levels[0] + radius
+        near = max(low, level - radius), min(high, level + radius)
 
         def surplus(u: float) -> float:
-            return float(heavy @ expit((levels - u) / temperature)) - ap
+            return float(block_weights @ expit((levels - u) / temperature)) - ap
 
         # Where the surplus is lost in rounding, any level near the pivot gives the same adversary.
         if surplus(near[0]) > 0 > surplus(near[1]):
             level = brentq(surplus, *near, xtol=1e-14 * temperature)
             q = expit((levels - level) / temperature)
-        value = float(heavy @ (q * levels + temperature * (entr(q) + entr(1 - q))))
-        gap = abs(surplus(level)) * reach
+        value = float(block_weights @ (q * levels + temperature * (entr(q) + entr(1 - q))))
+        gap = abs(surplus(level)) * radius
 
     rows = np.empty_like(order)
     rows[order] = np.arange(len(order))

@@ -14,7 +14,7 @@ from scipy import sparse
 
 from metricfit._checks import Floats, Ints
 from metricfit.solvers._result import LinearFit, Settings
-from metricfit.solvers.graph._kernels import DualBlock, DualPoint, Rows, ascend, extrapolate
+from metricfit.solvers.graph._kernels import DualBlock, DualPoint, SparseRows, ascend, extrapolate
 from metricfit.solvers.graph._objective import GraphProblem, first_temperature, next_temperature
 
 # The examples that are played at the same coefficients. More save calls, but give stale directions.
@@ -26,7 +26,7 @@ _KAPPA_FACTOR = 0.6
 _MOMENTUM_FACTOR = 0.7
 
 
-def _dual_block(rows: Rows, coef: Floats, truth: sparse.csr_array) -> DualBlock:
+def _dual_block(rows: SparseRows, coef: Floats, truth: sparse.csr_array) -> DualBlock:
     max_touched = min(len(coef), int(np.diff(rows.indptr[rows.starts]).max()))
     return DualBlock(
         rows=rows,

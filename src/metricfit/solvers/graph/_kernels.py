@@ -8,7 +8,7 @@ from metricfit._checks import Array, Floats, Ints
 from metricfit.games._jit import vector_kernel
 
 
-class Rows(NamedTuple):
+class SparseRows(NamedTuple):
     """A compressed sparse row matrix, in which example i has the rows from ``starts[i]`` up to ``starts[i + 1]``."""
 
     starts: Ints
@@ -18,7 +18,7 @@ class Rows(NamedTuple):
 
 
 @vector_kernel
-def multiply(rows: Rows, batch: Ints, coef: Floats, scores: Floats) -> None:
+def multiply(rows: SparseRows, batch: Ints, coef: Floats, scores: Floats) -> None:
     """Add ``features @ coef`` to the scores of the batch."""
     starts, indptr, indices, data = rows
     place = 0
@@ -32,7 +32,7 @@ def multiply(rows: Rows, batch: Ints, coef: Floats, scores: Floats) -> None:
 
 
 @vector_kernel
-def multiply_transposed(rows: Rows, batch: Ints, sample_weight: Floats, marginals: Floats, sums: Floats) -> None:
+def multiply_transposed(rows: SparseRows, batch: Ints, sample_weight: Floats, marginals: Floats, sums: Floats) -> None:
     """Add ``features.T @ marginals``, times each example's weight, to the sums."""
     starts, indptr, indices, data = rows
     place = 0
@@ -48,7 +48,7 @@ def multiply_transposed(rows: Rows, batch: Ints, sample_weight: Floats, marginal
 class DualBlock(NamedTuple):
     """The nodes' or the edges' half of a dual point, with its coefficients, and room in which to work out a step."""
 
-    rows: Rows
+    rows: SparseRows
     coef: Floats
     marginals: Floats
     slots: Ints  # each feature's row of `changes`, or -1

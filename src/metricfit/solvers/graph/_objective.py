@@ -9,7 +9,7 @@ from metricfit._checks import Floats, Ints
 from metricfit.games._runs import owners_of
 from metricfit.games.graph._game import GraphGame
 from metricfit.solvers._result import LinearFit
-from metricfit.solvers.graph._kernels import Rows, multiply, multiply_transposed
+from metricfit.solvers.graph._kernels import SparseRows, multiply, multiply_transposed
 
 # A loss that is nearly or wholly unsmoothed is approached by continuation, through falling temperatures.
 _FIRST_TEMPERATURE = 0.1
@@ -32,7 +32,7 @@ class GraphDesign:
             edges = sparse.csr_array(np.ones((len(game.graphs), 1)))
         self.matrices = nodes, edges
         self.rows = [
-            Rows(starts, X.indptr.astype(np.intp), X.indices.astype(np.int32, copy=False), X.data)
+            SparseRows(starts, X.indptr.astype(np.intp), X.indices.astype(np.int32, copy=False), X.data)
             for starts, X in zip((game.graphs.node_starts, game.table_starts), self.matrices, strict=True)
         ]
         self._n_node_coef = nodes.shape[1] * game.n_classes

@@ -4,15 +4,19 @@ from functools import cached_property
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg import LinAlgError, cho_factor, cho_solve
+from scipy.sparse.linalg import LinearOperator, cg
 
 from metricfit._checks import Floats, Matrix
 from metricfit.games._losses import Curvature
-from metricfit.solvers.spaces._directions import Directions
 
 # The constant feature of cut points. They grow as the square of the number of levels, so their penalty is light.
 CUT_POINT_SCALE = 10.0
 # Work arrays hold about this many numbers.
 _CHUNK = 1 << 16
+# Hessians of up to this many coefficients are always formed, and those past the second limit never are.
+_ALWAYS_DENSE = 256
+_NEVER_DENSE = 3000
 
 
 def _dense(matrix: Matrix) -> Floats:
@@ -124,6 +128,57 @@ class Design:
         for start in range(0, self.n_samples, size):
             scales += diagonal[start : start + size].T @ self.X[start : start + size] ** 2
         return np.column_stack([scales, diagonal.sum(axis=0)]) if self.intercept else scales
+
+
+class Directions:
+    """Newton's directions in one fit: by conjugate gradients until they prove too slow, then by Cholesky's method."""
+
+    def __init__(self, design: Design, C: float) -> None:
+        self.design = design
+        self.C = C
+        self.dense = False
+
+    def __call__(self, curvature: Curvature, gradient: Floats, accuracy: float) -> Floats:
+        """Solve ``(I + C * Hessian) direction = -gradient``, to the given relative accuracy at least."""
+        size = gradient.size
+        if not self.dense and size > _ALWAYS_DENSE:
+            # Conjugate gradients get about as long as forming the matrix would take; if that is too short, form it.
+            can_form = size <= _NEVER_DENSE
+            max_iter = size // (2 if self.design.is_sparse else 12) if can_form else 500
+            direction, converged = self._conjugate_gradients(curvature, gradient, accuracy, max_iter)
+            if converged or not can_form:
+                return direction
+            self.dense = True
+        return self._cholesky(curvature, gradient)
+
+    def _conjugate_gradients(
+        self, curvature: Curvature, gradient: Floats, accuracy: float, max_iter: int
+    ) -> tuple[Floats, bool]:
+        size, shape = gradient.size, gradient.shape
+        diagonal = 1 + self.C * self.design.hessian_scales(curvature).ravel()
+
+        def times(vector: Floats) -> Floats:
+            product = curvature.times(self.design.scores(vector.reshape(shape)))
+            return vector + self.C * self.design.pull_back(product).ravel()
+
+        operator = LinearOperator((size, size), times, dtype=np.float64)
+        jacobi = LinearOperator((size, size), lambda vector: vector / diagonal, dtype=np.float64)
+        direction, status = cg(operator, -gradient.ravel(), rtol=accuracy, maxiter=max_iter, M=jacobi)
+        return direction.reshape(shape), status <= 0
+
+    def _cholesky(self, curvature: Curvature, gradient: Floats) -> Floats:
+        hessian = self.C * self.design.hessian(curvature)
+        diagonal = 1 + np.abs(hessian.diagonal())
+        if not np.isfinite(diagonal).all():
+            raise FloatingPointError
+        for ridge in 10.0 ** np.arange(-15, 9, 2):
+            np.fill_diagonal(hessian, diagonal * (1 + ridge))
+            try:
+                factor = cho_factor(hessian, check_finite=False)
+            except LinAlgError:  # rounding has hidden the penalty beside the largest features
+                continue
+            return -cho_solve(factor, gradient.ravel(), check_finite=False).reshape(gradient.shape)
+        return -gradient / diagonal.reshape(gradient.shape)
 
 
 class CutPointDesign(Design):

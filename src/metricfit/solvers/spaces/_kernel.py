@@ -8,7 +8,6 @@ from scipy.linalg import LinAlgError, cho_factor, cho_solve, lu_factor, lu_solve
 from scipy.sparse.linalg import LinearOperator, gmres
 
 from metricfit._checks import Floats, Ints
-from metricfit.games._jit import kernel
 from metricfit.games._losses import Curvature
 from metricfit.solvers.spaces._gram import Gram
 
@@ -19,28 +18,14 @@ _SKETCH = 4_000_000
 _INDEFINITE = "The kernel is not positive semi-definite, so the fit has no minimum; use another."
 
 
-@kernel
-def _row_roots(diagonal: Floats, starts: Ints, vectors: Floats, signs: Floats, floors: Floats, roots: Floats) -> None:
-    """Write each row's second derivative as a sum of squares of ``roots[row]``, by pivoted Cholesky steps."""
-    n_samples, k = diagonal.shape
-    matrix = np.empty((k, k))
-    for i in range(n_samples):
-        for a in range(k):
-            for b in range(k):
-                matrix[a, b] = diagonal[i, a] * (a == b)
-                for v in range(starts[i], starts[i + 1]):
-                    matrix[a, b] += signs[v] * vectors[v, a] * vectors[v, b]
-        for rank in range(k - 1):
-            pivot = 0
-            for a in range(k):
-                pivot = a if matrix[a, a] > matrix[pivot, pivot] else pivot
-            if matrix[pivot, pivot] <= floors[i]:
-                break
-            for a in range(k):
-                roots[i, rank, a] = matrix[a, pivot] / np.sqrt(matrix[pivot, pivot])
-            for a in range(k):
-                for b in range(k):
-                    matrix[a, b] -= roots[i, rank, a] * roots[i, rank, b]
+def _row_roots(curvature: Curvature) -> tuple[Ints, Floats]:
+    """Return owners and vectors, whose outer products sum to each owner's second derivative: scaled eigenvectors."""
+    n_samples, n_outputs = curvature.diagonal.shape
+    matrices = np.stack([curvature.times(np.tile(unit, (n_samples, 1))) for unit in np.eye(n_outputs)], axis=1)
+    curved = np.flatnonzero(matrices.any(axis=(1, 2)))
+    eigenvalues, eigenvectors = np.linalg.eigh(matrices[curved])
+    rows, ranks = np.nonzero(eigenvalues > 1e-12 * eigenvalues[:, -1:].clip(min=0))
+    return curved[rows], eigenvectors[rows, :, ranks] * np.sqrt(eigenvalues[rows, ranks, None])
 
 
 class KernelSpace:
@@ -118,21 +103,13 @@ class _System:
     def __init__(self, space: KernelSpace, C: float, curvature: Curvature) -> None:
         self.space = space
         self._coupling = None
-        n_samples, k = curvature.diagonal.shape
-        scale = C * (space.gram.diagonal + space.constant**2)
         factors, signs = curvature.factors, curvature.signs
-        if curvature.owners is not None and curvature.vectors is not None and signs is not None:
-            order = np.argsort(curvature.owners, kind="stable")
-            roots = np.zeros((n_samples, k - 1, k))
-            starts = np.searchsorted(curvature.owners[order], np.arange(n_samples + 1))
-            floors = 1e-12 * curvature.diagonal.max(axis=1) + 1e-9 / np.maximum(scale, 1e-100)
-            _row_roots(curvature.diagonal, starts, curvature.vectors[order], signs[order], floors, roots)
-            owners = np.arange(n_samples).repeat(k - 1)
-            vectors = roots.reshape(-1, k)
+        if curvature.owners is not None:
+            owners, vectors = _row_roots(curvature)
             factors = None
         else:
             raising = 0.0 if factors is None or signs is None else factors.power(2).T @ np.maximum(signs, 0)
-            owners = np.arange(n_samples)
+            owners = np.arange(space.n_samples)
             vectors = np.sqrt(curvature.diagonal[:, 0] + raising)[:, None]
         # Directions that, all together, have far less curvature than the penalty are left out.
         strengths = space.gram.diagonal[owners] * (space._mixed(vectors.T) ** 2).sum(axis=0)
