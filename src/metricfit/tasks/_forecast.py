@@ -169,7 +169,7 @@ class _Saved:
         has_encoder = isinstance(saved, Pipeline)
         self.model: MetricRegressor = saved[-1] if has_encoder else saved
         self.cost = self.model._metric
-        self.encoder = saved[0] if has_encoder else TableEncoder.of_schema(self.model._reader.table.schema)
+        self.encoder = saved[0] if has_encoder else TableEncoder.of_schema(self.model._schema)
         self.reading = Reading(self.encoder.schema_)
 
     def actions(self, table: pd.DataFrame, others: list[str]) -> tuple[Array, Context]:

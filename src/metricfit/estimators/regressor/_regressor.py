@@ -1,6 +1,7 @@
 """``MetricRegressor``."""
 
 import math
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +12,7 @@ from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
-from metricfit._checks import Array, Floats, check_aligned, check_choice, check_weights
+from metricfit._checks import Array, check_aligned, check_choice, check_weights
 from metricfit._warnings import warn_unconverged
 from metricfit.estimators._convergence import draw_seed
 from metricfit.estimators._encoder import read_outside, read_rows, read_training, with_context
@@ -23,10 +24,11 @@ from metricfit.learning.forecasts._learners import TOL
 from metricfit.learning.forecasts._training import RECIPES, fit_regression
 from metricfit.metrics._decision_cost import DecisionCost, as_decision_cost, as_outcomes
 from metricfit.metrics._lookup import MetricLike
-from metricfit.model._ensemble import in_pieces
 from metricfit.model._features import TableReader
-from metricfit.model.forecasts._inputs import ForecastInputs, InputReader
+from metricfit.model._model import Model
+from metricfit.model.forecasts._inputs import InputReader, Priced
 from metricfit.model.forecasts._policy import ActionPolicy, Forecaster, check_fit
+from metricfit.model.schema._schema import Schema
 
 # Of a number of folds, only as many are trained as hold out this many rows.
 _ENOUGH_ROWS = 20_000
@@ -89,8 +91,6 @@ class MetricRegressor(RegressorMixin, Stored):
     held_out_score_: float
     leaderboard_: pd.DataFrame
     dual_gap_: float | None
-    _metric: DecisionCost
-    _reader: InputReader
     _scorer: Forecaster
     _policy: ActionPolicy
 
@@ -163,7 +163,7 @@ class MetricRegressor(RegressorMixin, Stored):
         inputs = reader.inputs(features, rows.context)
         trained = fit_regression(rows, inputs, splits.folds[:n_folds], kind, seed, self.n_jobs, self.verbose)
 
-        self._metric, self._reader, self._scorer, self._policy = cost, reader, trained.scorer, trained.policy
+        self._scorer, self._policy = trained.scorer, trained.policy
         self.held_out_score_ = trained.score
         self.leaderboard_ = trained.leaderboard
         self.dual_gap_ = trained.gap
@@ -190,14 +190,11 @@ class MetricRegressor(RegressorMixin, Stored):
         """
         check_is_fitted(self)
         check_aligned(X, context=context)
-        table = self._reader.table
-        features = table.read(read_rows(self, table.schema, with_context(X, self._metric, context)))
-        outside = read_outside(self._metric, table.schema, X, context, features.n_rows)
-        inputs = self._reader.inputs(features, outside)
-        return self._metric.open_actions.as_written(in_pieces(self._actions, inputs, effective_n_jobs(self.n_jobs)))
-
-    def _actions(self, inputs: ForecastInputs) -> Floats:
-        return self._policy.actions(self._metric, self._scorer.scores(inputs, 1), inputs.context)
+        model, cost = self._model, self._metric
+        rows = read_rows(self, model.schema, with_context(X, cost, context))
+        outside = read_outside(cost, model.schema, X, context, rows.shape[0])
+        scores = model.scores(Priced(rows, outside), effective_n_jobs(self.n_jobs))
+        return cost.open_actions.as_written(model.policy.actions(scores, outside))
 
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, context: Any = None) -> float:
         """Return the mean cost of the model's actions, negated, or their mean gain. It is not R squared.
@@ -216,12 +213,28 @@ class MetricRegressor(RegressorMixin, Stored):
         """
         check_aligned(X, y=y, sample_weight=sample_weight)
         actions = self.predict(X, context)
-        outside = read_outside(self._metric, self._reader.table.schema, X, context, len(actions))
+        outside = read_outside(self._metric, self._schema, X, context, len(actions))
         return self._metric.sign * self._metric(y, actions, sample_weight, outside or None)
+
+    @property
+    def _model(self) -> Model[ActionPolicy]:
+        return Model(self._schema, self._scorer, self._policy)
+
+    @property
+    def _schema(self) -> Schema | None:
+        return self._scorer.reader.table.schema
+
+    @property
+    def _metric(self) -> DecisionCost:
+        return self._policy.cost
+
+    @_metric.setter
+    def _metric(self, cost: DecisionCost) -> None:
+        self._policy = replace(self._policy, cost=cost)
 
     def _check_restored(self) -> None:
         super()._check_restored()
-        check_fit(self._scorer, self._policy, self._reader.blank_row())
+        check_fit(self._scorer, self._policy)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "leaderboard_")

@@ -119,9 +119,15 @@ class _Rounds:
         """Minimise a convex cost with the recipe's one direct model, and add nothing to it."""
         proposal = self._direct(*self.recipe.direct)
         blend, gap = proposal.refit()
-        policy = ActionPolicy(self.survey, [proposal.rule], np.ones(1), 0.0, NO_SUPPORT)
+        policy = ActionPolicy(self.rows.cost, self.survey, [proposal.rule], np.ones(1), 0.0, NO_SUPPORT)
         board = self._leaderboard([proposal], policy.weights)
-        return Regression(Forecaster(_ZERO, [blend], [False]), policy, self._score(proposal.actions), board, gap)
+        return Regression(
+            Forecaster(self.first.rows.reader, _ZERO, [blend], [False]),
+            policy,
+            self._score(proposal.actions),
+            board,
+            gap,
+        )
 
     def _score(self, actions: Floats, support: Floats = NO_SUPPORT) -> float:
         rows = self._held_out
@@ -153,8 +159,12 @@ class _Rounds:
         offset, support = offset_and_support(held_out, self.survey, weights @ each, self.rows.outcome)
         kept = [one for one, weight in zip(proposals, weights, strict=True) if weight]
         sees = [one.rule.needs_forecast for one in kept]
-        scorer = Forecaster(refit_forecast() if any(sees) else _ZERO, [one.refit()[0] for one in kept], sees)
-        policy = ActionPolicy(self.survey, [one.rule for one in kept], weights[weights > 0], offset, support)
+        scorer = Forecaster(
+            inputs.reader, refit_forecast() if any(sees) else _ZERO, [one.refit()[0] for one in kept], sees
+        )
+        policy = ActionPolicy(
+            self.rows.cost, self.survey, [one.rule for one in kept], weights[weights > 0], offset, support
+        )
         score = self._score(weights @ each + offset, support)
         return Regression(scorer, policy, score, self._leaderboard(proposals, weights))
 

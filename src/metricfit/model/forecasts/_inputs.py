@@ -1,7 +1,7 @@
 """What a regressor's models are shown: the user's table, the cost's outside columns, and perhaps a forecast."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
@@ -12,6 +12,13 @@ from metricfit.metrics._decision_cost import Context
 from metricfit.model._features import Features, TableReader, centre_and_scale
 from metricfit.model._views import View, Viewed, Views
 from metricfit.storage._records import check_arrays
+
+
+class Priced(NamedTuple):
+    """``Columns`` or a matrix, with the outside columns of its cost."""
+
+    X: Any
+    context: Context
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """A fitted regressor's scorer, and the policy that turns its scores into actions."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from metricfit.games.outcome._survey import Survey
 from metricfit.metrics._decision_cost import Context, DecisionCost
 from metricfit.model._ensemble import Blend, in_pieces
 from metricfit.model._pooling import nearest
-from metricfit.model.forecasts._inputs import ForecastInputs
+from metricfit.model.forecasts._inputs import ForecastInputs, InputReader, Priced
 from metricfit.model.forecasts._rules import Rule
 from metricfit.storage._records import check_arrays
 
@@ -18,14 +19,17 @@ from metricfit.storage._records import check_arrays
 class Forecaster:
     """The first score is the expected outcome, or 0 if no rule needs it. Each rule's own scores follow."""
 
+    reader: InputReader
     forecast: Blend
     of_rules: list[Blend]
     sees_forecast: list[bool]
 
-    def scores(self, inputs: ForecastInputs, n_threads: int) -> Floats:
-        return in_pieces(self._scores, inputs, n_threads)
+    def scores(self, rows: Any, n_threads: int) -> Floats:
+        """``rows`` are ``Columns`` or a matrix. If they lack any of the cost's outside columns, they are ``Priced``."""
+        X, context = rows if isinstance(rows, Priced) else (rows, {})
+        return in_pieces(self.of_inputs, self.reader.inputs(self.reader.table.read(X), context), n_threads)
 
-    def _scores(self, inputs: ForecastInputs) -> Floats:
+    def of_inputs(self, inputs: ForecastInputs) -> Floats:
         forecast = self.forecast.scores(inputs)
         seen = (replace(inputs, forecast=forecast[:, 0]) if sees else inputs for sees in self.sees_forecast)
         return np.hstack([forecast, *(blend.scores(own) for blend, own in zip(self.of_rules, seen, strict=True))])
@@ -39,6 +43,7 @@ class ActionPolicy:
     action among them moves to the nearest.
     """
 
+    cost: DecisionCost
     survey: Survey
     rules: list[Rule]
     weights: Floats
@@ -50,21 +55,21 @@ class ActionPolicy:
         check_arrays((self.weights, (len(self.rules),)), (self.support, (self.support.size,)))
         check_arrays(sound=bool(self.rules) and bool(np.isfinite(numbers).all()))
 
-    def actions(self, cost: DecisionCost, scores: Floats, context: Context) -> Floats:
+    def actions(self, scores: Floats, context: Context) -> Floats:
         """``scores`` are those of a ``Forecaster``."""
         forecast, *own = np.hsplit(scores, np.cumsum([1, *(rule.n_scores for rule in self.rules[:-1])]))
         each = [
-            rule.actions(cost, self.survey, its_scores, forecast[:, 0], context)
+            rule.actions(self.cost, self.survey, its_scores, forecast[:, 0], context)
             for rule, its_scores in zip(self.rules, own, strict=True)
         ]
-        return settled(cost, self.weights @ np.array(each) + self.offset, self.support)
+        return settled(self.cost, self.weights @ np.array(each) + self.offset, self.support)
 
 
-def check_fit(scorer: Forecaster, policy: ActionPolicy, row: ForecastInputs) -> None:
-    """Refuse a scorer that does not take this row, or does not give what the policy's rules take."""
+def check_fit(scorer: Forecaster, policy: ActionPolicy) -> None:
+    """Refuse a scorer that does not take its reader's rows, or does not give what the policy's rules take."""
     widths = [1, *(rule.n_scores for rule in policy.rules)]
     check_arrays(sound=[len(blend.intercept) for blend in (scorer.forecast, *scorer.of_rules)] == widths)
-    check_arrays((scorer.scores(row, 1), (1, sum(widths))))
+    check_arrays((scorer.of_inputs(scorer.reader.blank_row()), (1, sum(widths))))
 
 
 def settled(cost: DecisionCost, actions: Floats, support: Floats) -> Floats:

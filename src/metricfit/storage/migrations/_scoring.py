@@ -1,4 +1,4 @@
-"""Version 2's automatic models: LightGBM's text becomes arrays, and a regressor's rules part from their models."""
+"""Version 2's automatic classifier, and the parts that it shares with the regressor. LightGBM's text becomes arrays."""
 
 import numpy as np
 
@@ -12,8 +12,6 @@ _NO_PAIRS = {"columns": np.empty(0, np.intp), "keys": np.empty(0, np.uint64)}
 def upgrade(record: Record) -> Record:
     if record["kind"] == "AutoMetricClassifier" and "members" in record["fitted"]:
         return record | {"fitted": _classifier(record["fitted"])}
-    if record["kind"] == "MetricRegressor":
-        return {"kind": record["kind"], "parameters": record["parameters"], "fitted": _regressor(record)}
     return record
 
 
@@ -30,28 +28,6 @@ def _classifier(old: Record) -> Record:
         "leaderboard_": _leaderboard(old["leaderboard"]),
         "feature_importances_": old["importances"],
     }
-
-
-def _regressor(old: Record) -> Record:
-    forecast = old["forecast"] or {"predictors": [], "weights": np.empty(0)}
-    predictors = [rule["predictor"] for rule in old["rules"]]
-    sees_forecast = [not one or one["sees_forecast"] for one in predictors]
-    names = {} if old["feature_names"] is None else {"feature_names_in_": old["feature_names"]}
-    scorer = {
-        "forecast": _blend(forecast["predictors"], forecast["weights"].tolist()),
-        # A rule of residuals with no predictor has a spread of 1.
-        "of_rules": [_blend([one], [1.0]) if one else {"parts": [], "intercept": np.ones(1)} for one in predictors],
-        "sees_forecast": sees_forecast,
-    }
-    parts = {
-        "_metric": old["metric"],
-        "_reader": old["inputs"] | {"views": _views(old["inputs"])},
-        "_scorer": scorer,
-        "_policy": {name: old[name] for name in ("survey", "weights", "offset", "support")}
-        | {"rules": list(map(_rule, old["rules"], sees_forecast))},
-        "leaderboard_": _leaderboard(old["leaderboard"]),
-    }
-    return old["fitted"] | names | parts
 
 
 def _leaderboard(old: Record) -> Record:
@@ -99,17 +75,3 @@ def _forest(record: Record, n_cells: int) -> Record:
         "sets": np.empty(0, np.uint32),
         "leaves": leaves,
     }
-
-
-def _blend(predictors: list[Record], coefs: list[float]) -> Record:
-    parts, n_outputs = [], 1
-    for predictor, coef in zip(predictors, coefs, strict=True):
-        model = _model(predictor["model"])
-        parts.append({"view": predictor["view"], "coef": coef, "models": [model]})
-        n_outputs = len(model["intercept"] if "trees" in model else model["intercepts"][-1])
-    return {"parts": parts, "intercept": np.zeros(n_outputs)}
-
-
-def _rule(rule: Record, sees_forecast: bool) -> Record:
-    shared = rule.get("shared")
-    return rule | {"needs_forecast": sees_forecast, "shared": shared and shared | {"units": np.ones(1)}}

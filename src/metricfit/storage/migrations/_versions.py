@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from metricfit.storage._records import Record, field
-from metricfit.storage.migrations import _deciding, _fairness, _reading, _scoring, _structures
+from metricfit.storage.migrations import _deciding, _fairness, _forecasting, _reading, _scoring, _structures
 
 
 def upgrade_stream(stream: Record, pos_label: Any, classes: Any) -> Record:
@@ -41,6 +41,7 @@ _PARTS_OF_VERSION_2: list[Any] = [
     # deciding
     _deciding,
     _scoring,
+    _forecasting,
     # estimators
     _structures,
     _fairness,
