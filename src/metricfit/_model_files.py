@@ -135,7 +135,7 @@ def _supply(model: BaseEstimator, metric: MetricLike) -> None:
     if (
         saved.takes_outcomes
         and given.takes_outcomes
-        and given.to_record() | {"function": saved.text} != saved.to_record()
+        and given._to_record() | {"function": saved.text} != saved._to_record()
     ):
         raise ValueError(f"metric is {given!r}, but the model was trained on {saved!r}; pass that, or its function.")
     if type(given) is not type(saved):
@@ -153,7 +153,7 @@ def _dump(model: Any) -> Record:
     if isinstance(model, Pipeline) and len(model) == 2 and isinstance(model[0], TableEncoder):
         model = TableModel(with_held_out_scores(model).steps)
     if isinstance(model, Stored):
-        return model.to_record()
+        return model._to_record()
     raise TypeError(
         f"save takes a fitted metricfit estimator, then a path, but got a {type(model).__name__}. "
         "For a pipeline or a search, save the metricfit estimator inside it, or use joblib."

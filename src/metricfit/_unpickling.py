@@ -20,7 +20,7 @@ _AS_OPENED: WeakKeyDictionary[Any, Record] = WeakKeyDictionary()
 
 
 def reduced_metric(metric: Metric) -> tuple[Any, ...]:
-    return open_metric, (metric.to_record(), FORMAT_VERSION, getattr(metric, "own_function", None))
+    return open_metric, (metric._to_record(), FORMAT_VERSION, getattr(metric, "own_function", None))
 
 
 def open_metric(record: Record, version: int, function: Any) -> Metric:

@@ -75,7 +75,7 @@ class Stored(BaseEstimator):
             parameters["kernel"] = restored_function(record["kernel"], "kernel")
         return parameters | ({"metric": restore_metric(record["metric"])} if "metric" in record else {})
 
-    def to_record(self) -> Record:
+    def _to_record(self) -> Record:
         check_is_fitted(self)
         kind = type(self).__name__
         if not type(self).__module__.startswith("metricfit"):

@@ -189,13 +189,13 @@ class Metric(ABC):
     def __repr__(self) -> str:
         return self.spelling or super().__repr__()
 
-    def to_record(self) -> Record:
+    def _to_record(self) -> Record:
         """Return the metric as a model file stores it. This default suits a metric that its name describes."""
         return {"kind": "named", "text": str(self), "pos_label": self.pos_label}
 
     @classmethod
     def from_record(cls, record: Record) -> "Metric | None":
-        """Return the metric that ``to_record`` wrote, or None if the record is another class's."""
+        """Return the metric that ``_to_record`` wrote, or None if the record is another class's."""
         return None
 
     @property

@@ -58,7 +58,7 @@ class ClassMetric(Metric):
             raise ValueError(f"In {spec!r}, put every name inside an average, as in 'samples_recall'.")
         return metric
 
-    def to_record(self) -> Record:
+    def _to_record(self) -> Record:
         record = {"kind": "classes", "text": str(self.two_classes), "greater_is_better": self.greater_is_better}
         return record if self.labels is None else record | {"labels": self.labels, "only": self.only}
 

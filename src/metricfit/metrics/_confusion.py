@@ -143,7 +143,7 @@ class ConfusionMetric(Metric):
         bounds = [constraint.text for constraint in self._constraints]
         return ConfusionMetric(function, self.greater_is_better, subject_to=bounds, pos_label=self.pos_label)
 
-    def to_record(self) -> Record:
+    def _to_record(self) -> Record:
         shared = {"greater_is_better": self.greater_is_better, "pos_label": self.pos_label}
         if isinstance(self._function, Formula):
             return {"kind": "formula", "text": self._text, **shared}

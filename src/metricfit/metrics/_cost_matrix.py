@@ -209,7 +209,7 @@ class CostMatrix(CostMetric):
     def for_target(self, y: Any, classes: Sequence[Any]) -> Metric:
         return self.labelled(classes)
 
-    def to_record(self) -> Record:
+    def _to_record(self) -> Record:
         record = {"kind": "costs", "costs": self.costs, "labels": self.labels}
         if self.cells or self.own_actions:
             return record | {

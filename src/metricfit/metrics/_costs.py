@@ -86,7 +86,7 @@ class Accuracy(CostMetric):
         right = locate(classes, known, "labels")[rows] == locate(actions, known, "labels")[columns]
         return float(np.average(right, weights=weights))
 
-    def to_record(self) -> Record:
+    def _to_record(self) -> Record:
         return {"kind": "accuracy"}
 
     @classmethod
@@ -149,7 +149,7 @@ class Abstain(CostMetric):
     def default_classes(self, n_classes: int) -> Sequence[Any]:
         return [number for number in range(n_classes + 1) if number != self.label][:n_classes]
 
-    def to_record(self) -> Record:
+    def _to_record(self) -> Record:
         return {"kind": "abstain", "cost": self.cost, "label": self.label}
 
     @classmethod
@@ -243,7 +243,7 @@ class Ordinal(CostMetric):
     def with_levels(self, levels: Sequence[Any]) -> Metric:
         return Ordinal(levels, self.power)
 
-    def to_record(self) -> Record:
+    def _to_record(self) -> Record:
         return {"kind": "ordinal", "levels": self.levels, "power": self.power}
 
     @classmethod
@@ -326,7 +326,7 @@ class Taxonomy(CostMetric):
     def default_classes(self, n_classes: int) -> Sequence[Any]:
         return in_order(node for node, height in self._heights.items() if height == 0)
 
-    def to_record(self) -> Record:
+    def _to_record(self) -> Record:
         return {"kind": "taxonomy", "parents": list(self.parents.items())}
 
     @classmethod

@@ -248,7 +248,7 @@ class DecisionCost(Metric):
             f"pinball@{level!r}", f"max({level!r}*(outcome - action), (1 - {level!r})*(action - outcome))"
         )
 
-    def to_record(self) -> Record:
+    def _to_record(self) -> Record:
         is_formula, actions = isinstance(self.formula_or_callable, str), self.open_actions
         is_named = actions.has_numbers and actions.labels != actions.listed
         ends = [end if math.isfinite(end) else None for end in (actions.low, actions.high)]

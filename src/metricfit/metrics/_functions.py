@@ -83,7 +83,7 @@ class FunctionMetric(Metric):
             return cls(get_scorer(spec), spec) if spec in get_scorer_names() else None
         return cls(spec) if callable(spec) and _n_arguments(spec) in (2, 3) else None
 
-    def to_record(self) -> Record:
+    def _to_record(self) -> Record:
         kind = "any function" if self.name is None else "scorer"
         return {"kind": kind, "name": str(self), "response": self.response, "classes": self.classes}
 

@@ -65,7 +65,7 @@ def _parse(spec: Any) -> Metric:
 
 def dump_metric(metric: MetricLike) -> Any:
     """Return a string as it is, and a record for anything else."""
-    return metric if isinstance(metric, str) else get(metric).to_record()
+    return metric if isinstance(metric, str) else get(metric)._to_record()
 
 
 def restore_metric(record: Any) -> str | Metric:

@@ -28,7 +28,7 @@ class QuadraticKappa(Metric):
     def __init__(self, levels: Sequence[Any] | None = None) -> None:
         self.levels = None if levels is None else declared(levels, "levels")
 
-    def to_record(self) -> Record:
+    def _to_record(self) -> Record:
         return {"kind": "qwk", "levels": self.levels}
 
     @classmethod

@@ -72,7 +72,7 @@ class PerOutput(Metric):
     def with_metrics(self, metrics: Sequence[Metric]) -> "PerOutput":
         return self._of(metrics, self.names, self.weights)
 
-    def to_record(self) -> Record:
+    def _to_record(self) -> Record:
         return {
             "kind": "outputs",
             "metrics": self.metrics,
@@ -154,7 +154,7 @@ class LabelMatrix(PerOutput):
     def parse(cls, spec: Any) -> Metric | None:
         return None
 
-    def to_record(self) -> Record:
+    def _to_record(self) -> Record:
         return {"kind": "labels", "whole": self.whole, "metrics": self.metrics}
 
     @classmethod

@@ -66,7 +66,7 @@ class ProbabilityMetric(Metric):
     def parse(cls, spec: Any) -> Metric | None:
         return cls(spec) if isinstance(spec, str) and spec in _FUNCTIONS else None
 
-    def to_record(self) -> Record:
+    def _to_record(self) -> Record:
         return {"kind": "probabilities", "name": self.name, "classes": self.classes}
 
     @classmethod

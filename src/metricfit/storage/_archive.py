@@ -25,13 +25,13 @@ class NewerFileError(ValueError):
 
 
 def write_archive(path: PathLike, content: Any) -> None:
-    """Write nested dicts, lists, scalars and arrays, and objects whose ``to_record`` returns those."""
+    """Write nested dicts, lists, scalars and arrays, and objects whose ``_to_record`` returns those."""
     arrays: list[np.ndarray] = []
 
     def pack(value: Any) -> Any:
         value = plain(value)
-        if hasattr(value, "to_record"):
-            return pack(value.to_record())
+        if hasattr(value, "_to_record"):
+            return pack(value._to_record())
         if isinstance(value, dict) and all(isinstance(key, str) and key[:1] != "$" for key in value):
             return {key: pack(item) for key, item in value.items()}
         if isinstance(value, dict):

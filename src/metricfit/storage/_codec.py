@@ -16,7 +16,7 @@ from scipy import sparse
 
 from metricfit._checks import Array, Floats, Ints
 
-# For each class whose objects write their own record with ``to_record``, the function that reads one.
+# For each class whose objects write their own record with ``_to_record``, the function that reads one.
 READERS: dict[type, Callable[[Any], Any]] = {}
 _DTYPES = {Floats: "f", Ints: "i", Array: "biufUMmO"}
 
@@ -25,7 +25,7 @@ hints_of = cache(get_type_hints)
 
 def encode(value: Any) -> Any:
     """Return dicts, lists, arrays and scalars. Any other object stays as it is, for a pickle to hold."""
-    if hasattr(value, "to_record"):
+    if hasattr(value, "_to_record"):
         return value
     if isinstance(value, pd.DataFrame):
         columns = {name: cells.to_numpy() for name, cells in value.items()}

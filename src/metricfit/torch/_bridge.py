@@ -35,7 +35,7 @@ def described(loss: Any) -> Any:
         return values.tolist()
 
     try:
-        metric = json.loads(json.dumps(loss.metric.to_record(), default=listed))
+        metric = json.loads(json.dumps(loss.metric._to_record(), default=listed))
         is_restored = get(restore_metric(metric)) == loss.metric
     except (TypeError, ValueError):
         is_restored = False

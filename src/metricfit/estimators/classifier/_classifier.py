@@ -411,8 +411,8 @@ class MetricClassifier(Classifier):
         record = super()._fitted_record()
         return record | {"_stream": encode(self._stream.without_rows())} if "_stream" in record else record
 
-    def to_record(self) -> Record:
-        record = super().to_record()
+    def _to_record(self) -> Record:
+        record = super()._to_record()
         if kernel := record["fitted"].get("_kernel"):
             kernel["kind"] = saved_function(kernel["kind"])
         return record

@@ -49,7 +49,7 @@ def _table_model(record: Record) -> Record:
     has_own_actions = bool(record["encoder"]["fitted"]["conventions_"]["actions"])
     if costs is not None or has_own_actions:
         policy = _fitted_of(model)["_policy"]
-        mean = policy["metric"] if isinstance(policy["metric"], dict) else policy["metric"].to_record()
+        mean = policy["metric"] if isinstance(policy["metric"], dict) else policy["metric"]._to_record()
         cells = costs and _cells(costs, first=len(mean["costs"]) * has_own_actions)
         policy["metric"] = mean | {"cells": cells, "has_own_actions": has_own_actions, "is_settled": True}
         model["parameters"]["metric"] = policy["metric"]  # so that a new fit has the same costs
