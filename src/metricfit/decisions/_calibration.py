@@ -165,11 +165,3 @@ def fit_softmax(scores: Floats, codes: Ints, weights: Floats | None, known: Arra
         objective, np.eye(k + 1)[0], jac=True, bounds=[(_LEAST_SLOPE, None), *[(None, None)] * k], tol=1e-12
     ).x
     return Calibration(None, float(coef[0] / scale), coef[1:])
-
-
-# Until torch/_decision.py calls ``calibrate`` and ``fit_softmax`` itself.
-Calibration.fit = staticmethod(  # type: ignore[attr-defined]
-    lambda s, *rows: (
-        fit_softmax(s, *rows) if s.shape[1] > 1 else Calibration(fit_link(s[:, 0], *rows), 1.0, np.zeros(1))
-    )
-)
