@@ -266,3 +266,15 @@ def test_trees_learn_a_ratio_from_few_rows_and_store_it(tmp_path):
     assert model.score(X[200:], y[200:]) > 0.95
     save(model, tmp_path / "model")
     assert_array_equal(load(tmp_path / "model").predict_proba(X), model.predict_proba(X))
+
+
+def test_new_rows_are_flagged_as_often_as_held_out_ones_though_the_folds_are_averaged(monkeypatch):
+    monkeypatch.setattr(_members, "MEMBERS", _members.MEMBERS[:1])
+    shares = []
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        X = rng.normal(size=(6000, 20))
+        y = 0.3 * X[:, 0] + rng.logistic(size=len(X)) > 0
+        model = AutoMetricClassifier("recall given pp/all <= 0.1").fit(X[:1000], y[:1000])
+        shares.append(model.predict(X[1000:]).mean())
+    assert 0.07 < np.mean(shares) < 0.115  # the plain mean flags 0.035

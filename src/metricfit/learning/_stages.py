@@ -33,14 +33,15 @@ _GRACE = 0.1
 class Lesson:
     """Rows to learn from and rows to score, in one view. In the last fit, only the ``final_stage`` is wanted.
 
-    The ``target`` is what is to be learnt of the first rows. A member calls ``check_time`` between its steps, which
-    raises once it must give up.
+    The ``target`` is what is to be learnt of the first rows. ``signs`` are those of ``Views``. A member calls
+    ``check_time`` between its steps, which raises once it must give up.
     """
 
     X: Matrix
     target: Any
     held_out: Matrix
     categorical: list[int]
+    signs: Ints
     seed: int
     n_threads: int
     check_time: Callable[[], None]
@@ -115,14 +116,15 @@ class _Job(NamedTuple):
     fold: Fold
     target: Callable[[Ints], Any]
     categorical: list[int]
+    signs: Ints
     seed: int
     n_threads: int
     clock: Clock
 
     def stages(self, check_time: Callable[[], None], final_stage: int | None = None) -> Iterator[Stage]:
         train, test = self.fold
-        rows = self.X[train], self.target(train), self.X[test]
-        return self.member.learn(Lesson(*rows, self.categorical, self.seed, self.n_threads, check_time, final_stage))
+        rows = self.X[train], self.target(train), self.X[test], self.categorical, self.signs
+        return self.member.learn(Lesson(*rows, self.seed, self.n_threads, check_time, final_stage))
 
 
 class _Turn(NamedTuple):
@@ -167,9 +169,9 @@ class Trainer:
                     trained.append(self._settle(member, own))
         return trained
 
-    def refit(self, trained: Sequence[Trained], targets: Targets) -> list[Stage | None]:
-        """Return each member on all rows, at the stage that its folds chose, or None if time ran out."""
-        fold = np.arange(len(self.rows)), np.arange(1)
+    def refit(self, trained: Sequence[Trained], targets: Targets, on: Fold | None = None) -> list[Stage | None]:
+        """Return each member on all rows or on a new fold, at the stage that its folds chose. None is out of time."""
+        fold = on or (np.arange(len(self.rows)), np.arange(1))
         jobs = ((self._job(one.member, self.rows.view(one.member.view), fold, targets), one.stage) for one in trained)
         with self._running(_relearn, jobs) as stages:
             return list(stages)
@@ -192,8 +194,9 @@ class Trainer:
 
     def _job(self, member: Member, X: Matrix, fold: Fold, targets: Targets, number: int | None = None) -> _Job:
         fold, target = (self._sample(fold[0]), self._sample(fold[1])), partial(targets, member, number)
-        categorical, seed = np.flatnonzero(self.rows.views.n_levels).tolist(), (self.seed + (number or 0)) % 2**31
-        return _Job(member, X, fold, target, categorical, seed, 1, self.clock)
+        views, seed = self.rows.views, (self.seed + (number or 0)) % 2**31
+        categorical = np.flatnonzero(views.n_levels * (views.signs == 0)).tolist()
+        return _Job(member, X, fold, target, categorical, views.signs, seed, 1, self.clock)
 
     def _jobs(self, members: Sequence[Member], targets: Targets) -> Iterator[tuple[Any, ...]]:
         n_workers = effective_n_jobs(self.n_jobs)

@@ -38,9 +38,13 @@ class Views:
 
     The Gaussian kernel of this ``squared_width`` is approximated on the ``centres`` of some clusters, by Nystroem's
     method (Williams and Seeger, 2001): ``whitening`` is the inverse square root of their own kernel matrix.
+
+    ``signs`` is 1 or -1 for a column that the score must be monotone in. Boosted trees can promise that of a cell, so
+    it takes no part in a contrast or a pair, and the other members' views hide its value.
     """
 
     n_levels: Ints
+    signs: Ints
     quantiles: list[Floats]
     has_gaps: Array
     centres: Floats
@@ -53,15 +57,17 @@ class Views:
         n_cells, (n_centres, n_directions) = len(self.quantiles), self.whitening.shape
         check_arrays(*((one, (2, max(1, one.size // 2))) for one in self.quantiles))
         check_arrays(sound=self.n_levels.shape == self.has_gaps.shape == (n_cells,) and self.has_gaps.dtype == bool)
+        check_arrays(sound=self.signs.shape == (n_cells,))
         check_arrays((self.centres, (n_centres, self.centres.shape[1])), (self.whitening, (n_centres, n_directions)))
         combined = np.append(self.contrasts.columns, self.code_pairs.columns)
         check_arrays(sound=bool(np.isin(combined, range(n_cells)).all()) and self.squared_width > 0)
 
     @classmethod
-    def fit(cls, features: Features, n_levels: Ints) -> Self:
+    def fit(cls, features: Features, n_levels: Ints, signs: Ints | None = None) -> Self:
         cells = features.cells[:: 1 + features.n_rows // 20_000]
         quantiles = [_quantiles(column) for column in cells.T]
-        return cls(n_levels, quantiles, np.isnan(cells).sum(axis=0) > 0, np.empty((0, 0)), np.empty((0, 0)))
+        signs = np.zeros_like(n_levels) if signs is None else signs
+        return cls(n_levels, signs, quantiles, np.isnan(cells).sum(axis=0) > 0, np.empty((0, 0)), np.empty((0, 0)))
 
     def with_kernel(self, features: Features) -> Self:
         """The kernel's squared width is the mean squared distance between two rows."""
@@ -78,13 +84,20 @@ class Views:
         """Choose the columns that the views ``ratios``, ``differences`` and ``pairs`` combine."""
         if features.cells.size > MAX_CELLS:
             return self
-        cells, is_number = features.cells[:: 1 + features.n_rows // 20_000], self.n_levels == 0
+        cells, is_number = features.cells[:: 1 + features.n_rows // 20_000], (self.n_levels == 0) & (self.signs == 0)
         varied = np.flatnonzero(is_number & ([own.shape[1] for own in self.quantiles] > np.intp(_FEW_VALUES)))
         contrasts = Contrasts.fit(cells, self._ranks(cells), varied[:_MAX_COMPARED], -table.centres / table.scales)
         if features.n_rows > MAX_ROWS:
             return replace(self, contrasts=contrasts)
-        codes = np.flatnonzero(table.holds_whole_numbers(cells))
+        codes = np.flatnonzero(table.holds_whole_numbers(cells) & (self.signs == 0))
         return replace(self, contrasts=contrasts, code_pairs=CodePairs.fit(features.cells, codes))
+
+    def without_monotone(self, features: Features) -> Features:
+        """Return the features with 0 for every value that has a sign. A gap stays, since it is in no order."""
+        if not self.signs.any():
+            return features
+        is_hidden = (self.signs != 0) & ~np.isnan(features.cells)
+        return features._replace(cells=np.where(is_hidden, np.float32(0), features.cells))
 
     def cells(self, features: Features) -> Matrix:
         """For boosted trees: the cells as they are, followed by any words."""
@@ -103,11 +116,12 @@ class Views:
 
     def ranks(self, features: Features) -> Array:
         """For a forest, whose random thresholds an outlier would draw away: each cell's rank, with gaps below all."""
-        ranks = self._ranks(features.cells)
+        ranks = self._ranks(self.without_monotone(features).cells)
         return np.where(np.isnan(features.cells), np.float32(-0.25), ranks)
 
     def dense(self, features: Features) -> Array:
         """For a network: each number and its rank, flags for gaps, and the commonest categories one-hot."""
+        features = self.without_monotone(features)
         values, ranks, gaps = self._numbers(features.cells)
         one_hot = self._one_hot(features.cells, _DENSE_LEVELS).toarray()
         return np.hstack([values, 2 * ranks - 1, gaps, one_hot], dtype=np.float32)
@@ -118,13 +132,14 @@ class Views:
 
     def linear(self, features: Features) -> Matrix:
         """For a model that is linear in the user's own columns: each number, flags for gaps, categories, and words."""
-        is_number = self.n_levels == 0
+        features, is_number = self.without_monotone(features), self.n_levels == 0
         numbers = features.cells[:, is_number]
         gaps = np.isnan(numbers)
         return self._with_categories([np.where(gaps, 0, numbers), gaps[:, self.has_gaps[is_number]]], features)
 
     def additive(self, features: Features) -> Matrix:
         """For a linear model: each number, linear splines of its rank, flags for gaps, all categories, and words."""
+        features = self.without_monotone(features)
         values, ranks, gaps = self._numbers(features.cells)
         ramps = [(np.clip(ranks, low, high) - np.clip(0.5, low, high)) / (high - low) for low, high in pairwise(_KNOTS)]
         return self._with_categories([values, *ramps, gaps], features)

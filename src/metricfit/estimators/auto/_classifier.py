@@ -3,6 +3,7 @@
 import math
 import time
 import warnings
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,12 +14,15 @@ from sklearn.base import clone
 from sklearn.utils import Tags
 from sklearn.utils.validation import column_or_1d
 
+from metricfit._caller import in_terms
 from metricfit._checks import Floats, Ints, check_number, listing
 from metricfit._warnings import warn
 from metricfit.estimators._base import Classifier
 from metricfit.estimators._convergence import draw_seed
 from metricfit.estimators._encoder import read_training
 from metricfit.estimators._outputs import Outputs, fit_outputs
+from metricfit.estimators.auto._monotone import cell_signs
+from metricfit.learning._averaging import sibling_fold, stretch
 from metricfit.learning._deciding import fit_policy
 from metricfit.learning._folds import held_out_rows, make_folds
 from metricfit.learning._held_out import HeldOut
@@ -59,6 +63,9 @@ class AutoMetricClassifier(Classifier):
     ----------
     metric : str, callable or Metric, default="accuracy"
         Any metric. It may compare groups, as in ``"f2 given gap(pp/all) <= 0.02"``.
+    monotone : dict, optional
+        Columns with which the positive class's score never falls (1) or never rises (-1), for any row, as in
+        ``{"debt": 1, "income": -1}``. An array's columns go by position. It is for two classes.
     time_limit : float, optional
         Seconds for the whole fit. Members that do not finish in time are dropped, so the result depends on the machine.
     cv : int, splitter or iterable, default=5
@@ -109,6 +116,7 @@ class AutoMetricClassifier(Classifier):
     __module__ = "metricfit"
 
     _calibrates = True
+    monotone: Mapping[Any, int] | None = None  # a pickle from before this parameter has none
 
     leaderboard_: pd.DataFrame
     feature_importances_: Floats
@@ -118,6 +126,7 @@ class AutoMetricClassifier(Classifier):
         self,
         metric: MetricLike = "accuracy",
         *,
+        monotone: Mapping[Any, int] | None = None,
         time_limit: float | None = None,
         cv: Any = 5,
         pos_label: Any = None,
@@ -127,6 +136,7 @@ class AutoMetricClassifier(Classifier):
         verbose: int = 0,
     ) -> None:
         self.metric = metric
+        self.monotone = monotone
         self.time_limit = time_limit
         self.cv = cv
         self.pos_label = pos_label
@@ -153,6 +163,12 @@ class AutoMetricClassifier(Classifier):
         data = check_target(metric, features.cells, y, given.sample_weight, given.costs, pos_label=self.pos_label)
         if len(data.rows) < features.n_rows:
             features = features.of_rows(data.rows)
+        signs = cell_signs(self.monotone, reader)
+        if signs.any() and len(data.classes) > 2:
+            raise ValueError(
+                f"{in_terms(python='monotone', command='--monotone')} acts on the score of a positive class, but there "
+                f"are {len(data.classes)} classes; merge them into two, or forecast their levels as a number."
+            )
         seed = draw_seed(self)
         splits = make_folds(self.cv, table, y, given.groups, seed, data.rows, data.codes, self.confidence is not None)
         folds = enough_folds(splits.folds, data.codes) if splits.are_shuffled else splits.folds
@@ -162,7 +178,7 @@ class AutoMetricClassifier(Classifier):
         unscored = np.zeros((sum(len(test) for _, test in folds), 1))
         held_out = HeldOut.of_folds(unscored, data, folds, splits.groups, given.sensitive_features)
 
-        views = Views.fit(features, reader.n_levels(features.cells.shape[1]))
+        views = Views.fit(features, reader.n_levels(features.cells.shape[1]), signs * data.sign)
         views = views.with_combinations(features, reader).with_kernel(features)
         # Three such fits are certain: the first member's calibration, the blend, and its calibration.
         reserve = _SECONDS_A_SCORE * len(places) * (len(data.classes) - 1)
@@ -184,9 +200,21 @@ class AutoMetricClassifier(Classifier):
         self.feature_importances_[columns] = permutation_importances(
             self._scorer, features, sample, sources, columns, value, self.n_jobs
         )
+        clock.deadline = start + limit
         if refits:
-            clock.deadline = start + limit
             self._keep_refitted(kept, trainer.refit(kept, targets))
+        elif kept and len(folds) > 1 and (siblings := sibling_fold(splits.folds, data.codes)):
+            self._stretch(kept, replace(trainer, seed=seed + 1).refit(kept, targets, *siblings), len(folds[0][1]))
+
+    def _stretch(self, kept: list[Trained], siblings: list[Stage | None], n_first: int) -> None:
+        """Give the mean of the folds' models the spread of the held-out scores, on which the decision was set."""
+        parts, intercept = self._scorer.blend.parts, self._scorer.blend.intercept
+        coefs, scores = [part.coef for part in parts], np.array([one.scores for one in kept])
+        others = [stage.scores if stage else own[:n_first] for own, stage in zip(scores, siblings, strict=True)]
+        blended = np.tensordot(coefs, scores, 1)
+        factor = stretch(blended[:n_first], np.tensordot(coefs, others, 1), len(kept[0].models))
+        parts = [part._replace(coef=factor * part.coef) for part in parts]
+        self._scorer = replace(self._scorer, blend=Blend(parts, intercept + (1 - factor) * blended.mean()))
 
     def _keep_refitted(self, kept: list[Trained], stages: list[Stage | None]) -> None:
         if late := [one.member.name for one, stage in zip(kept, stages, strict=True) if stage is None]:

@@ -29,6 +29,8 @@ def boost(
     options["min_data_in_leaf"] = min(options["min_data_in_leaf"], max(2, n_rows // 20))
     if n_rows > 20_000:  # many rows bear longer steps, and their histograms are quicker by row
         options |= {"learning_rate": 0.1, "force_row_wise": True}
+    if lesson.signs.any():  # every view that trees take starts with the cells
+        options["monotone_constraints"] = np.pad(lesson.signs, (0, lesson.X.shape[1] - len(lesson.signs))).tolist()
     booster = LightGBM()
     booster.start(lesson.X, lesson.categorical if splits_categories else [], target.n_outputs, options)
     sums = np.zeros((lesson.held_out.shape[0], target.n_outputs))

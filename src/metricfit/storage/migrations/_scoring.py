@@ -42,6 +42,7 @@ def _views(record: Record) -> Record:
         n_levels += [0] * 4 if column["kind"] == "date" else [len(column.get("categories", ()))]
     return {name: record[name] for name in ("quantiles", "has_gaps", "whitening")} | {
         "n_levels": np.pad(np.array(n_levels, np.intp), (0, len(record["quantiles"]) - len(n_levels))),
+        "signs": np.zeros(len(record["quantiles"]), np.intp),
         "centres": record["kernel_centres"],
         "squared_width": max(2 * float(record["kernel_centres"].var(axis=0).sum()), 1e-3),
         "contrasts": record.get("contrasts", _NO_CONTRASTS),
