@@ -71,8 +71,12 @@ _metric_options = _together(
 _model_output = click.option(
     "-o", "--output", metavar="MODEL", required=True, type=click.Path(dir_okay=False), help="The file to write."
 )
+_known_target_option = click.option(
+    "--target", metavar="COLUMN", help="The column of true labels.  [default: as in training]"
+)
+_weight_option = click.option("--weight", metavar="COLUMN", help="Count each row as that many rows.")
 _rows_options = _together(
-    click.option("--weight", metavar="COLUMN", help="Count each row as that many rows."),
+    _weight_option,
     click.option("--split-by", metavar="COLUMN", help="Keep rows with the same value together, as one group."),
 )
 _jobs_option = click.option(
@@ -188,7 +192,7 @@ def predict(**options: Any) -> None:
 @main.command()
 @click.argument("model_file", metavar="MODEL", type=_MODEL)
 @click.argument("data", type=_INPUT)
-@click.option("--target", metavar="COLUMN", help="The column of true labels.  [default: as in training]")
+@_known_target_option
 @_rows_options
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @click.option("--plot", type=click.Path(dir_okay=False), help="Fairness: draw error against violation in this file.")
@@ -199,6 +203,27 @@ def evaluate(**options: Any) -> None:
     from metricfit.cli import _run
 
     _run.evaluate(options)
+
+
+@main.command(short_help="Compare new rows with those of training.")
+@click.argument("model_file", metavar="MODEL", type=_MODEL)
+@click.argument("data", type=_INPUT)
+@_known_target_option
+@_weight_option
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@_report_option
+@_reading_options
+@_traceback_option
+def check(**options: Any) -> None:
+    """Say which columns have moved since training, and how the model is likely to fare on these rows.
+
+    If the file has the target column, the result is measured. The exit code is 1 if the rows have changed, are broken
+    or no longer fit the model's probabilities, and otherwise 0.
+    """
+    from metricfit.cli import _run
+
+    if _run.check(options):
+        raise SystemExit(1)
 
 
 @main.command()
@@ -220,18 +245,21 @@ def compare(**options: Any) -> None:
     _run.compare(options)
 
 
-@main.command(short_help="Decide for a new metric, costs, confidence or base rate, without training.")
+@main.command(short_help="Decide for a new metric, costs, base rate or recent rows, without training.")
 @click.argument("model_file", metavar="MODEL", type=_MODEL)
 @_model_output
 @_metric_options
 @click.option("--prevalence", metavar="SHARE", help="The positive class's share of the rows to come, or A=0.7,B=0.3.")
-@_encoding_option
-@_decimal_option
+@click.option("--data", type=_INPUT, help="Recent rows, best with their labels: a random sample, new to the model.")
+@_known_target_option
+@_rows_options
+@_reading_options
 @_traceback_option
 def retune(**options: Any) -> None:
     """Save a copy of a table's classifier that decides for a new metric, costs, confidence or base rate.
 
-    Nothing is trained: the decision is set on the held-out scores that the fit kept. What is left out stays as it was.
+    Nothing is trained: the decision is set on the held-out scores that the fit kept, or on the labelled rows of
+    --data. What is left out stays as it was.
     """
     from metricfit.cli import _run
 

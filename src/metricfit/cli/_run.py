@@ -13,7 +13,7 @@ from metricfit._model_files import is_model_file, load, save
 from metricfit.cli._output import check_output, write_output, write_table
 from metricfit.cli._terminal import print_json, print_tables, print_text
 from metricfit.files._read import ReadOptions
-from metricfit.tasks import _classify, _forecast, _retune
+from metricfit.tasks import _check, _classify, _forecast, _retune
 from metricfit.tasks._choice import is_about_outcomes, task_of, task_to_fit
 from metricfit.tasks._task import READING, Options, Task
 
@@ -52,12 +52,16 @@ def _check_flags(flags: Flags, takes: Collection[str], needs: Sequence[str] = ()
             raise click.MissingParameter(param=option)
 
 
-def _open(command: str, flags: Flags) -> tuple[Task, Any]:
-    """Return the job of a saved model, and the model."""
+def _load(command: str, flags: Flags) -> Any:
     model_file, data = flags["model_file"], flags["data"]
     if not is_model_file(model_file) and is_model_file(data):
         raise ValueError(f"The model comes first: metricfit {command} {data} {model_file}")
-    saved = load(model_file)
+    return load(model_file)
+
+
+def _open(command: str, flags: Flags) -> tuple[Task, Any]:
+    """Return the job of a saved model, and the model."""
+    saved = _load(command, flags)
     task = task_of(saved)
     _check_flags(flags, task.TAKES[command])
     return task, saved
@@ -79,6 +83,8 @@ def fit(flags: Flags) -> None:
 
 def retune(flags: Flags) -> None:
     options = _options(flags)
+    if not options.data and (unused := sorted(READING & _given(flags).keys() - {"encoding", "decimal"})):
+        raise ValueError(f"--{unused[0]} says how to read recent rows; pass their file as --data.")
     retuned = _retune.retune(load(options.model_file), options)
     print_tables(retuned.tables)
     save(retuned.model, options.output)
@@ -105,6 +111,20 @@ def evaluate(flags: Flags) -> None:
         print_tables(evaluation.tables)
     if options.plot and evaluation.picture:
         write_output(evaluation.picture, options.plot, "the plot")
+
+
+def check(flags: Flags) -> bool:
+    """Return whether the rows have changed."""
+    options = _options(flags)
+    checked = _check.check(_load("check", flags), options)
+    if flags["as_json"]:
+        print_json(checked.record)
+    else:
+        print_text(f"{checked.summary}\n")
+        print_tables(checked.tables)
+    if options.report and checked.page:
+        write_output(checked.page.encode(), options.report, "the report")
+    return checked.has_changed
 
 
 def compare(flags: Flags) -> None:

@@ -1,6 +1,7 @@
 """What every classifier does once it has scores: it hands them to its ``Policy``."""
 
 import copy
+from dataclasses import replace
 from numbers import Real
 from typing import Any, ClassVar, Self
 
@@ -14,14 +15,17 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from metricfit._caller import in_terms
-from metricfit._checks import Array, Floats, Ints, check_aligned, check_count
+from metricfit._checks import Array, Floats, Ints, check_aligned, check_count, listing
+from metricfit._warnings import warn
 from metricfit.decisions._constraints import check_confidence_for
 from metricfit.decisions._joint import LabelScores
 from metricfit.estimators._encoder import read_rows
 from metricfit.estimators._outputs import Outputs, fit_outputs, retuned_outputs
-from metricfit.estimators._stored import Stored
+from metricfit.estimators._watched_classifier import WatchedClassifier
+from metricfit.estimators._watching import refuse_unused
 from metricfit.learning._deciding import retuned
-from metricfit.learning._training import Given
+from metricfit.learning._renewing import at_new_base_rate, depend_on_base_rate, renewed
+from metricfit.learning._training import Given, with_class_weight
 from metricfit.metrics import Metric, PerOutput, get
 from metricfit.metrics._base import ConstraintReport
 from metricfit.metrics._labels import positive_sign, settled_positive
@@ -31,6 +35,7 @@ from metricfit.model._policy import Policy
 from metricfit.model.schema._cost_columns import row_costs
 from metricfit.model.schema._schema import Schema
 from metricfit.problems import family
+from metricfit.solvers.spaces._blocks import Blocks, is_dask
 from metricfit.storage._records import Record, check_arrays
 
 
@@ -60,7 +65,15 @@ def _gives_probabilities(model: "Classifier") -> bool:
     return True
 
 
-class Classifier(ClassifierMixin, Stored):
+def _unproven(policy: Policy) -> Policy:
+    """An estimated base rate has an error of its own, so a constraint that depends on it is not shown to hold."""
+    pairs = list(zip(policy.constraints, depend_on_base_rate(policy), strict=True))
+    if names := [report["constraint"] for report, depends in pairs if depends]:
+        warn(f"The base rate is only estimated, so {listing(names)} is aimed at but unproven; labels would prove it.")
+    return replace(policy, constraints=[report | {"met": report["met"] and not depends} for report, depends in pairs])
+
+
+class Classifier(ClassifierMixin, WatchedClassifier):
     """A subclass has a ``_fit`` that sets the parts of its ``Model``: ``_schema``, ``_scorer`` and ``_policy``.
 
     On a target of several columns, ``_outputs`` holds a copy for each instead, and answers for them all.
@@ -72,7 +85,6 @@ class Classifier(ClassifierMixin, Stored):
     # How it reads a frame, if it takes more than numbers.
     _schema: Schema | None = None
     _scorer: Any
-    _policy: Policy
     _outputs: Outputs | None = None
     # Its decision is always set on calibrated held-out scores, where other classifiers train theirs.
     _calibrates: ClassVar[bool] = False
@@ -95,9 +107,30 @@ class Classifier(ClassifierMixin, Stored):
         """Return X as the scorer takes it."""
         return read_rows(self, self._schema, X)
 
+    def _raw(self, X: Any) -> Any:
+        return self._rows(X)
+
+    def _scores_of(self, rows: Any) -> Floats:
+        if self._encoder is not None:
+            rows = self._rows(self._encoder.encode(rows.values))
+        return self._model.scores(rows, self._n_threads)
+
     def _raw_scores(self, X: Any) -> Floats:
         """Return one column that rises with the second class, or else a column for each class."""
-        return self._model.scores(self._rows(X), self._n_threads)
+        rows = self._rows(X)
+        if not isinstance(rows, Blocks):
+            self._warn_if_broken(rows)
+        return self._model.scores(rows, self._n_threads)
+
+    def _is_table(self, X: Any) -> bool:
+        """Whether X has raw columns to describe."""
+        return not (is_dask(X) or self.__sklearn_tags__().input_tags.pairwise)
+
+    def _describe(self, X: Any, y: Any, sample_weight: Any = None) -> None:
+        labels = np.asarray(y).ravel()
+        self._keep_profile(
+            X, lambda rows: pd.Index(self.classes_).get_indexer(labels[rows]), len(self.classes_), sample_weight
+        )
 
     def _is_smoothed(self) -> bool:
         return True
@@ -156,6 +189,8 @@ class Classifier(ClassifierMixin, Stored):
             self._fit_for_groups(metric, X, given)
         else:
             self._fit(metric, X, given)
+            if self._is_table(X):
+                self._describe(X, y, sample_weight)
         return self
 
     def _fit_outputs(self, metric: PerOutput, X: Any, given: Given) -> Outputs:
@@ -214,8 +249,12 @@ class Classifier(ClassifierMixin, Stored):
         scores = self._raw_scores(X)
         return scores, self._policy.locate_groups(sensitive_features, len(scores))
 
+    @property
+    def _raw_schema(self) -> Schema | None:
+        return self._schema if self._encoder is None else self._encoder.schema_
+
     def _costs(self, X: Any, costs: Any) -> Any:
-        costs = row_costs(self._metric, X, self._schema) if costs is None else costs
+        costs = row_costs(self._metric, X, self._raw_schema) if costs is None else costs
         if costs is None and self._policy.needs_costs:
             raise ValueError(
                 "The model was fitted with costs for each row, so it needs the costs of these rows too. "
@@ -352,9 +391,19 @@ class Classifier(ClassifierMixin, Stored):
         return self._policy.value(scores, y, sample_weight, self._costs(X, costs), groups)
 
     def retune(
-        self, metric: MetricLike | None = None, *, confidence: float | None = None, prevalence: Any = None
+        self,
+        metric: MetricLike | None = None,
+        *,
+        confidence: float | None = None,
+        prevalence: Any = None,
+        X: ArrayLike | None = None,
+        y: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+        costs: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+        sensitive_features: Any = None,
     ) -> Self:
-        """Return a copy that decides for another metric, confidence or base rate, without training again.
+        """Return a copy that decides for another metric, confidence or base rate, or for recent rows, without training.
 
         Parameters
         ----------
@@ -364,6 +413,13 @@ class Classifier(ClassifierMixin, Stored):
             How likely the constraints must be to hold on new data.
         prevalence : float, list or dict, optional
             The share of the positive class among the rows to come, or the share of each class. Probabilities follow it.
+        X : array-like of shape (n_samples, n_features), optional
+            Recent rows: a random sample, and new to the model. Without y, the decision follows their base rate if
+            that is all that has changed, and otherwise stays, with a warning.
+        y : array-like of shape (n_samples,), optional
+            Their labels. The scores are calibrated again, and any constraint is proven on these rows alone.
+        sample_weight, costs, groups, sensitive_features : array-like, optional
+            Those of the labelled rows, as in :meth:`fit`.
 
         Returns
         -------
@@ -371,12 +427,22 @@ class Classifier(ClassifierMixin, Stored):
             What is left out stays as it was. The copy shares the trained models.
         """
         check_is_fitted(self)
+        given = Given(y, sample_weight, costs, groups, sensitive_features)
+        refuse_unused(**given._asdict())
+        if X is None and y is not None:
+            raise ValueError("y are the labels of recent rows; pass those rows as X.")
+        if X is not None and prevalence is not None:
+            names = in_terms(python="prevalence and X", command="--prevalence and --data")
+            raise ValueError(f"{names} each set the base rate; pass only one.")
+        if X is not None and self._outputs is not None:
+            raise ValueError("This model has several outputs; give recent rows to each of estimators_.")
         twin = copy.copy(self)
+        vars(twin).pop("_encoder", None)
         twin.metric = self.metric if metric is None else metric
         if self._outputs is not None:
             twin.confidence = confidence or self.confidence
             return twin._keep_outputs(retuned_outputs(twin, self._outputs, metric, confidence, prevalence))
-        if self._policy.held_out is None:
+        if self._policy.decided_on is None and y is None:
             remedy = in_terms(python="Fit it again with cv=5", command="Fit it again")
             raise ValueError(f"This model kept no held-out scores to decide on. {remedy}, and then it can be retuned.")
         new, old = get(twin.metric, pos_label=self.pos_label), self._metric
@@ -388,14 +454,38 @@ class Classifier(ClassifierMixin, Stored):
             twin.pos_label = None if old.pos_label == self.classes_[-1] else old.pos_label
         if isinstance(prevalence, Real) and len(self.classes_) == 2:
             prevalence = np.where(self.classes_ == twin._positive(new), float(prevalence), 1 - float(prevalence))
-        twin._set_policy(
-            retuned(self._policy, None if metric is None else new, twin.confidence, twin.pos_label, prevalence)
-        )
+        policy, asked = self._policy, None if metric is None else new
+        if y is not None:
+            policy = self._renewed(X, given, asked or old, twin.confidence, twin.pos_label)
+        elif X is not None and (ratios := self._new_ratios(X)) is not None:
+            policy, prevalence = at_new_base_rate(policy, ratios)
+            policy = _unproven(retuned(policy, asked, twin.confidence, twin.pos_label, prevalence))
+        elif X is None or metric is not None or confidence is not None:
+            policy = retuned(policy, asked, twin.confidence, twin.pos_label, prevalence)
+        twin._set_policy(policy)
         return twin
+
+    def _renewed(self, X: Any, given: Given, metric: Metric, confidence: float | None, pos_label: Any) -> Policy:
+        check_aligned(
+            X,
+            y=given.y,
+            sample_weight=given.sample_weight,
+            groups=given.groups,
+            sensitive_features=given.sensitive_features,
+        )
+        if metric.needs_groups and given.sensitive_features is None:
+            raise ValueError(f"The metric {str(metric)!r} compares groups; pass each row's as sensitive_features.")
+        if metric is self._metric:
+            given = given._replace(costs=self._costs(X, given.costs))
+        elif given.costs is None:
+            given = given._replace(costs=row_costs(metric, X, self._raw_schema))
+        weights = with_class_weight(getattr(self, "class_weight", None), given.y, given.sample_weight)
+        given = given._replace(sample_weight=weights)
+        return renewed(self._policy, self._recent_scores(X), given, metric, confidence, pos_label)
 
     def _positive(self, metric: Metric) -> Any:
         """Return the class that the metric, the model or its old metric names, or else that the labels settle."""
-        rows, old = self._policy.held_out, self._metric
+        rows, old = self._policy.decided_on, self._metric
         assert rows is not None
         for named in (metric.pos_label, self.pos_label, None if old.is_symmetric else old.pos_label):
             if named is not None:

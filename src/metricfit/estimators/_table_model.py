@@ -9,9 +9,11 @@ from sklearn.utils.metaestimators import available_if
 from metricfit._checks import Array, Floats
 from metricfit.estimators._encoder import TableEncoder
 from metricfit.estimators._stored import Stored
+from metricfit.estimators._watching import Check
 from metricfit.model.schema._cells import as_table
 from metricfit.model.schema._cost_columns import row_costs
 from metricfit.model.schema._labels import group_labels
+from metricfit.model.schema._schema import Columns, read_and_tell
 from metricfit.storage._codec import decode
 from metricfit.storage._records import Record, check_arrays
 
@@ -39,17 +41,49 @@ class TableModel(Stored, Pipeline):
         costs = row_costs(self[1].metric, X, self[0].schema_) if costs is None else costs
         told = self._told(X, costs) if self[1].__sklearn_is_fitted__() else {} if costs is None else {"costs": costs}
         self[1].fit(features, y, sample_weight, **told)
+        return self.described(self[0].schema_.read(X), y, sample_weight)
+
+    def described(self, columns: Columns, y: Any, sample_weight: Any = None) -> Self:
+        """Give a classifier the profile of the raw columns, in place of that of their features."""
+        if not self[0].conventions_.as_frame and hasattr(self[1], "_describe"):
+            self[1]._describe(columns, y, sample_weight)
         return self
 
+    @property
+    def _watched(self) -> Any:
+        if not hasattr(self[1], "_behind"):
+            raise ValueError(f"A {type(self[1]).__name__} gives no reasons, and checks no rows.")
+        return self[1]._behind(self[0])
+
+    def _features(self, X: Any) -> Any:
+        columns = read_and_tell(self[0].schema_, X)
+        if not self[0].conventions_.as_frame and getattr(self[1], "_profile", None):
+            self._watched._warn_if_broken(columns)
+        return self[0].encode(columns.values)
+
+    def _groups(self, X: Any) -> dict[str, Any]:
+        groups = groups_in(as_table(X), self[1])
+        return {} if groups is None else {"sensitive_features": groups}
+
+    def explain(self, X: Any) -> pd.DataFrame:
+        return self._watched.explain(X, **self._groups(X))
+
+    def check(self, X: Any, y: Any = None, sample_weight: Any = None) -> Check:
+        return self._watched.check(X, y, sample_weight, **self._groups(X))
+
+    def retune(self, metric: Any = None, *, X: Any = None, y: Any = None, **options: Any) -> Self:
+        groups = {} if y is None or X is None else self._groups(X)
+        return self.of(self[0], self._watched.retune(metric, X=X, y=y, **groups | options))
+
     def predict(self, X: Any, costs: Any = None) -> Array:
-        return self[1].predict(self[0].transform(X), **self._told(X, costs))
+        return self[1].predict(self._features(X), **self._told(X, costs))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, costs: Any = None) -> float:
         return self[1].score(self[0].transform(X), y, sample_weight, **self._told(X, costs))
 
     @available_if(lambda model: hasattr(model[1], "decision_function"))
     def decision_function(self, X: Any) -> Floats:
-        return self[1].decision_function(self[0].transform(X), groups_in(as_table(X), self[1]))
+        return self[1].decision_function(self._features(X), groups_in(as_table(X), self[1]))
 
     def _saved_parameters(self) -> Record:
         return {"steps": self.steps}

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
+from scipy.special import expit, softmax
 
 from metricfit._checks import Floats, check_finite, listing
 from metricfit._warnings import warn
 from metricfit.decisions._calibration import calibrate
+from metricfit.games._losses import class_scores
 from metricfit.learning._group_report import check_groups, group_report
 from metricfit.learning._held_out import HeldOut
 from metricfit.learning._training import Training
@@ -19,8 +20,11 @@ from metricfit.metrics import CostMatrix, Metric
 from metricfit.model._calibration import Calibration
 from metricfit.model._held_out import HeldOutScores
 from metricfit.model._policy import Policy
-from metricfit.model._rules import Decision, GameRule
+from metricfit.model._rules import GameRule
 from metricfit.problems import Decided, Options
+
+# With more rows than fill this many scores, the labels themselves are exact enough.
+_MOST_EXPECTED = 2_000_000
 
 
 def fit_policy(held_out: HeldOut, metric: Metric, confidence: float | None) -> Policy:
@@ -49,14 +53,15 @@ def retuned(
     policy: Policy, metric: Metric | None, confidence: float | None, pos_label: Any, prevalence: Any = None
 ) -> Policy:
     """Return the policy for another metric, confidence or base rate. What is None stays, but for the confidence."""
-    assert policy.held_out is not None
+    assert policy.decided_on is not None
     keeps_costs = metric is None and policy.needs_costs
-    rows = _as_if_new(policy.held_out.as_rows())
+    rows = as_if_new(policy.decided_on.as_rows())
     metric = metric or policy.metric
     if isinstance(metric, CostMatrix) and not metric.is_settled:
         metric = metric.averaged(metric.costs)  # no row is left to average over, and each row's own costs will decide
-    if metric.needs_groups and policy.groups is None:
-        raise ValueError(f"The metric {str(metric)!r} compares groups, but fit was given no sensitive_features.")
+    if metric.needs_groups and rows.groups is None:
+        source = "fit was" if policy.groups is None else "the recent rows were"
+        raise ValueError(f"The metric {str(metric)!r} compares groups, but {source} given no sensitive_features.")
 
     earlier = 1.0 if policy.class_ratios is None else policy.class_ratios
     ratios = policy.class_ratios if prevalence is None else _class_ratios(prevalence, rows, policy.classes.tolist())
@@ -67,12 +72,30 @@ def retuned(
         rows = replace(rows, weights=rows.weights * ratios[rows.codes], row_weights=worth)
 
     held_out = HeldOut(rows, policy.classes, None if policy.groups is None else policy.groups.index, pos_label)
-    new = _decide(held_out, metric, confidence, calibration)
+    new = (decide_on_recent if policy.recent else _decide)(held_out, metric, confidence, calibration)
     if keeps_costs or metric.columns:  # no row's costs are kept, so what the decision comes to is not known
         assert isinstance(new.rule, GameRule)
         new = replace(new, rule=replace(new.rule, per_row=True), score=math.nan)
-    trained_rule: Decision | None = policy.rule if policy.calibration is None else policy.trained_rule
-    return replace(new, held_out=policy.held_out, class_ratios=ratios, trained_rule=trained_rule)
+    kept = {"held_out": policy.held_out, "recent": policy.recent, "trained_rule": policy.rule_of_training}
+    return replace(new, class_ratios=ratios, **kept)
+
+
+def decide_on_recent(recent: HeldOut, metric: Metric, confidence: float | None, calibration: Calibration) -> Policy:
+    """A few labels are noisy, so each row counts in every class by its probability. Only a proof needs the labels."""
+    rows, n_classes = recent.rows, len(recent.classes)
+    if metric.constraints or metric.needs_groups or metric.is_cost or len(rows.codes) * n_classes**2 > _MOST_EXPECTED:
+        policy = _decide(recent, metric, confidence, calibration)
+    else:
+        probabilities = softmax(class_scores(calibration.apply(rows.scores)), axis=1).clip(1e-12)
+        codes, weights = np.tile(np.arange(n_classes), len(rows.codes)), rows.weights[:, None] * probabilities
+        expected = HeldOutScores(
+            rows.scores.repeat(n_classes, 0), codes, weights.ravel(), None, rows.total, rows.levels
+        )
+        policy = _decide(HeldOut(expected, recent.classes, None, recent.pos_label), metric, confidence, calibration)
+        policy = _reported(policy, recent, recent.judged_by(policy.metric))
+    if policy.groups is None and recent.group_labels is not None:  # later rows may come with their groups again
+        return replace(policy, groups=pd.DataFrame(index=recent.group_labels))
+    return policy
 
 
 def _decide(held_out: HeldOut, metric: Metric, confidence: float | None, calibration: Calibration) -> Policy:
@@ -117,7 +140,7 @@ def _reported(policy: Policy, held_out: HeldOut, data: Training) -> Policy:
     return replace(policy, score=score, groups=group_report(data, rows.groups, held_out.group_labels, predicted))
 
 
-def _as_if_new(rows: HeldOutScores) -> HeldOutScores:
+def as_if_new(rows: HeldOutScores) -> HeldOutScores:
     """Return a linear model's training scores as they would be had each row been left out of its fit.
 
     Leaving a row out moves its log-odds by ``-(y - p) * h``, where the leverage h averages the number of weights over

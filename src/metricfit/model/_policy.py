@@ -20,6 +20,14 @@ from metricfit.model._rules import Decision, LargestRule
 from metricfit.storage._records import check_arrays
 
 
+@dataclass(frozen=True)
+class Recent:
+    """Labelled rows that came after training, and the calibration that was there before any did."""
+
+    rows: HeldOutScores
+    original: Calibration
+
+
 @dataclass(frozen=True, eq=False)
 class Policy:
     """Its methods take a model's raw scores: one column that rises with the second class, or a column for each.
@@ -30,6 +38,7 @@ class Policy:
 
     ``score``, ``constraints`` and ``groups`` say how the held-out rows fared. ``class_ratios`` says how many times as
     common each class is expected to be as it was there. ``costs`` are as a user gives them, a table for each row.
+    If there are ``recent`` rows, they have taken the place of the held-out ones in all of that.
     """
 
     metric: Metric
@@ -43,19 +52,29 @@ class Policy:
     trained_rule: Decision | None = None
     class_ratios: Floats | None = None
     score: float | None = None
+    recent: Recent | None = None
 
     def __post_init__(self) -> None:
         n_classes, n_groups = len(self.classes), 0 if self.groups is None else len(self.groups)
         for rule in filter(None, (self.rule, self.trained_rule)):
             rule.check(n_classes)
         check_arrays((self.threshold, (n_groups if self.metric.needs_groups else 1,)), sound=self.classes.ndim == 1)
-        if self.calibration is not None:
-            check_arrays((self.calibration.offsets, (self.n_scores,)))
-        if (rows := self.held_out) is not None:
-            has_groups = n_groups == 0 if rows.groups is None else rows.groups.max() < n_groups
+        for calibration in filter(None, (self.calibration, self.recent and self.recent.original)):
+            check_arrays((calibration.offsets, (self.n_scores,)))
+        for rows in filter(None, (self.held_out, self.recent and self.recent.rows)):
+            has_groups = rows.groups.max() < n_groups if rows.groups is not None else self.recent or not n_groups
             check_arrays(sound=rows.scores.shape[1] == self.n_scores and rows.codes.max() < n_classes and has_groups)
-            # Whatever it is given, a policy holds no row, so neither does a file or a pickle.
-            object.__setattr__(self, "held_out", rows.to_keep())
+        # Whatever it is given, a policy holds no row, so neither does a file or a pickle.
+        object.__setattr__(self, "held_out", self.held_out and self.held_out.to_keep())
+        object.__setattr__(self, "recent", self.recent and Recent(self.recent.rows.to_keep(), self.recent.original))
+
+    @property
+    def decided_on(self) -> HeldOutScores | None:
+        return self.recent.rows if self.recent else self.held_out
+
+    @property
+    def rule_of_training(self) -> Decision | None:
+        return self.rule if self.calibration is None else self.trained_rule
 
     @property
     def n_scores(self) -> int:
@@ -78,10 +97,12 @@ class Policy:
         columns = as_columns(sensitive_features, n_samples)
         return locate_groups(columns, self.groups.index.tolist(), None if None in names else names)
 
+    def to_calibrate(self, scores: Floats) -> Floats:
+        """Return raw scores on the scale of the held-out ones."""
+        return scores if (rule := self.rule_of_training) is None else rule.action_scores(scores)
+
     def _calibrated(self, scores: Floats) -> Floats:
-        if self.calibration is None:
-            return scores
-        return self.calibration.apply(scores if self.trained_rule is None else self.trained_rule.action_scores(scores))
+        return scores if self.calibration is None else self.calibration.apply(self.to_calibrate(scores))
 
     def _for_rule(self, scores: Floats, groups: Ints | None) -> Floats:
         return self._calibrated(scores) - (self.threshold[groups, None] if self.metric.needs_groups else self.threshold)

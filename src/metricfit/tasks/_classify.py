@@ -24,18 +24,18 @@ from metricfit.tasks._cores import sharing_cores
 from metricfit.tasks._labelled import Labelled, read_for_fit
 from metricfit.tasks._reading import read_labelled, read_new_rows, with_ids
 from metricfit.tasks._rivals import INNER_FOLDS, label_rivals
-from metricfit.tasks._roles import read_cases, role_columns
 from metricfit.tasks._saved import SavedClassifier
-from metricfit.tasks._target import check_seen, group_codes, grouped_rows, labelled_rows
+from metricfit.tasks._target import group_codes
 from metricfit.tasks._task import CHOOSING, READING, Evaluated, Fitted, Options
 from metricfit.tasks._validation import evaluation, held_out_results
+from metricfit.tasks._watch import Watch, note_if_trained_on, note_leaks
 
 SAVED = (BaseEstimator,)  # whatever no other job applies
 _JUDGING = {"metric", "costs", "gains", "levels", "weight", "time", "split_by", "model", "confidence", "seed", "report"}
 TAKES = {
     "fit": READING | CHOOSING | _JUDGING | {"C", "smoothing", "gamma", "search", "sensitive", "jobs"},
     "compare": READING | CHOOSING | _JUDGING | {"folds", "jobs"},
-    "predict": READING | {"id", "scores"},
+    "predict": READING | {"id", "scores", "reasons", "force"},
     "evaluate": READING | {"target", "weight", "split_by"},
 }
 NEEDS = ("target",)
@@ -83,6 +83,9 @@ def _fit_and_validate(labelled: Labelled, options: Options) -> Fitted:
         note("This model is linear; --model auto usually scores higher, and takes longer.")
 
     del features
+    saved = TableModel.of(labelled.encoder, classifier)
+    saved.described(columns := labelled.encoder.frame(labelled.values), labelled.cases.y, labelled.cases.weights)
+    note_leaks(classifier._profile, list(columns.by_name), str(labelled.encoder.target))
     rows, seed = Dataset(labelled.cases, labelled.values, labelled.encoder), options.seed or 0
     C = _rival_C(trained) if options.model in (None, "linear") else 1.0
     rivals = label_rivals(labelled.goal, len(rows.cases), C, options.confidence, seed)
@@ -91,7 +94,7 @@ def _fit_and_validate(labelled: Labelled, options: Options) -> Fitted:
     contenders = {OURS: deciding(template, labelled.goal)} | rivals
     judge = LabelJudge(labelled.goal, rows.cases, seed)
     results = held_out_results(contenders, rows, judge, options, labelled.unused, labelled.sensitive)
-    return Fitted(TableModel.of(labelled.encoder, classifier), f"all {len(rows.cases)} rows", *results)
+    return Fitted(saved, f"all {len(rows.cases)} rows", *results)
 
 
 def _new_classifier(labelled: Labelled, shape: tuple[int, ...], options: Options) -> Any:
@@ -136,10 +139,16 @@ def predict(saved: Any, options: Options) -> Iterator[pd.DataFrame]:
     model = SavedClassifier(saved)
     if model.goal.metric.takes_scores and not options.scores:
         note(f"This model was trained to rank rows ({model.goal.name}); --scores writes the score to sort them by.")
+    watch = Watch(saved, options)
     for table, ids in read_new_rows(model.encoder, options, model.text_columns):
         with naming(options.data):
-            columns = model.columns(model.inputs(table, list(ids)), options.scores)
+            inputs = model.inputs(table, list(ids))
+            columns, actions = model.columns(inputs, options.scores)
+            towards = model.towards(actions) if options.reasons and actions is not None else None
+            told = {"costs": inputs.costs, "sensitive_features": inputs.groups}
+            columns |= watch.see(inputs.raw, table, towards, inputs.names, **told)
         yield with_ids(ids, columns)
+    watch.finish()
     model.reading.tell()
 
 
@@ -149,16 +158,11 @@ def evaluate(saved: Any, options: Options) -> Evaluated:
     if hasattr(model.classifier, "estimators_"):
         raise ValueError("This model has several outputs; evaluate takes one target, so use score from Python.")
     table, target = read_labelled(model.encoder, options, [*model.text_columns, options.split_by])
-    roles = role_columns(table, target, options)
+    inputs, cases = model.labelled(table, target, options)
     with naming(options.data):
-        if model.sensitive:
-            table = grouped_rows(table, model.sensitive)
-        table, y = labelled_rows(table, target, model.encoder.conventions_.exact_labels, goal.classes.tolist())
-        check_seen(table, target, y, goal.classes.tolist(), refuse=goal.metric.is_binary)
-        inputs = model.inputs(table, [target, *roles.values()])
-        answers = goal.answers(model.classifier, *inputs, scores=goal.metric.takes_scores)
+        answers = goal.answers(model.classifier, inputs.X, inputs.costs, inputs.groups, goal.metric.takes_scores)
     model.reading.tell()
-    cases = read_cases(table, y, inputs.costs, roles, options.data)
+    note_if_trained_on(saved, inputs.raw, options.data)
     if inputs.groups is None:
         return _evaluation(LabelJudge(goal, cases), answers, options.model_file)
     judge = LabelJudge(goal, replace(cases, sensitive=group_codes(inputs.groups)))

@@ -1,4 +1,4 @@
-"""``retune``: a new decision for a saved classifier, from the held-out scores that its fit kept."""
+"""``retune``: a new decision for a saved classifier, from the held-out scores that its fit kept or from recent rows."""
 
 import copy
 from dataclasses import replace
@@ -18,11 +18,14 @@ from metricfit.report._results import Table, constraint_cells
 from metricfit.tasks._labelled import check_metric_fits, in_order
 from metricfit.tasks._saved import SavedClassifier
 from metricfit.tasks._task import Fitted, Options
+from metricfit.tasks._watch import watched
 
 
 def retune(saved: Any, options: Options) -> Fitted:
-    if not options.given("metric", "costs", "gains", "confidence", "prevalence"):
-        raise ValueError("Nothing would change; pass --metric, --costs, --gains, --confidence or --prevalence.")
+    if not options.given("metric", "costs", "gains", "confidence", "prevalence") and not options.data:
+        raise ValueError("Nothing would change; pass --data, --metric, --costs, --gains, --confidence or --prevalence.")
+    if not options.data and (flags := options.given("target", "weight", "split_by")):
+        raise ValueError(f"--{min(flags).replace('_', '-')} names a column of recent rows; pass their file as --data.")
     if not hasattr(saved[-1] if isinstance(saved, Pipeline) else saved, "retune") or hasattr(saved, "estimators_"):
         raise ValueError(
             f"{options.model_file} is no classifier of one target for a metric or costs, so it "
@@ -43,21 +46,50 @@ def retune(saved: Any, options: Options) -> Fitted:
     if options.levels is not None and not (metric and metric.is_ordered):
         raise ValueError("--levels orders the classes for --metric absolute, squared or qwk; pass one of those.")
 
-    retuned = classifier.retune(metric, confidence=options.confidence, prevalence=_prevalence(old.goal, options))
+    recent = _recent(old, metric, options) if options.data else {}
+    retuned = watched(saved).retune(
+        metric, confidence=options.confidence, prevalence=_prevalence(old.goal, options), **recent
+    )
     pipeline = TableModel.of(encoder, retuned) if old.has_encoder else retuned
-    held_out = retuned._policy.held_out
-    rows = f"{held_out.n_rows} {'training' if held_out.n_trained else 'held-out'} rows"
-    if retuned._policy.needs_costs:
+    policy, is_labelled = retuned._policy, recent.get("y") is not None
+    kind = "recent" if policy.recent else "training" if policy.decided_on.n_trained else "held-out"
+    rows = f"{policy.decided_on.n_rows} {kind} rows"
+    if recent and not is_labelled and policy.class_ratios is not classifier._policy.class_ratios:
+        note("The classes have new shares, which explains how the rows differ, so the decision follows those.")
+    if policy.needs_costs and not is_labelled:
         note("The model keeps no columns of its held-out rows, so `metricfit evaluate` must tell what these costs are.")
+        return Fitted(pipeline, rows, [])
+    if policy.score is None:  # the decision is still that of training
         return Fitted(pipeline, rows, [])
     goal = SavedClassifier(pipeline).goal
     value = goal.sign * retuned.held_out_score_ + 0.0
+    cells = constraint_cells(retuned.constraints_)
+    footnote = "These rows set the decision; `metricfit evaluate` judges it on new ones."
+    if policy.class_ratios is not None:
+        states = {True: "if only the base rate changed", False: "unproven"}
+        cells = [f"{report['value']:.4f} {states[report['met']]}" for report in retuned.constraints_]
+        footnote = "These figures assume that only the base rate has changed. --data with recent labels does not."
     table = Table(
         [rows, goal.heading, *(report["constraint"] for report in retuned.constraints_)],
-        [[options.output, f"{value:.4f}", *constraint_cells(retuned.constraints_)]],
-        "These rows set the decision; `metricfit evaluate` judges it on new ones.",
+        [[options.output, f"{value:.4f}", *cells]],
+        footnote,
     )
     return Fitted(pipeline, rows, [table])
+
+
+def _recent(old: SavedClassifier, metric: Metric | None, options: Options) -> dict[str, Any]:
+    """Return the rows of ``--data`` as arguments of ``retune``."""
+    if metric is not None:  # the rows must bring the costs and the groups that the new metric needs
+        old = copy.copy(old)
+        old.goal = replace(old.goal, metric=metric)
+        old.sensitive = list(old.classifier.groups_.index.names) if metric.needs_groups else []
+    inputs, cases = old.recent(options)
+    if cases.y is None and (flags := options.given("weight", "split_by")):
+        raise ValueError(f"--{min(flags).replace('_', '-')} has no effect, since {options.data} has no labels.")
+    if cases.y is None:
+        return {"X": inputs.raw}
+    told = {"sample_weight": cases.weights, "costs": inputs.costs, "sensitive_features": inputs.groups}
+    return {"X": inputs.raw, "y": cases.y, "groups": cases.groups, **told}
 
 
 def _new_metric(old: SavedClassifier, classifier: Any, options: Options) -> Metric:

@@ -8,20 +8,30 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
 from metricfit._caller import note
-from metricfit._checks import Array, Floats
+from metricfit._checks import Array, Floats, naming
 from metricfit.estimators._encoder import TableEncoder
-from metricfit.estimators._table_model import groups_in, sensitive_names
+from metricfit.estimators._table_model import sensitive_names
 from metricfit.estimators.decision._decision import MetricDecision
 from metricfit.model.schema._cost_columns import row_costs
+from metricfit.model.schema._labels import group_labels
 from metricfit.model.schema._schema import Reading
+from metricfit.report._cases import Cases
 from metricfit.report._goal import Answers, Goal
-from metricfit.tasks._reading import refuse_missing
+from metricfit.tasks._reading import read_recent, refuse_missing
+from metricfit.tasks._roles import read_cases, role_columns
+from metricfit.tasks._target import check_seen, grouped_rows, labelled_rows
+from metricfit.tasks._task import Options
 
 
 class Inputs(NamedTuple):
-    """The features of some rows and, if the model needs them, their costs and their groups."""
+    """The features of some rows and, if the model needs them, their costs and their groups.
+
+    ``raw`` are the columns behind the features, and ``names`` are the table's for those.
+    """
 
     X: Any
+    raw: Any
+    names: list[str]
     costs: Floats | None = None
     groups: pd.DataFrame | None = None
 
@@ -55,18 +65,44 @@ class SavedClassifier:
 
     def inputs(self, table: pd.DataFrame, others: list[str]) -> Inputs:
         """Read a table's rows. To a model without names for its columns, all but the ``others`` are features."""
-        if (groups := groups_in(table, self.classifier)) is not None:
-            refuse_missing(groups)
+        groups = None
+        if self.sensitive:
+            refuse_missing(groups := group_labels(table, self.sensitive, self.classifier.groups_.index.tolist()))
+        costs = row_costs(self.goal.metric, table, self.encoder.schema_)
         if self.has_encoder or self.reads_itself:
             columns = self.reading.read(table)
             X = self.encoder.encode(columns.values) if self.has_encoder else columns
-        else:
-            X = self._numbers(table, [*others, *self.sensitive])
-        return Inputs(X, row_costs(self.goal.metric, table, self.encoder.schema_), groups)
+            return Inputs(X, columns, list(columns.schema.names), costs, groups)
+        names = list(getattr(self.classifier, "feature_names_in_", table.columns.drop([*others, *self.sensitive])))
+        X = self._numbers(table, names)
+        return Inputs(X, X, names, costs, groups)
 
-    def _numbers(self, table: pd.DataFrame, others: list[str]) -> Any:
+    def labelled(self, table: pd.DataFrame, target: str | None, options: Options) -> tuple[Inputs, Cases]:
+        """Read the rows that have a label and a group. Without a ``target``, the labels are None."""
+        roles, classes, y = role_columns(table, str(target), options), self.goal.classes.tolist(), None
+        with naming(options.data):
+            if self.sensitive:
+                table = grouped_rows(table, self.sensitive)
+            if target is not None:
+                table, y = labelled_rows(table, target, self.encoder.conventions_.exact_labels, classes)
+                check_seen(table, target, y, classes, refuse=self.goal.metric.is_binary)
+            inputs = self.inputs(table, [*filter(None, [target]), *roles.values()])
+        return inputs, read_cases(table, y, inputs.costs, roles, options.data)
+
+    def recent(self, options: Options) -> tuple[Inputs, Cases]:
+        return self.labelled(*read_recent(self.encoder, options, [*self.text_columns, options.split_by]), options)
+
+    def towards(self, actions: Array) -> Floats:
+        """Return 1 where an action goes with a high score, -1 where with a low one, and 0 where with neither."""
+        if len(self.goal.classes) > 2:
+            return np.ones(len(actions))
+        if not self.goal.own_actions:
+            return (actions == self.goal.classes[1]) * 1.0 - (actions == self.goal.classes[0])
+        savings = -np.diff(self.goal.costs_of(self.goal.classes.tolist(), None)[0], axis=0)[0]
+        return ((savings == savings.max()) * 1.0 - (savings == savings.min()))[self.goal.codes(actions)]
+
+    def _numbers(self, table: pd.DataFrame, names: list[str]) -> Any:
         model = self.classifier
-        names = list(getattr(model, "feature_names_in_", table.columns.drop(others)))
         if len(names) != model.n_features_in_:
             raise ValueError(
                 f"The model was fitted on {model.n_features_in_} unnamed columns, but the table has {len(names)}; "
@@ -78,21 +114,22 @@ class SavedClassifier:
         # Columns of scores may be named for their classes.
         return X if hasattr(model, "feature_names_in_") or isinstance(model, MetricDecision) else X.to_numpy()
 
-    def columns(self, inputs: Inputs, scores: bool) -> dict[str, Array]:
-        """Return the columns that ``predict`` writes."""
+    def columns(self, inputs: Inputs, scores: bool) -> tuple[dict[str, Array], Array | None]:
+        """Return the columns that ``predict`` writes, and the actions of a model of one output."""
         if self.classifier._outputs:
-            return self._of_outputs(inputs, scores)
-        answers = self.goal.answers(self.classifier, *inputs, scores=scores)
+            return self._of_outputs(inputs, scores), None
+        answers = self.goal.answers(self.classifier, inputs.X, inputs.costs, inputs.groups, scores)
         labels = answers.actions
         if self.written:
             labels = np.array([self.written.get(label, label) for label in labels.tolist()], dtype=object)
-        return {"prediction": labels} | (self._scores(answers) | self._money(answers, inputs.costs) if scores else {})
+        more = self._scores(answers) | self._money(answers, inputs.costs) if scores else {}
+        return {"prediction": labels} | more, answers.actions
 
     def _of_outputs(self, inputs: Inputs, scores: bool) -> dict[str, Array]:
         """Return a prediction for each output, by its name or else its number."""
         if scores:
             raise ValueError("--scores is for a model of one output; this one has several.")
-        predicted = self.classifier.predict(*inputs)
+        predicted = self.classifier.predict(inputs.X, inputs.costs, inputs.groups)
         names = self.classifier._metric.names or range(1, predicted.shape[1] + 1)
         return {f"prediction_{name}": own for name, own in zip(names, predicted.T, strict=True)}
 

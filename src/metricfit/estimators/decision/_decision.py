@@ -1,9 +1,12 @@
 """``MetricDecision``."""
 
+import contextlib
 from numbers import Integral
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from scipy import sparse
 from sklearn import get_config
 from sklearn.base import MetaEstimatorMixin, clone
 from sklearn.frozen import FrozenEstimator
@@ -13,6 +16,7 @@ from sklearn.utils.validation import column_or_1d, has_fit_parameter, validate_d
 
 from metricfit._checks import Array, Floats, Ints, check_choice
 from metricfit._warnings import warn
+from metricfit.decisions._broken import FEWEST_ROWS
 from metricfit.estimators._base import Classifier
 from metricfit.estimators._convergence import draw_seed
 from metricfit.estimators._outputs import Outputs, copies_for_outputs, fit_outputs
@@ -32,6 +36,7 @@ from metricfit.learning._held_out import HeldOut
 from metricfit.learning._training import Given, Training, check_target, refuse_dask
 from metricfit.metrics import Metric, PerOutput
 from metricfit.metrics._lookup import MetricLike
+from metricfit.model.schema._cells import as_table
 from metricfit.storage._records import Record, check_arrays
 
 
@@ -233,6 +238,40 @@ class MetricDecision(MetaEstimatorMixin, Classifier):
 
     def _rows(self, X: Any) -> Floats:
         return self._response(X, self.classes_)
+
+    def _is_table(self, X: Any) -> bool:
+        """A wrapped model may also take texts, images or lists of anything."""
+        if not (self.models_ and super()._is_table(X)):
+            return False
+        if isinstance(table := as_table(X), pd.DataFrame) or sparse.issparse(X):
+            return table is X or not isinstance(X, list | np.ndarray)
+        is_listed = isinstance(X, list) and all(isinstance(row, list) and len(row) == len(X[0]) for row in X)
+        cells = np.asarray(X) if is_listed else X
+        return isinstance(cells, np.ndarray) and cells.ndim == 2 and cells.dtype.kind in "biuf"
+
+    def _raw(self, X: Any) -> Any:
+        """Return the training columns of a frame, in their order, or else a matrix."""
+        if self._profile is None and not self._is_table(X):
+            return X
+        rows, names = as_table(X), list(getattr(self, "feature_names_in_", ()))
+        if isinstance(rows, pd.DataFrame):
+            is_in_order = not names or rows.columns.tolist() == names or not {*names} <= {*rows.columns}
+            rows = rows if is_in_order else rows[names]
+        else:
+            rows = rows.tocsr() if sparse.issparse(rows) else np.asarray(rows)
+        if self._profile and (width := len(self._profile.typical)) and rows.shape[1:] != (width,):
+            raise ValueError(f"X has shape {rows.shape}, but the model was fitted on {width} columns.")
+        return rows
+
+    def _scores_of(self, rows: Any) -> Floats:
+        return self._model.scores(self._rows(rows))
+
+    def _raw_scores(self, X: Any) -> Floats:
+        scores = self._scores_of(X)
+        if self._profile and len(scores) >= FEWEST_ROWS:
+            with contextlib.suppress(ValueError):  # the wrapped model took columns that cannot be compared
+                self._warn_if_broken(self._raw(X))
+        return scores
 
     def _saved_parameters(self) -> Record:
         if not isinstance(self.estimator, str):

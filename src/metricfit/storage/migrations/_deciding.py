@@ -138,6 +138,7 @@ def _policy(record: Record, constraints: Any = ()) -> Record:
         "trained_rule": None,
         "class_ratios": record.get("class_ratios"),
         "score": record.get("held_out_score"),
+        "recent": None,
     }
 
 

@@ -1,0 +1,55 @@
+"""The page of ``check --report``: each column's bins, in training and now."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from metricfit._checks import Floats
+from metricfit.estimators._watching import Survey
+from metricfit.model._profile import MISSING, RARE
+from metricfit.report import _html as html
+from metricfit.report._results import Table
+
+_MOST_DRAWN = 60
+
+
+def drift_page(title: str, summary: str, tables: Sequence[Table], survey: Survey) -> str:
+    columns = survey.columns()
+    order = np.lexsort([-columns["shift"], ~columns["moved"], columns["fault"] == ""])
+    drawings = []
+    for place in order[:_MOST_DRAWN]:
+        column = columns.iloc[place]
+        state = "broken" if column["fault"] else "moved" if column["moved"] else "as before"
+        drawings.append(html.paired_bars(f"{column.name}: {state}", ("training", "now"), _bins(survey, place)))
+    text = "The share of the rows in each range or category. The columns that moved furthest come first."
+    text += f" Of {len(order)} columns, {_MOST_DRAWN} are drawn." * (len(order) > _MOST_DRAWN)
+    parts = [html.stamp(), html.paragraph(summary, "verdict"), html.side_by_side(map(html.table, tables))]
+    parts += [html.paragraph(table.footnote, "note") for table in tables if table.footnote]
+    parts += [html.heading("Each column, before and after"), html.paragraph(text), html.side_by_side(drawings)]
+    return html.document(title, parts)
+
+
+def _bins(survey: Survey, place: int) -> list[tuple[str, Floats]]:
+    """Return the name of each bin that holds a row, with its two shares."""
+    profile, shares = survey.profile, np.column_stack([survey.shifts.before[place], survey.shifts.after[place]])
+    if profile.kinds[place] == "number":
+        bins = _ranges(profile.deciles[place], shares)
+    elif profile.kinds[place] == "category":
+        bins = [*zip(map(str, profile.categories[place]), shares, strict=False), ("(others)", shares[RARE])]
+    else:
+        bins = [("(filled)", shares[0])]
+    return [(name, own) for name, own in [*bins, ("(missing)", shares[MISSING])] if own.any()]
+
+
+def _ranges(deciles: Floats, shares: Floats) -> list[tuple[str, Floats]]:
+    """A value that many rows share stands alone. Any other decile ends the range below it."""
+    bins, start = [], ""
+    for value in np.unique(deciles):
+        first, last = deciles.searchsorted(value), deciles.searchsorted(value, "right")
+        below, at, text = shares[2 * first], shares[first + last], f"{value:,.0f}" if value >= 1e4 else f"{value:.4g}"
+        if at.max() >= 0.05:
+            bins += [(f"{start} to {text}" if start else f"below {text}", below), (text, at)]
+        else:
+            bins.append((f"{start} to {text}" if start else f"up to {text}", below + at))
+        start = text
+    return [*bins, (f"above {start}", shares[2 * len(deciles)])]

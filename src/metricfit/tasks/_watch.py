@@ -1,0 +1,114 @@
+"""What ``predict`` does beside predicting: it gives reasons, refuses a broken file, and notes one that has drifted."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.pipeline import Pipeline
+
+from metricfit._caller import note
+from metricfit._checks import Array, Floats, listing
+from metricfit.estimators._watching import Survey
+from metricfit.model._profile import Profile
+from metricfit.model._raw_rows import joined, take
+from metricfit.model.schema._cells import match_name, written
+from metricfit.tasks._task import Options
+
+_SAMPLE = 10_000
+# A column nearly settles the target if it explains this share of its variance or, of two classes, has this AUC.
+_LEAK_SHARE, _LEAK_AUC = 0.75, 0.95
+
+
+def watched(saved: Any) -> Any:
+    """Return the model that takes a saved one's raw columns."""
+    return saved[1]._behind(saved[0]) if isinstance(saved, Pipeline) else saved
+
+
+class Watch:
+    """It keeps a random sample of a file's pieces, so that a sorted file is judged as a whole."""
+
+    def __init__(self, saved: Any, options: Options) -> None:
+        self.model, self.options = watched(saved), options
+        if options.reasons:
+            self.model._own_profile("--reasons")
+        if outputs := getattr(self.model, "_outputs", None):
+            self.model = outputs.first_trained._behind(self.model._encoder)
+        self.is_active = bool(self.model._profile and self.model._profile.kinds)
+        self.pieces: list[Any] = []
+        self.keys, self.rng = np.empty(0), np.random.default_rng(0)
+
+    def see(self, X: Any, table: pd.DataFrame, towards: Any = None, names: Any = None, **told: Any) -> dict[str, Array]:
+        """Note a piece of the file, and return the columns of ``--reasons``.
+
+        ``towards`` is 1 for a row whose action goes with a high score, -1 for a low one, and 0 to follow its own score.
+        ``names`` are the table's for the model's columns, if those are unnamed.
+        """
+        if self.is_active:
+            rows = self.model._read(X)
+            keys = np.append(self.keys, self.rng.random(len(table)))
+            kept = np.flatnonzero(keys <= np.partition(keys, last := min(_SAMPLE, len(keys)) - 1)[last])
+            old, new = np.split(kept, [kept.searchsorted(len(self.keys))])
+            self.pieces = [joined([*(take(piece, old) for piece in self.pieces), take(rows, new - len(self.keys))])]
+            self.keys = keys[kept]
+        if not self.options.reasons:
+            return {}
+        reasons = self.model.explain(X, **told).iloc[:, :-1]
+        own = np.sign(reasons.sum(axis=1).to_numpy())
+        signs = own if towards is None else np.where(towards == 0, own, towards)
+        names = reasons.columns if names is None else names
+        return _strongest(reasons.to_numpy() * signs[:, None], list(names), table, self.options.reasons)
+
+    def finish(self) -> None:
+        if not self.pieces:
+            return
+        survey, path = Survey(self.model, self.pieces[0]), self.options.data
+        if survey.faults and not self.options.force:
+            raise ValueError(
+                f"{path} looks broken: {survey.faults_in_words}. Correct the file, or pass --force to predict anyway."
+            )
+        if survey.faults:
+            note(f"{path} looks broken, so these answers may be wrong: {survey.faults_in_words}.")
+        elif survey.moved:
+            promise = "the constraints" if self.model._metric.constraints else "the score of the fit"
+            note(
+                f"The rows differ from those of training in {listing(survey.moved, 3)}, so {promise} may not hold; "
+                "run `metricfit check`."
+            )
+
+
+def _strongest(pushes: Floats, names: list[str], table: pd.DataFrame, n_reasons: int) -> dict[str, Array]:
+    """Name the columns that push each row most, with their cells. One that does not push is no reason."""
+    if n_reasons > len(names):
+        raise ValueError(f"--reasons is {n_reasons}, but the model has {len(names)} column(s); ask for fewer.")
+    columns, labels = {}, np.array(names, object)
+    for rank, places in enumerate(np.argsort(-pushes, axis=1, kind="stable")[:, :n_reasons].T, 1):
+        places = np.where(pushes[np.arange(len(places)), places] > 1e-12, places, -1)
+        cells = np.full(len(places), "", object)
+        for place in np.unique(places[places >= 0]):
+            if name := match_name(names[place], table.columns):
+                cells[places == place] = table[name][places == place].map(written)
+        columns |= {f"reason_{rank}": np.where(places < 0, "", labels[places]), f"value_{rank}": cells}
+    return columns
+
+
+def note_leaks(profile: Profile, names: list[str], target: str) -> None:
+    """Name each column whose bins nearly settle the class, as one does that is filled in after the outcome."""
+    if not profile.kinds or (sizes := profile.counts[:, 0].sum(axis=1)).sum() < 200 or np.sum(sizes >= 20) < 2:
+        return
+    counts = profile.counts.astype(np.float64)
+    totals = np.maximum(counts.sum(axis=0), 1)
+    by_chance = (sizes**2).sum() / sizes.sum()
+    explained = ((counts**2 / totals).sum(axis=(0, 2)) - by_chance) / (sizes.sum() - by_chance)
+    is_leak = explained >= _LEAK_SHARE
+    if len(sizes) == 2:
+        first, second = np.take_along_axis(counts, np.argsort(counts[1] / totals, axis=1)[None], axis=2)
+        is_leak |= (second * (first.cumsum(axis=1) - first / 2)).sum(axis=1) >= _LEAK_AUC * sizes.prod()
+    if leaks := [names[place] for place in np.argsort(-explained) if is_leak[place]]:
+        which = f"{listing(leaks, 5)} {'each ' * (len(leaks) > 1)}nearly settles {target!r} alone"
+        note(f"{which}. A column that is only known after the outcome is a leak; leave it out with --drop.")
+
+
+def note_if_trained_on(saved: Any, X: Any, path: str) -> None:
+    model = watched(saved)
+    if model._profile and model._profile.kinds and Survey(model, model._read(X)).is_of_training:
+        note(f"{path} holds the rows of training, so this result flatters the model; `metricfit fit` shows a fair one.")
