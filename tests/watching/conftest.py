@@ -6,7 +6,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from watching_support import loans
 
-from metricfit import BoostedMetricClassifier, MetricDecision
+from metricfit import MetricDecision
+from metricfit.boosting import BoostedMetricClassifier
 
 
 @pytest.fixture(scope="session")

@@ -44,9 +44,8 @@ def test_the_column_that_moved_is_named(model):
 
 def test_the_p_value_is_that_of_a_contingency_table(wrapped):
     old, new = loans(4000)[0], loans(500, 3)[0]
-    counts = pd.concat([old["job"].value_counts(), new["job"].value_counts()], axis=1)
     new.loc[new.index[new["job"] == "shop"][:30], "job"] = "office"
-    counts.iloc[:, 1] = new["job"].value_counts()
+    counts = pd.concat([old["job"].value_counts(), new["job"].value_counts()], axis=1)
     expected = chi2_contingency(counts).pvalue * old.shape[1]
     assert wrapped.check(new).columns.loc["job", "p_value"] == pytest.approx(expected)
     assert expected < 1

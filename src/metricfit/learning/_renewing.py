@@ -86,7 +86,8 @@ def calibration_fits(policy: Policy, scores: Floats, codes: Ints, weights: Float
         return None
     if weights is None:
         calibration, weights = calibration.with_odds(_unweighting(policy)), np.ones(len(codes))
-    return recalibrated(calibration, policy.to_calibrate(scores), codes, weights, class_shares(policy))[1] <= np.log(3)
+    _, evidence = recalibrated(calibration, policy.to_calibrate(scores), codes, weights, class_shares(policy))
+    return bool(evidence <= np.log(3))
 
 
 def expected_value(

@@ -42,6 +42,7 @@ class Profile:
     ``typical`` is a row of medians and commonest categories. A number has rounded ``deciles``, and ``ranges`` holds a
     bound below it, one above it, and the median size of what is not 0. A table past ``MOST_COLUMNS`` keeps only its
     typical row, and a sparse one not even that, since it is zero. ``has_schema`` says that the rows were ``Columns``.
+    ``names`` are those of a wrapped model's frame.
     """
 
     n_rows: int
@@ -52,6 +53,7 @@ class Profile:
     deciles: Floats
     ranges: Floats
     counts: Ints
+    names: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         n_columns = len(self.kinds)
@@ -79,7 +81,9 @@ class Profile:
         typical, kinds, categories = map(list, zip(*map(_describe, columns, _declared(rows)), strict=True))
         for place in (place for place, kind in enumerate(kinds[:n_columns]) if kind == "number"):
             deciles[place], ranges[place] = _spread(columns[place])
-        profile = cls(n_rows, has_schema, typical, kinds[:n_columns], categories[:n_columns], deciles, ranges, counts)
+        names = tuple(map(str, getattr(rows, "columns", ())))
+        described = typical, kinds[:n_columns], categories[:n_columns]
+        profile = cls(n_rows, has_schema, *described, deciles, ranges, counts, names)
         counts += profile.count(rows, codes, n_classes)
         return profile
 

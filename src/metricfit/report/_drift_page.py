@@ -1,16 +1,25 @@
 """The page of ``check --report``: each column's bins, in training and now."""
 
-from collections.abc import Sequence
+import datetime
+from collections.abc import Iterable, Sequence
+from html import escape
 
 import numpy as np
 
 from metricfit._checks import Floats
+from metricfit._version import __version__
 from metricfit.estimators._watching import Survey
 from metricfit.model._profile import MISSING, RARE
 from metricfit.report import _html as html
 from metricfit.report._results import Table
 
 _MOST_DRAWN = 60
+_STYLE = """<style>
+.pairs { font-size: .85rem } .pairs th, .pairs td { padding: .1rem .4rem } .pairs tbody th { width: 10rem }
+.pairs td:last-child { width: 9rem } .pairs div { height: .4rem; background: #9aa5b5 }
+.pairs thead th:nth-child(2) { color: #566072 } .pairs thead th:nth-child(3) { color: #a85c06 }
+.pairs div + div { background: #c4700e }
+</style>"""
 
 
 def drift_page(title: str, summary: str, tables: Sequence[Table], survey: Survey) -> str:
@@ -20,10 +29,15 @@ def drift_page(title: str, summary: str, tables: Sequence[Table], survey: Survey
     for place in order[:_MOST_DRAWN]:
         column = columns.iloc[place]
         state = "broken" if column["fault"] else "moved" if column["moved"] else "as before"
-        drawings.append(html.paired_bars(f"{column.name}: {state}", ("training", "now"), _bins(survey, place)))
+        drawings.append(_paired_bars(f"{column.name}: {state}", ("training", "now"), _bins(survey, place)))
     text = "The share of the rows in each range or category. The columns that moved furthest come first."
     text += f" Of {len(order)} columns, {_MOST_DRAWN} are drawn." * (len(order) > _MOST_DRAWN)
-    parts = [html.stamp(), html.paragraph(summary, "verdict"), html.side_by_side(map(html.table, tables))]
+    parts = [
+        _STYLE,
+        html.paragraph(f"Made by metricfit {__version__} on {datetime.date.today()}.", "note"),
+        html.paragraph(summary, "verdict"),
+        html.side_by_side(map(html.table, tables)),
+    ]
     parts += [html.paragraph(table.footnote, "note") for table in tables if table.footnote]
     parts += [html.heading("Each column, before and after"), html.paragraph(text), html.side_by_side(drawings)]
     return html.document(title, parts)
@@ -53,3 +67,15 @@ def _ranges(deciles: Floats, shares: Floats) -> list[tuple[str, Floats]]:
             bins.append((f"{start} to {text}" if start else f"up to {text}", below + at))
         start = text
     return [*bins, (f"above {start}", shares[2 * len(deciles)])]
+
+
+def _paired_bars(caption: str, headings: Sequence[str], rows: Sequence[tuple[str, Iterable[float]]]) -> str:
+    """Return a table of two shares for each name, with a bar for each."""
+    longest, body = max(max(shares) for _, shares in rows), ""
+    for name, shares in rows:
+        cells = "".join(f"<td>{share:.0%}</td>" for share in shares)
+        bars = "".join(f'<div style="width: {share / longest:.1%}"></div>' for share in shares)
+        body += f"<tr><th>{escape(name[:40])}</th>{cells}<td>{bars}</td></tr>"
+    head = "".join(f"<th>{escape(text)}</th>" for text in ("", *headings, ""))
+    title = f"<caption>{escape(caption)}</caption>"
+    return f"<table class=pairs>{title}<thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"

@@ -1,6 +1,5 @@
 """The parts of a page that needs no other file and no network. Every text goes through ``escape``."""
 
-import datetime
 import io
 import re
 from collections.abc import Iterable, Sequence
@@ -9,7 +8,6 @@ from html import escape
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from metricfit._version import __version__
 from metricfit.report._results import Table
 
 _STYLE = """
@@ -23,10 +21,6 @@ caption { text-align: left; font-weight: 600 }
 th, td { padding: .25rem .7rem; border-bottom: 1px solid #d7dce4; text-align: right; overflow-wrap: normal }
 td { white-space: nowrap } th:first-child { text-align: left } tbody th { font-weight: 400 }
 .bar { width: 40vw; max-width: 22rem } .bar div { background: #3465a4; height: .8rem }
-.pairs { font-size: .85rem } .pairs th, .pairs td { padding: .1rem .4rem } .pairs tbody th { width: 8rem }
-.pairs td:last-child { width: 9rem } .pairs div { height: .4rem; background: #9aa5b5 }
-.pairs div + div { background: #c4700e }
-.pairs thead th:nth-child(2) { color: #566072 } .pairs thead th:nth-child(3) { color: #a85c06 }
 svg { max-width: 100%; height: auto } .note { color: #566072; font-size: .9rem }
 """
 
@@ -54,22 +48,6 @@ def table(content: Table, caption: str = "", bars: Sequence[float] = ()) -> str:
     body = "".join(f"<tr>{cells('td', row)}{end}</tr>" for row, end in zip(content.rows, ends, strict=True))
     title = f"<caption>{escape(caption)}</caption>" if caption else ""
     return f"<table>{title}<thead><tr>{cells('th', content.headings)}</tr></thead><tbody>{body}</tbody></table>"
-
-
-def paired_bars(caption: str, headings: Sequence[str], rows: Sequence[tuple[str, Iterable[float]]]) -> str:
-    """Return a table of two shares for each name, with a bar for each."""
-    longest, body = max(max(shares) for _, shares in rows), ""
-    for name, shares in rows:
-        cells = "".join(f"<td>{share:.0%}</td>" for share in shares)
-        bars = "".join(f'<div style="width: {share / longest:.1%}"></div>' for share in shares)
-        body += f"<tr><th>{escape(name[:40])}</th>{cells}<td>{bars}</td></tr>"
-    head = "".join(f"<th>{escape(text)}</th>" for text in ("", *headings, ""))
-    title = f"<caption>{escape(caption)}</caption>"
-    return f"<table class=pairs>{title}<thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
-
-
-def stamp() -> str:
-    return paragraph(f"Made by metricfit {__version__} on {datetime.date.today()}.", "note")
 
 
 def picture(figure: Figure, description: str) -> str:

@@ -13,9 +13,8 @@ from metricfit.report._goal import Goal
 from metricfit.report._results import Table, figure
 from metricfit.tasks import _classify, _forecast
 from metricfit.tasks._choice import task_of
-from metricfit.tasks._reading import read_recent
 from metricfit.tasks._roles import read_cases, role_columns
-from metricfit.tasks._saved import SavedClassifier
+from metricfit.tasks._saved import SavedClassifier, read_recent
 from metricfit.tasks._task import Options
 from metricfit.tasks._watch import watched
 

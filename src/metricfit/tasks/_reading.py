@@ -1,7 +1,6 @@
 """Reading a table for a job, choosing its columns, and telling the user what was made of them."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -11,7 +10,7 @@ from metricfit._checks import Array, listing, naming, place_of, suggestion
 from metricfit.estimators._encoder import Conventions, TableEncoder, note_left_out
 from metricfit.files._header import Expected
 from metricfit.files._read import ends_with_totals, read_pieces, read_table
-from metricfit.model.schema._cells import as_text, blanked, match_name, written
+from metricfit.model.schema._cells import blanked, match_name, written
 from metricfit.model.schema._columns import NumberColumn
 from metricfit.model.schema._schema import read_and_tell
 from metricfit.model.schema._spelling import Spelling
@@ -79,18 +78,6 @@ def read_labelled(
         raise ValueError("The model was saved from Python and does not know its target column; name it with --target.")
     table = _labelled_table(options, _expected(encoder, options, [target, *labels], every_row=False))
     return table, find_column(table, target, options.data, "the true labels; --target names another")
-
-
-def read_recent(
-    encoder: TableEncoder, options: Options, labels: Iterable[str | None] = ()
-) -> tuple[pd.DataFrame, str | None]:
-    """Read a table whose labels may not be known yet. The target is None if its column is absent or empty."""
-    if options.target is not None:
-        return read_labelled(encoder, options, labels)
-    expected = _expected(encoder, options, labels, every_row=False)
-    table = _labelled_table(options, replace(expected, text=[*expected.text, *_each_name([encoder.target])]))
-    target = encoder.target and match_name(encoder.target, table.columns)
-    return table, target if target and (as_text(table[target]) != "").any() else None
 
 
 def find_column(table: pd.DataFrame, name: str, path: str, role: str) -> str:

@@ -1,5 +1,7 @@
 """A saved classifier of a table's rows: what it needs of a table, and what it answers."""
 
+from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,12 +14,13 @@ from metricfit._checks import Array, Floats, naming
 from metricfit.estimators._encoder import TableEncoder
 from metricfit.estimators._table_model import sensitive_names
 from metricfit.estimators.decision._decision import MetricDecision
+from metricfit.model.schema._cells import as_text, match_name
 from metricfit.model.schema._cost_columns import row_costs
 from metricfit.model.schema._labels import group_labels
 from metricfit.model.schema._schema import Reading
 from metricfit.report._cases import Cases
 from metricfit.report._goal import Answers, Goal
-from metricfit.tasks._reading import read_recent, refuse_missing
+from metricfit.tasks._reading import _expected, _labelled_table, read_labelled, refuse_missing
 from metricfit.tasks._roles import read_cases, role_columns
 from metricfit.tasks._target import check_seen, grouped_rows, labelled_rows
 from metricfit.tasks._task import Options
@@ -154,3 +157,15 @@ class SavedClassifier:
         expected = self.goal.expected_costs(answers.probabilities, costs)
         chosen = expected[np.arange(len(expected)), self.goal.codes(answers.actions)]
         return {"expected_gain": 0.0 - chosen} if self.goal.gains else {"expected_cost": chosen}
+
+
+def read_recent(
+    encoder: TableEncoder, options: Options, labels: Iterable[str | None] = ()
+) -> tuple[pd.DataFrame, str | None]:
+    """Read a table whose labels may not be known yet. The target is None if its column is absent or empty."""
+    if options.target is not None:
+        return read_labelled(encoder, options, labels)
+    expected = _expected(encoder, options, labels, every_row=False)
+    table = _labelled_table(options, replace(expected, text=[*(expected.text or ()), *filter(None, [encoder.target])]))
+    target = encoder.target and match_name(encoder.target, table.columns)
+    return table, target if target and (as_text(table[target]) != "").any() else None

@@ -253,10 +253,11 @@ class MetricDecision(MetaEstimatorMixin, Classifier):
         """Return the training columns of a frame, in their order, or else a matrix."""
         if self._profile is None and not self._is_table(X):
             return X
-        rows, names = as_table(X), list(getattr(self, "feature_names_in_", ()))
+        rows, names = as_table(X), self._profile.names if self._profile else ()
         if isinstance(rows, pd.DataFrame):
-            is_in_order = not names or rows.columns.tolist() == names or not {*names} <= {*rows.columns}
-            rows = rows if is_in_order else rows[names]
+            own = tuple(map(str, rows.columns))
+            if names and own != names and {*names} <= {*own}:
+                rows = rows.iloc[:, list(map(own.index, names))]
         else:
             rows = rows.tocsr() if sparse.issparse(rows) else np.asarray(rows)
         if self._profile and (width := len(self._profile.typical)) and rows.shape[1:] != (width,):
