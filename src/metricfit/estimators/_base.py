@@ -437,7 +437,7 @@ class Classifier(ClassifierMixin, WatchedClassifier):
         if X is not None and self._outputs is not None:
             raise ValueError("This model has several outputs; give recent rows to each of estimators_.")
         twin = copy.copy(self)
-        vars(twin).pop("_encoder", None)
+        twin.__dict__.pop("_encoder", None)
         twin.metric = self.metric if metric is None else metric
         if self._outputs is not None:
             twin.confidence = confidence or self.confidence

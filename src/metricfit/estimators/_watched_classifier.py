@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from metricfit._caller import in_terms, mention
-from metricfit._checks import Floats, Ints, check_aligned, check_weights, listing
+from metricfit._checks import Array, Floats, Ints, check_aligned, check_weights, listing
 from metricfit._warnings import warn
 from metricfit.decisions._drift import ROWS_FOR_BASE_RATE
 from metricfit.estimators._watching import Check, Survey, Watched
@@ -116,7 +116,7 @@ class WatchedClassifier(Watched):
         value = policy.metric.sign * expected_value(policy, scores, probabilities, weights, costs, groups)
         return Check(verdict, survey.columns(), value, reports, self._as_prevalence(weights @ probabilities))
 
-    def _as_prevalence(self, sizes: Floats) -> Any:
+    def _as_prevalence(self, sizes: Array) -> Any:
         """Return the classes' shares as ``retune`` takes them."""
         shares, classes = (sizes / sizes.sum()).tolist(), self._policy.classes
         if len(classes) > 2:

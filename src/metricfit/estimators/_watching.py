@@ -124,7 +124,7 @@ class Watched(Stored):
     def _behind(self, encoder: Any) -> Self:
         """Return a copy that takes the raw columns of a table whose features an encoder makes."""
         twin = copy.copy(self)
-        vars(twin)["_encoder"] = encoder
+        twin.__dict__["_encoder"] = encoder
         return twin
 
     def _unwatched(self) -> Self:

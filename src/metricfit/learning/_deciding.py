@@ -76,7 +76,11 @@ def retuned(
     if keeps_costs or metric.columns:  # no row's costs are kept, so what the decision comes to is not known
         assert isinstance(new.rule, GameRule)
         new = replace(new, rule=replace(new.rule, per_row=True), score=math.nan)
-    kept = {"held_out": policy.held_out, "recent": policy.recent, "trained_rule": policy.rule_of_training}
+    kept: dict[str, Any] = {
+        "held_out": policy.held_out,
+        "recent": policy.recent,
+        "trained_rule": policy.rule_of_training,
+    }
     return replace(new, class_ratios=ratios, **kept)
 
 

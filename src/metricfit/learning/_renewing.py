@@ -111,7 +111,7 @@ def expected_constraints(
     n_classes = len(policy.classes)
     keys = factorize(predicted)[0] * (1 if groups is None else groups.max() + 1) + (0 if groups is None else groups)
     _, firsts, cells = np.unique(keys, return_index=True, return_inverse=True)
-    counts = np.column_stack([np.bincount(cells, weights * own) for own in probabilities.T])
+    counts: Any = np.column_stack([np.bincount(cells, weights * own) for own in probabilities.T])
     truth, rows = np.tile(policy.classes, len(firsts)), np.repeat(firsts, n_classes)
     # A constraint needs no labels if it keeps its value when the same rows are given other classes.
     others = np.random.default_rng(0).dirichlet(np.ones(n_classes), len(firsts)) * counts.sum(axis=1, keepdims=True)

@@ -59,10 +59,10 @@ class Policy:
         for rule in filter(None, (self.rule, self.trained_rule)):
             rule.check(n_classes)
         check_arrays((self.threshold, (n_groups if self.metric.needs_groups else 1,)), sound=self.classes.ndim == 1)
-        for calibration in filter(None, (self.calibration, self.recent and self.recent.original)):
+        for calibration in filter(None, (self.calibration, self.recent.original if self.recent else None)):
             check_arrays((calibration.offsets, (self.n_scores,)))
-        for rows in filter(None, (self.held_out, self.recent and self.recent.rows)):
-            has_groups = rows.groups.max() < n_groups if rows.groups is not None else self.recent or not n_groups
+        for rows in filter(None, (self.held_out, self.decided_on)):
+            has_groups = rows.groups.max() < n_groups if rows.groups is not None else bool(self.recent or not n_groups)
             check_arrays(sound=rows.scores.shape[1] == self.n_scores and rows.codes.max() < n_classes and has_groups)
         # Whatever it is given, a policy holds no row, so neither does a file or a pickle.
         object.__setattr__(self, "held_out", self.held_out and self.held_out.to_keep())

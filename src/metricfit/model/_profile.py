@@ -98,7 +98,7 @@ class Profile:
 
     def count(self, rows: Any, codes: Any = 0, n_classes: int = 1) -> Ints:
         """Return the counts of some rows, shaped as ``counts``."""
-        counts = np.zeros((n_classes, len(self.kinds), N_BINS), np.int32)
+        counts = np.zeros((n_classes, len(self.kinds), N_BINS), np.intp)
         for place, cells in enumerate(cells_of(rows) if self.kinds else ()):
             bins = self._bins(place, cells, rows.schema.columns[place] if self.has_schema else None)
             counts[:, place] = np.bincount(codes * N_BINS + bins, minlength=n_classes * N_BINS).reshape(-1, N_BINS)

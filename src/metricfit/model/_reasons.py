@@ -82,7 +82,8 @@ def _walk(score: Score, rows: Any, start: int, typical: Sequence[Any], orders: I
 
 
 def _differs(cells: Array, value: Any) -> Array:
-    return np.where(pd.isna(cells), None, cells) != value if cells.dtype == object else cells != value
+    is_missing = pd.isna(cells)  # pandas' NA cannot be compared
+    return is_missing | (np.where(is_missing, value, cells) != value)
 
 
 def _mixed(rows: Any, typical: Sequence[Any], ranks: Ints, order: Ints, step: Ints) -> Any:

@@ -82,7 +82,8 @@ class SavedClassifier:
 
     def labelled(self, table: pd.DataFrame, target: str | None, options: Options) -> tuple[Inputs, Cases]:
         """Read the rows that have a label and a group. Without a ``target``, the labels are None."""
-        roles, classes, y = role_columns(table, str(target), options), self.goal.classes.tolist(), None
+        roles, classes = role_columns(table, str(target), options), self.goal.classes.tolist()
+        y: Any = None
         with naming(options.data):
             if self.sensitive:
                 table = grouped_rows(table, self.sensitive)

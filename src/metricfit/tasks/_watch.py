@@ -80,7 +80,8 @@ def _strongest(pushes: Floats, names: list[str], table: pd.DataFrame, n_reasons:
     """Name the columns that push each row most, with their cells. One that does not push is no reason."""
     if n_reasons > len(names):
         raise ValueError(f"--reasons is {n_reasons}, but the model has {len(names)} column(s); ask for fewer.")
-    columns, labels = {}, np.array(names, object)
+    columns: dict[str, Array] = {}
+    labels = np.array(names, object)
     for rank, places in enumerate(np.argsort(-pushes, axis=1, kind="stable")[:, :n_reasons].T, 1):
         places = np.where(pushes[np.arange(len(places)), places] > 1e-12, places, -1)
         cells = np.full(len(places), "", object)
