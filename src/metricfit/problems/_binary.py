@@ -25,7 +25,7 @@ class BinaryState(NamedTuple):
     log2_multipliers: Floats
 
 
-class Rows(NamedTuple):
+class GameRows(NamedTuple):
     """The rows of one game. ``truth`` is 1.0 for a positive row and 0.0 for a negative one."""
 
     scores: Floats
@@ -54,19 +54,19 @@ class BinaryProblem(Problem):
         return self.sign * (float(scores.min()) - 1 if self.positive(y)[0] else float(scores.max()) + 1)
 
     @abstractmethod
-    def _play(self, state: BinaryState, rows: Rows) -> BatchLoss | None:
+    def _play(self, state: BinaryState, rows: GameRows) -> BatchLoss | None:
         """Return the loss, or None if the rows are of one class."""
 
-    def _learn(self, state: BinaryState, rows: Rows, played: BatchLoss, share: float) -> tuple[float, BinaryState]:
+    def _learn(self, state: BinaryState, rows: GameRows, played: BatchLoss, share: float) -> tuple[float, BinaryState]:
         """Return the threshold to centre on, and the next state. The step's own batch is a ``share`` of the rows."""
         return played.threshold, state
 
     def init(self) -> BinaryState:
         return BinaryState(np.zeros((3, self.options.queue)), np.zeros(4), np.zeros(len(self.metric.constraints)))
 
-    def _rows(self, scores: Floats, y: Batch) -> Rows:
+    def _rows(self, scores: Floats, y: Batch) -> GameRows:
         truth = y.codes if self.sign > 0 else 1 - y.codes
-        return Rows(scores.ravel(), truth.astype(np.float64), y.weights)
+        return GameRows(scores.ravel(), truth.astype(np.float64), y.weights)
 
     def evaluate(self, state: BinaryState, scores: Floats, y: Batch) -> Step:
         rows = self._rows(scores, y)
@@ -84,7 +84,7 @@ class BinaryProblem(Problem):
             gradient *= rows.weights
         return step._replace(gradient=gradient[:, None], weights=rows.weights), state
 
-    def _step(self, state: BinaryState, rows: Rows) -> tuple[Step, BinaryState]:
+    def _step(self, state: BinaryState, rows: GameRows) -> tuple[Step, BinaryState]:
         window, queue = _widen(rows, state.queue, self.enough)
         if queue is not state.queue:
             state = state._replace(queue=queue)
@@ -95,7 +95,7 @@ class BinaryProblem(Problem):
         return _as_step(played, rows, window), state
 
 
-def _as_step(played: BatchLoss | None, rows: Rows, window: Rows) -> Step:
+def _as_step(played: BatchLoss | None, rows: GameRows, window: GameRows) -> Step:
     """Return the batch's part of a game that was played over a window, which starts with the batch."""
     n = len(rows.scores)
     if played is None:
@@ -104,7 +104,7 @@ def _as_step(played: BatchLoss | None, rows: Rows, window: Rows) -> Step:
     return Step(loss, played.gradient[:n, None], rows.weights, offset=max(-1.0, min(1.0, played.threshold)))
 
 
-def _widen(rows: Rows, queue: Floats, enough: int) -> tuple[Rows, Floats]:
+def _widen(rows: GameRows, queue: Floats, enough: int) -> tuple[GameRows, Floats]:
     """Return the batch followed by as many recent rows as its game needs, and the queue with the batch in it."""
     n, capacity = len(rows.scores), queue.shape[1]
     n_positive = np.count_nonzero(rows.truth)
@@ -121,10 +121,10 @@ def _widen(rows: Rows, queue: Floats, enough: int) -> tuple[Rows, Floats]:
     while size < held and not enough <= joined[1, :size].sum() <= size - enough:
         size *= 2
     scores, truth, weights = joined[:, : min(size, held)]
-    return Rows(scores, truth, None if (weights == 1).all() else weights), joined
+    return GameRows(scores, truth, None if (weights == 1).all() else weights), joined
 
 
-def _binned(rows: Rows) -> tuple[Rows, Array]:
+def _binned(rows: GameRows) -> tuple[GameRows, Array]:
     """Merge the rows of one class and nearly one score into one weighted row, and say where each row went."""
     low = float(rows.scores.min())
     width = (float(rows.scores.max()) - low) / _BINS or 1.0
@@ -132,6 +132,5 @@ def _binned(rows: Rows) -> tuple[Rows, Array]:
     cells += cells + (rows.truth > 0)
     masses = np.bincount(cells, rows.weights).astype(np.float64)
     used = np.flatnonzero(masses)
-    return Rows(low + width * (used // 2), (used % 2).astype(np.float64), masses[used]), (
-        np.cumsum(masses > 0) - 1
-    ).take(cells)
+    bins = GameRows(low + width * (used // 2), (used % 2).astype(np.float64), masses[used])
+    return bins, (np.cumsum(masses > 0) - 1).take(cells)

@@ -28,7 +28,7 @@ from metricfit.metrics._base import ConstraintReport
 from metricfit.metrics._counts import Counts, evaluate
 from metricfit.model._rules import CutRule
 from metricfit.problems._base import Batch, Decided, Fit, Step, check_game_input, warm_started
-from metricfit.problems._binary import BinaryProblem, BinaryState, Rows
+from metricfit.problems._binary import BinaryProblem, BinaryState, GameRows
 from metricfit.problems._options import Options, refuse_groups
 from metricfit.solvers._fits import fit_loss
 from metricfit.solvers._result import Settings
@@ -42,7 +42,7 @@ _HORIZON = 500
 _STEP_CONFIDENCE = 0.7
 
 
-class Candidate(NamedTuple):
+class CandidateLoss(NamedTuple):
     """A loss that ``fit`` may train on: the constraints' multiplier, and the smoothing."""
 
     multiplier: float
@@ -60,11 +60,11 @@ class CountsProblem(BinaryProblem):
         self._game = FixedCountBatches(metric, options.smoothing)
         # A search on the multiplier would be cheaper than this grid, but the fit often collapses at the multiplier
         # that such a search ends on.
-        self.candidates = [Candidate(0.0, options.smoothing)]
+        self.candidates = [CandidateLoss(0.0, options.smoothing)]
         if metric.constraints:
             grid = _MULTIPLIERS if self.temperature < 1 else ()
-            self.candidates = [Candidate(multiplier, options.smoothing) for multiplier in grid]
-            self.candidates.append(Candidate(0.0, math.inf))
+            self.candidates = [CandidateLoss(multiplier, options.smoothing) for multiplier in grid]
+            self.candidates.append(CandidateLoss(0.0, math.inf))
             self.enough = 32  # a constraint takes more rows to measure
             self.checkpointed = ("log2_multipliers", "counts")
 
@@ -73,7 +73,7 @@ class CountsProblem(BinaryProblem):
         gain = lagrangian(self.metric, ap, y.total, multipliers) if any(multipliers) else self.metric.gain
         return Payoffs(gain, ap, y.total).playable()
 
-    def _games(self, y: Batch, start: Fit | None) -> Iterator[tuple[Candidate, Payoffs]]:
+    def _games(self, y: Batch, start: Fit | None) -> Iterator[tuple[CandidateLoss, Payoffs]]:
         """Yield each candidate with its payoffs, but for those that would train on the same stand-in as an earlier one.
 
         A fit that follows another on the same rows tries only the best multiplier of that one, if it had a choice.
@@ -81,7 +81,7 @@ class CountsProblem(BinaryProblem):
         earlier = start and start.settled
         if isinstance(earlier, CountsProblem) and (earlier.temperature < 1) == (self.temperature < 1):
             multiplier, payoffs = earlier.best_game
-            yield Candidate(multiplier, self.options.smoothing), payoffs
+            yield CandidateLoss(multiplier, self.options.smoothing), payoffs
             return
         tried = set()
         for candidate in self.candidates:
@@ -117,10 +117,10 @@ class CountsProblem(BinaryProblem):
         """Return the constraints' multipliers, to the nearest half octave so that games can be reused."""
         return tuple(2 ** (round(2 * log) / 2) for log in state.log2_multipliers.tolist())
 
-    def _play(self, state: BinaryState, rows: Rows) -> BatchLoss | None:
+    def _play(self, state: BinaryState, rows: GameRows) -> BatchLoss | None:
         return self._game(*rows, self._multipliers(state))
 
-    def _step(self, state: BinaryState, rows: Rows) -> tuple[Step, BinaryState]:
+    def _step(self, state: BinaryState, rows: GameRows) -> tuple[Step, BinaryState]:
         if self.metric.constraints:
             n_positive = np.count_nonzero(rows.truth)
             fading = math.exp(-min(n_positive, len(rows.truth) - n_positive) / _HORIZON)
@@ -128,7 +128,7 @@ class CountsProblem(BinaryProblem):
             state = state._replace(counts=fading * state.counts + cells)
         return super()._step(state, rows)
 
-    def _learn(self, state: BinaryState, rows: Rows, played: BatchLoss, share: float) -> tuple[float, BinaryState]:
+    def _learn(self, state: BinaryState, rows: GameRows, played: BatchLoss, share: float) -> tuple[float, BinaryState]:
         """Dual ascent: raise the multiplier of each constraint that the game's own threshold breaks, lower the rest.
 
         That threshold need not meet the constraints, and log loss has none, so those centre on the metric's best.

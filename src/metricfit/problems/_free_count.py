@@ -11,7 +11,7 @@ from metricfit._warnings import warn_unsolved
 from metricfit.games._batch_losses import BatchLoss, FreeCountBatches
 from metricfit.metrics import ConfusionMetric
 from metricfit.problems._base import Batch, Fit, warm_started
-from metricfit.problems._binary import BinaryState, Rows
+from metricfit.problems._binary import BinaryState, GameRows
 from metricfit.problems._counts import CountsProblem
 from metricfit.problems._options import Options
 from metricfit.solvers._cutting_planes import fit_batches
@@ -34,13 +34,13 @@ class FreeCountProblem(CountsProblem):
         decided = self._decided(self._threshold(scores, y), 0.0, None, float(np.ptp(scores)) <= 1e-9)
         return Fit(solution, *space.expand(solution.weights), decided, self, self.is_exact(self.init(), y))
 
-    def _play(self, state: BinaryState, rows: Rows) -> BatchLoss:
+    def _play(self, state: BinaryState, rows: GameRows) -> BatchLoss:
         played, n = self._batches(rows.scores, rows.truth), len(rows.scores)
         if not played.gap <= self._batches.tol * n / 4:
             warn_unsolved(played.gap * 4 / n)
         return played
 
-    def _learn(self, state: BinaryState, rows: Rows, played: BatchLoss, share: float) -> tuple[float, BinaryState]:
+    def _learn(self, state: BinaryState, rows: GameRows, played: BatchLoss, share: float) -> tuple[float, BinaryState]:
         return 0.0, state
 
     def is_exact(self, state: BinaryState, y: Batch) -> bool:

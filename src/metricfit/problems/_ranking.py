@@ -13,7 +13,7 @@ from metricfit.metrics import ConfusionMetric
 from metricfit.metrics._ranking import RankingMetric
 from metricfit.model._rules import LargestRule
 from metricfit.problems._base import Batch, Decided, Fit, check_game_input, warm_started
-from metricfit.problems._binary import BinaryProblem, BinaryState, Rows
+from metricfit.problems._binary import BinaryProblem, BinaryState, GameRows
 from metricfit.solvers._fits import fit_loss
 from metricfit.solvers._result import Settings
 from metricfit.solvers.spaces._spaces import Spaces
@@ -36,7 +36,7 @@ class RankingProblem(BinaryProblem):
     def is_exact(self, state: BinaryState, y: Batch) -> bool:
         return self.metric.game_metric(0.5) is self.metric
 
-    def _play(self, state: BinaryState, rows: Rows) -> BatchLoss | None:
+    def _play(self, state: BinaryState, rows: GameRows) -> BatchLoss | None:
         if np.count_nonzero(rows.truth) in (0, len(rows.truth)):
             return None
         game = self._loss(rows.truth, rows.weights)

@@ -46,10 +46,10 @@ class GraphGame:
         self._sizes = np.column_stack([graphs.n_nodes, self.n_tables, np.ones(len(graphs), np.intp)])
         self._n_scores = graphs.n_nodes * self.n_classes + self.n_tables * self.n_classes**2
 
-    def batches(self, graphs: Ints, size: int = _BATCH_SIZE) -> list[Ints]:
-        """Split the graphs, in order, into batches whose scores and tables hold about ``size`` numbers."""
+    def batches(self, graphs: Ints) -> list[Ints]:
+        """Split the graphs, in order, into batches whose scores and tables hold a bounded count of numbers."""
         n_scores = np.cumsum(self._n_scores[graphs])
-        return np.split(graphs, np.flatnonzero(np.diff(n_scores // size)) + 1)
+        return np.split(graphs, np.flatnonzero(np.diff(n_scores // _BATCH_SIZE)) + 1)
 
     def play(
         self,
