@@ -106,10 +106,12 @@ def study(case, scores, y, weights, clusters, groups):
     return met, met and constraint.slack(evaluate(constraint.formula, population))[0] < 0
 
 
-def scores():
+def scores(word=""):
     header("false (claimed)", *DESIGNS)
     shares = []
     for seed, case in enumerate(CASES):
+        if word not in case.metric:
+            continue
         rng, n_studies = np.random.default_rng(seed), N_STUDIES if len(case.base_rates) == 1 else N_GROUP_STUDIES
         results = [[study(case, *design(rng, case)) for _ in range(n_studies)] for design in DESIGNS.values()]
         met, false = np.mean(results, axis=1).T
@@ -141,7 +143,8 @@ def trees_on_copies(rng):
 
 def retuned_from_a_file(rng):
     with tempfile.TemporaryDirectory() as folder:
-        save(MetricDecision(MetricClassifier(smoothing=np.inf), "f1", cv=3).fit(*table(rng, 1000)), f"{folder}/model")
+        X, y = table(rng, 1000)
+        save(MetricDecision("precomputed", "f1").fit(X[:, 0], y), f"{folder}/model")
         return load(f"{folder}/model").retune(FLOOR, confidence=CONFIDENCE)
 
 
@@ -154,18 +157,18 @@ MODELS = {
     "extra trees, oversampled": trees_on_copies,
     "`retune` after `save` and `load`": retuned_from_a_file,
     "`retune` of `MetricClassifier`, 11 positives for each feature": lambda rng: retuned_linear(rng, 430),
-    "the same with 30": lambda rng: retuned_linear(rng, 1150),
+    "`retune` of `MetricClassifier`, 30 positives for each feature": lambda rng: retuned_linear(rng, 1150),
 }
 
 
 def models(word=""):
     header("model", "claimed", "false", "mean recall")
-    rng = np.random.default_rng(0)
-    X, y = table(rng, 100_000)
-    for name, fit in MODELS.items():
+    X, y = table(np.random.default_rng(99), 100_000)
+    for seed, (name, fit) in enumerate(MODELS.items()):
         if word in name:
+            rng, new = np.random.default_rng(seed), X[y == 1, 0] if fit is retuned_from_a_file else X[y == 1]
             fitted = [fit(rng) for _ in range(N_FITS)]
-            met, recalls = np.transpose([(one.constraints_[0]["met"], one.predict(X[y == 1]).mean()) for one in fitted])
+            met, recalls = np.transpose([(one.constraints_[0]["met"], one.predict(new).mean()) for one in fitted])
             row(name, met.mean(), np.mean(met * (recalls < 0.9)), recalls.mean())
 
 

@@ -13,7 +13,7 @@ from scipy.special import ndtr
 from metricfit._checks import Array, Floats, Ints
 from metricfit.decisions._bounds import confidence_bound
 from metricfit.decisions._curve import Curve
-from metricfit.metrics._counts import Counts
+from metricfit.metrics._counts import Counts, evaluate
 from metricfit.metrics._formula import Constraint
 
 # The share of alpha that is kept for spare starts, in case the first fails, and their number.
@@ -34,14 +34,16 @@ def proven(constraint: Constraint, curve: Curve, alpha: float, target: int | Non
     def passing(places: Ints, level: float) -> Ints:
         return places[constraint.slack(bound(places, level)) >= 0]
 
-    # Flagging no row or all rows gives counts that say nothing of the scores, so either may start the tests.
+    # Flagging no row or all rows may start the tests, if the formula's value there is no matter of chance.
     places = np.arange(len(curve.tp))
-    starts = passing(places[[0, -1]], alpha)
+    ends = places[[0, -1]]
+    tp, fp, fn, tn = curve.counts(ends).cells
+    is_certain = np.isclose(*(evaluate(constraint.formula, Counts(k * tp, fp, k * fn, tn)) for k in (1, 2)), atol=1e-12)
+    starts = passing(ends[is_certain], alpha)
     n_ways = len(starts)
     if not n_ways:
-        spares = passing(
-            np.unique(np.searchsorted(curve.tp + curve.fp, _spare_sizes(curve))), _SPARE * alpha / _N_SPARE
-        )
+        spares = np.union1d(np.searchsorted(curve.tp + curve.fp, _spare_sizes(curve)), ends)
+        spares = passing(spares, _SPARE * alpha / _N_SPARE)
         first = _first_place(constraint, curve, alpha)
         alpha *= 1 - _SPARE
         starts = np.append(spares, passing(places[[first]], alpha))
