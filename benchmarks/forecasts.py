@@ -1,6 +1,7 @@
 """Forecasts judged in money, on rolling splits in time.
 
-    python benchmarks/forecasts.py [linear] [auto] [fine] [trading] [speed] [--validation]
+    python benchmarks/forecasts.py [linear] [auto] [fine] [trading] [speed]
+                                   [zeros] [censored] [quantiles] [logarithms] [--validation]
 
 Each split trains on all earlier rows and tests the next part of the later half. Every model sees the same features,
 and makes its choices (penalty, leaves, rounds, offset, blend) on the same three folds in time within the training rows.
@@ -22,7 +23,7 @@ from sklearn.metrics import mean_pinball_loss
 from sklearn.model_selection import TimeSeriesSplit
 
 from metricfit import MetricRegressor
-from metricfit.metrics import DecisionCost
+from metricfit.metrics import DecisionCost, get
 
 IS_VALIDATION = "--validation" in sys.argv
 N_SPLITS = 2 if IS_VALIDATION else 3
@@ -177,6 +178,7 @@ def by_bins(source, cost, n_bins=24):
     return np.concatenate(actions)
 
 
+@cache
 def by_metricfit(source, cost, model):
     X, y = data(source, one_hot=model == "linear")
     regressor = MetricRegressor(cost, model=model, cv=INNER)
@@ -266,6 +268,81 @@ def trading():
         row(source.__name__, *(f"{one.mean():+.3f} ± {one.std(ddof=1) / np.sqrt(N_BLOCKS):.3f}" for one in gains))
 
 
+def zeros():
+    """Made-up demand for five items, on offer or not. The rival knows the ten cells, and takes each one's quantile."""
+    header("quantile", "each cell's own", "predict", "saved", "predict_quantiles", "saved")
+    rng = np.random.default_rng(28)
+    X = pd.DataFrame({"offer": rng.random(23_000) < 0.1, "item": rng.integers(5, size=23_000).astype(str)})
+    sizes = rng.negative_binomial(5, 5 / (5 + np.array([1, 2, 5, 10, 40])[X["item"].astype(int)])) + 1
+    X["sold"] = (rng.random(len(X)) < np.where(X["offer"], 0.65, 0.04)) * sizes
+    old, new, columns = X[:3000], X[3000:].reset_index(drop=True), ["offer", "item"]
+    for level in (0.5, 0.8, 0.95):
+        cost, model = get(f"pinball@{level}"), MetricRegressor(f"pinball@{level}", cv=3).fit(old[columns], old["sold"])
+        own = new[columns].join(old.groupby(columns)["sold"].quantile(level), on=columns)["sold"].to_numpy()
+        actions = own, model.predict(new[columns]), model.predict_quantiles(new[columns], [level])[:, 0]
+        parts = np.array_split(np.arange(len(new)), N_BLOCKS)
+        rival, *ours = (np.array([cost(new["sold"][at], one[at]) for at in parts]) for one in actions)
+        row(level, rival.mean(), *(cell for one in ours for cell in (one.mean(), percent(saving(one, rival)))))
+
+
+def censored():
+    """The stock is a forecast with noise, scaled so that 40% of the training rows sell out. Tests see all demand."""
+    header("4 to 1", "fitted on demand", "on sales", "on sales, with censored", "recovered")
+    cost = DecisionCost("4*max(outcome - action, 0) + max(action - outcome, 0)")
+    for source in (yaz, bike):
+        (X, y), fits = data(source, one_hot=False), []
+        for train, test in splits(len(y)):
+            planned = lightgbm.train(
+                {"verbosity": -1, "objective": "poisson"}, lightgbm.Dataset(X[train], y[train]), 50
+            )
+            stock = planned.predict(X[train]) * np.random.default_rng(0).lognormal(0, 0.2, train.stop)
+            stock = min(
+                (np.ceil(stock * factor) for factor in np.linspace(0.7, 1.4, 141)),
+                key=lambda one: abs(np.mean(y[train] >= one) - 0.4),
+            )
+            sales, model = np.minimum(y[train], stock), MetricRegressor(cost, cv=INNER)
+            fits.append(
+                [model.fit(X[train], sales, censored=flags).predict(X[test]) for flags in (None, sales == stock)]
+            )
+        best = blocks(source, cost, by_metricfit(source, cost, "auto"))
+        naive, ours = (blocks(source, cost, np.concatenate(one)) for one in zip(*fits, strict=True))
+        share = (naive - ours).mean() / (naive - best).mean()
+        shares = share + (naive - ours - share * (naive - best)) / (naive - best).mean()
+        row(source.__name__, best.mean(), naive.mean(), ours.mean(), percent(shares))
+
+
+def quantiles(levels=(0.1, 0.5, 0.9)):
+    header("mean pinball loss", "LightGBM for each", "rows that cross", "predict_quantiles", "saved")
+    for source in (pjm, yaz, bike):
+        X, y = data(source, one_hot=False)
+        costs, model = [get(f"pinball@{level}") for level in levels], MetricRegressor("squared", cv=INNER)
+        theirs = np.array([by_quantile(source, cost, level)[0] for cost, level in zip(costs, levels, strict=True)])
+        ours = np.vstack([model.fit(X[a], y[a]).predict_quantiles(X[b], levels) for a, b in splits(len(y))]).T
+        rival, own = (
+            np.mean([blocks(source, *pair) for pair in zip(costs, one, strict=True)], axis=0) for one in (theirs, ours)
+        )
+        crossing = (np.diff(theirs, axis=0) < 0).any(axis=0).mean()
+        row(source.__name__, rival.mean(), f"{crossing:.1%}", own.mean(), percent(saving(own, rival)))
+
+
+def logarithms():
+    """The rivals are fitted to log(1 + y) by least squares. MAPE needs outcomes above 0, which yaz does not have."""
+    header("case", "ridge", "metricfit, linear", "saved", "LightGBM", "metricfit, auto", "saved")
+    for source, name in ((yaz, "rmsle"), (bike, "rmsle"), (bike, "mape")):
+        cells = []
+        for learn, model in ((ridge, "linear"), (trees, "auto")):
+            actions = on_logs(source, learn), by_metricfit(source, get(name), model)
+            rival, ours = (blocks(source, get(name), one) for one in actions)
+            cells += [rival.mean(), ours.mean(), percent(saving(ours, rival))]
+        row(f"{source.__name__}, {name}", *cells)
+
+
+@cache
+def on_logs(source, learn):
+    X, y = data(source, one_hot=learn is ridge)
+    return np.expm1(np.concatenate([learn(X[a], np.log1p(y[a]), X[b])[2] for a, b in splits(len(y))])).clip(0)
+
+
 def timed_fit(model, X, y, results):
     start = time.process_time()
     model.fit(X, y)
@@ -303,6 +380,8 @@ def speed():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (linear, auto, fine, trading, speed)}
+    parts = {
+        part.__name__: part for part in (linear, auto, fine, trading, speed, zeros, censored, quantiles, logarithms)
+    }
     for name in [word for word in sys.argv[1:] if word != "--validation"] or parts:
         parts[name]()

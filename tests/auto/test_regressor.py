@@ -274,7 +274,7 @@ def test_a_function_is_saved_by_name_only(every_rule):
         lambda record: record["_scorer"].update(sees_forecast=[True] * 4),
         lambda record: record["_policy"].update(weights=np.ones(3)),
         lambda record: record["_policy"]["rules"][0].update(margins=np.ones(3)),
-        lambda record: record["_policy"]["rules"][1]["grid"].update(tops=np.ones(3)),
+        lambda record: record["_policy"]["rules"][2]["grid"].update(tops=np.ones(3)),
         lambda record: record["_policy"]["cost"].update(formula="open('file')"),
     ],
 )

@@ -77,7 +77,7 @@ def test_decimal_commas_and_missing_outcomes_change_nothing():
 
 
 def test_no_fit_sees_a_later_row(monkeypatch):
-    seen, fit = [], MetricRegressor.fit
+    seen, fit = [], MetricRegressor._fit
 
     def spy(model, X, *arguments, **more):
         seen.append(len(X))
@@ -85,7 +85,7 @@ def test_no_fit_sees_a_later_row(monkeypatch):
         assert all(days[train].max() < days[test].min() for train, test in model.cv)
         return fit(model, X, *arguments, **more)
 
-    monkeypatch.setattr(MetricRegressor, "fit", spy)
+    monkeypatch.setattr(MetricRegressor, "_fit", spy)
     result = run("compare shop.csv --target sold --metric pinball@0.9 --time date --keep date --folds 2")
     assert sorted(seen) == [120, 180]  # the folds run in threads
     assert re.search(r"metricfit is .* the best rival", result.stdout)
@@ -158,3 +158,20 @@ def test_bad_input_is_named(line, message):
     shop(3).assign(Price=[1, None, 2]).to_csv("gap.csv", index=False)
     assert re.search(message, run(f"{line} -o refused", code=2).stderr)
     assert not Path("refused").exists()
+
+
+def test_censored_sales_and_quantiles_are_those_of_python():
+    table = shop().drop(columns="date")
+    table = table.assign(out=np.where(table["sold"] > 36, "Yes", "no"), sold=table["sold"].clip(upper=36))
+    table.to_csv("cut.csv", index=False)
+    run("fit cut.csv --target sold --cost pinball@0.9 --censored out --time-limit 600 -o cut.model")
+    written = output_table("predict cut.model cut.csv --quantiles 0.9,.1")
+    assert list(written) == ["prediction", "quantile_0.9", "quantile_0.1"]
+    X = table[["<b>town", "Price"]]
+    model = MetricRegressor("pinball@0.9", model="linear", random_state=0)
+    model.fit(X, table["sold"], censored=table["out"] == "Yes")
+    assert_allclose(written, np.column_stack([model.predict(X), model.predict_quantiles(X, [0.9, 0.1])]), rtol=1e-5)
+    assert written["prediction"].max() > 38
+    assert load("cut.model")[-1].time_limit == 600
+    assert "between 0 and 1" in run("predict cut.model cut.csv --quantiles 90", 2).stderr
+    assert "--censored needs true or" in run("fit cut.csv --target sold --cost rmse --censored Price -o x", 2).stderr

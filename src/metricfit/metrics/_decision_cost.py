@@ -38,6 +38,8 @@ _ERRORS: dict[str, tuple[str, float | None]] = {
     "r2": (f"-{_SQUARED}", None),
     "d2_absolute_error_score": (f"-{_ABSOLUTE}", None),
 }
+# Costs of ratios are learnt on log(outcome + shift). Each formula's shift, and what it is on that scale:
+_ON_LOGS = {_LOG_SQUARED: (1.0, _SQUARED), _ERRORS["mape"][0]: (0.0, "abs(1 - exp(action - outcome))")}
 # These report the root of the mean cost, and those the share of the best single action's cost that is saved.
 _ROOTS = ("rmse", "rmsle")
 _SHARES = ("r2", "d2_absolute_error_score")
@@ -297,6 +299,13 @@ class DecisionCost(Metric):
     def unrestricted(self) -> "DecisionCost":
         """Return the same cost with every number open as an action."""
         return DecisionCost(self.formula_or_callable, greater_is_better=self.greater_is_better)
+
+    def on_logs(self) -> "tuple[float, DecisionCost] | None":
+        """For a cost of ratios, return a shift, and the cost of ``log(outcome + shift)`` and the action's like."""
+        if not isinstance(self.formula_or_callable, str) or self.open_actions.listed or self.greater_is_better:
+            return None
+        found = _ON_LOGS.get(self.formula_or_callable)
+        return found and (found[0], self._named(self.text, found[1]))
 
     def _key(self) -> Hashable:
         given = self.formula_or_callable

@@ -10,12 +10,12 @@ from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
 from metricfit._caller import note
-from metricfit._checks import Array, Floats, listing, naming
+from metricfit._checks import Array, Floats, check_number, listing, naming
 from metricfit.estimators._encoder import TableEncoder
 from metricfit.estimators._table_model import TableModel
 from metricfit.estimators.regressor._regressor import MetricRegressor
 from metricfit.metrics._decision_cost import Context, DecisionCost, as_outcomes
-from metricfit.model.schema._cells import GAPS, as_text
+from metricfit.model.schema._cells import GAPS, as_text, refuse_cells
 from metricfit.model.schema._schema import Reading, Schema
 from metricfit.report._cases import Cases
 from metricfit.report._goal import Answers, Goal
@@ -41,22 +41,24 @@ from metricfit.tasks._task import READING, Evaluated, Fitted, Options
 from metricfit.tasks._validation import evaluation, held_out_results
 
 SAVED = (MetricRegressor,)
-_COLUMNS = {"target", "drop", "keep", "category", "weight", "time", "split_by"}
-_FITTING = READING | _COLUMNS | {"cost", "metric", "bounds", "actions", "model", "seed", "report", "jobs"}
+_COLUMNS = {"target", "drop", "keep", "category", "weight", "time", "split_by", "censored"}
+_FITTING = READING | _COLUMNS | {"cost", "metric", "bounds", "actions", "model", "seed", "report", "jobs", "time_limit"}
 TAKES = {
     "fit": _FITTING,
     "compare": _FITTING | {"folds"},
-    "predict": READING | {"id"},
+    "predict": READING | {"id", "quantiles"},
     "evaluate": READING | {"target", "weight", "split_by"},
 }
 NEEDS = ("target",)
 
 
 def fit(options: Options) -> Fitted:
-    model, rows, unused = _read_job(options)
+    model, rows, unused, censored = _read_job(options)
     with sharing_cores(options.jobs, len(rows.cases) * len(rows.values)):
-        saved = _fit(clone(model).set_params(verbose=options.verbose), rows).set_params(verbose=0)
-        if options.model is None:
+        saved = clone(model).set_params(verbose=options.verbose)
+        rows = _fit(saved, rows, censored)
+        saved.set_params(verbose=0)
+        if options.model is None and model.model == "linear":
             note("This model is linear; --model auto usually costs less, and takes longer.")
         results = _validate(model, rows, unused, options)
     assert rows.encoder is not None
@@ -65,28 +67,34 @@ def fit(options: Options) -> Fitted:
 
 def compare(options: Options) -> tuple[Table, str | None]:
     """Return the results, and the page of ``--report``."""
-    model, rows, unused = _read_job(options)
+    model, rows, unused, censored = _read_job(options)
     with sharing_cores(options.jobs, len(rows.cases) * len(rows.values)):
+        rows = rows if censored is None else _fit(clone(model), rows, censored)
         tables, page = _validate(model, rows, unused, replace(options, folds=options.folds or 10))
     if not tables:
         raise ValueError(f"{options.data} has too few rows, groups or times to hold some out.")
     return tables[0], page
 
 
-def _fit(model: Any, rows: Dataset) -> MetricRegressor:
-    """Fit a model. The folds of its own choices keep to the groups and times of the rows, if there are enough."""
+def _fit(model: Any, rows: Dataset, censored: Array | None = None) -> Dataset:
+    """Fit a model, and return the rows with its estimates of the censored outcomes.
+
+    The folds of its own choices keep to the groups and times of the rows, if there are enough.
+    """
     cases, cv = rows.cases, model.cv
     folds = [] if cases.are_exchangeable else cases.folds(INNER_FOLDS, model.random_state)
-    return (
-        model.set_params(cv=folds or cv).fit(rows.frame, cases.y, cases.weights, groups=cases.groups).set_params(cv=cv)
-    )
+    y = model.set_params(cv=folds or cv)._fit(rows.frame, cases.y, cases.weights, None, cases.groups, censored)
+    model.set_params(cv=cv)
+    if censored is not None:
+        note(f"{censored.sum()} row(s) are censored. The results count an estimate of their outcomes, for every model.")
+    return replace(rows, cases=replace(cases, y=y))
 
 
 def _validate(model: Any, rows: Dataset, unused: list[str], options: Options) -> tuple[list[Table], str | None]:
     cost, seed = cost_of(options), options.seed or 0
 
     def learn(training: Dataset) -> Answerer:
-        twin = _fit(clone(model), training)
+        _fit(twin := clone(model), training)
         # A shuffled column still prices each row as it did, since context is passed apart.
         return lambda new: _answers(cost, twin.predict(new.frame, new.cases.context(cost.columns) or None))
 
@@ -107,8 +115,8 @@ def _stacked(context: Context, cost: DecisionCost) -> Floats | None:
     return np.column_stack([context[name] for name in cost.columns]) if cost.columns else None
 
 
-def _read_job(options: Options) -> tuple[MetricRegressor, Dataset, list[str]]:
-    """Return an unfitted model, the rows that have an outcome, and the columns that are left out."""
+def _read_job(options: Options) -> tuple[MetricRegressor, Dataset, list[str], Array | None]:
+    """Return an unfitted model, the rows that have an outcome, the columns left out, and which rows are censored."""
     cost, kind, seed = cost_of(options), options.model or "linear", options.seed or 0
     if kind not in ("linear", "boosted", "auto"):
         raise ValueError(f"--model {kind} does not apply to a numeric target; pass linear, boosted or auto.")
@@ -124,13 +132,22 @@ def _read_job(options: Options) -> tuple[MetricRegressor, Dataset, list[str]]:
     with naming(options.data):
         table, y = _outcomes(table, target, reading := Reading(Schema()))
         context = _context(table, cost, reading)
+        censored = _censored(table[roles["--censored"]]) if "--censored" in roles else None
     cases = read_cases(table, y, _stacked(context, cost), roles, options.data)
 
     encoder = _fit_encoder(table, target, roles, cost.columns, options)
     values = encoder.read(table)
     unused = [name for name in table if name not in (target, *(column.name for column in encoder.columns_))]
     rows = Dataset(with_sampling(cases, encoder.frame(values), is_number=True), values, encoder)
-    return MetricRegressor(cost, model=kind, random_state=seed), rows, unused
+    limit = None if options.time_limit is None else check_number(options.time_limit, "--time-limit")
+    return MetricRegressor(cost, model=kind, time_limit=limit, random_state=seed), rows, unused, censored
+
+
+def _censored(cells: pd.Series) -> Array:
+    texts = as_text(cells)
+    is_true, is_false = (np.isin(texts, words.split()) for words in ("1 1.0 true t yes y", "0 0.0 false f no n"))
+    refuse_cells(cells, ~(is_true | is_false), "--censored needs true or false, yes or no, or 1 or 0")
+    return is_true
 
 
 def _fit_encoder(
@@ -172,7 +189,7 @@ class _Saved:
         self.encoder = saved[0] if has_encoder else TableEncoder.of_schema(self.model._schema)
         self.reading = Reading(self.encoder.schema_)
 
-    def actions(self, table: pd.DataFrame, others: list[str]) -> tuple[Array, Context]:
+    def read(self, table: pd.DataFrame, others: list[str]) -> tuple[Any, Context]:
         """To a model without names for its columns, all but the ``others`` and the cost's are features."""
         context = _context(table, self.cost, self.reading)
         if hasattr(self.model, "feature_names_in_"):
@@ -180,16 +197,27 @@ class _Saved:
         else:
             names = [name for name in table if name not in (*others, *context)]
             X = np.column_stack([np.empty((len(table), 0)), *TableEncoder.of_numbers(names).read(table)])
-        return self.model.predict(X, context or None), context
+        return X, context
 
 
 def predict(saved: Any, options: Options) -> Iterator[pd.DataFrame]:
-    model = _Saved(saved)
+    model, levels = _Saved(saved), _levels(options.quantiles)
     for table, ids in read_new_rows(model.encoder, options):
         with naming(options.data):
-            actions, _ = model.actions(table, list(ids))
-        yield with_ids(ids, {"prediction": actions})
+            X, context = model.read(table, list(ids))
+            answers = {"prediction": model.model.predict(X, context or None)}
+        if levels:
+            quantiles = model.model.predict_quantiles(X, levels, context or None)
+            answers |= {f"quantile_{level}": column for level, column in zip(levels, quantiles.T, strict=True)}
+        yield with_ids(ids, answers)
     model.reading.tell()
+
+
+def _levels(text: str | None) -> list[float]:
+    levels = [] if text is None else [float(pd.to_numeric(part.strip(), errors="coerce")) for part in text.split(",")]
+    if not all(0 < level < 1 for level in levels):
+        raise ValueError(f"--quantiles is {text!r}; pass numbers between 0 and 1, as in 0.1,0.9.")
+    return levels
 
 
 def evaluate(saved: Any, options: Options) -> Evaluated:
@@ -199,10 +227,11 @@ def evaluate(saved: Any, options: Options) -> Evaluated:
     roles = role_columns(table, target, options)
     with naming(options.data):
         table, y = _outcomes(table, target, model.reading)
-        actions, context = model.actions(table, [target, *roles.values()])
+        X, context = model.read(table, [target, *roles.values()])
+        actions = model.model.predict(X, context or None)
     model.reading.tell()
     judge = _judge(cost, read_cases(table, y, _stacked(context, cost), roles, options.data))
-    single = np.full(len(y), model.model._policy.survey.start)
+    single = np.full(len(y), model.model._policy.single_action)
     baseline = "single_action", cost.open_actions.as_written(single[:1]).tolist()[0], Answers(single)
     result = evaluation(judge, _answers(cost, actions), options.model_file, baseline)
     result.record.update(metric=cost.text)

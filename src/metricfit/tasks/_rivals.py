@@ -78,7 +78,7 @@ def forecast_rivals(cost: DecisionCost, cases: Cases, seed: int) -> dict[str, Co
             rule = ResidualRule.of(cost, found, held_out.y - forecasts, held_out.counted)
 
             def actions(forecast: Floats, new: Cases) -> Floats:
-                return rule.cheapest(cost, found, forecast, np.ones(len(new)), new.context(cost.columns))
+                return rule.actions(cost, found, np.ones((len(new), 1)), forecast, new.context(cost.columns))
 
             return lambda new: Answers(cost.open_actions.nearest(actions(whole.predict(new.matrix), new.cases)))
 

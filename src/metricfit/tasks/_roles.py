@@ -1,4 +1,4 @@
-"""The columns that ``--weight``, ``--split-by`` and ``--time`` name."""
+"""The columns that ``--weight``, ``--split-by``, ``--time`` and ``--censored`` name."""
 
 import numpy as np
 import pandas as pd
@@ -19,7 +19,12 @@ _PERIOD = r"\d{4}[-/ ]?(?:q[1-4]|w?\d\d)"
 
 def role_columns(table: pd.DataFrame, target: str, options: Options) -> dict[str, str]:
     """Return the column of each flag that was given."""
-    given = {"--weight": options.weight, "--split-by": options.split_by, "--time": options.time}
+    given = {
+        "--weight": options.weight,
+        "--split-by": options.split_by,
+        "--time": options.time,
+        "--censored": options.censored,
+    }
     columns = {flag: find_column(table, name, options.data, flag) for flag, name in given.items() if name is not None}
     for flag, name in columns.items():
         if name == target:

@@ -1,6 +1,7 @@
 """``MetricRegressor``."""
 
 import math
+import time
 from dataclasses import replace
 from typing import Any, Self
 
@@ -12,15 +13,19 @@ from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
-from metricfit._checks import Array, check_aligned, check_choice, check_weights
+from metricfit._checks import Array, Floats, check_aligned, check_choice, check_finite, check_number, check_weights
 from metricfit._warnings import warn_unconverged
 from metricfit.estimators._convergence import draw_seed
 from metricfit.estimators._encoder import read_outside, read_rows, read_training, with_context
 from metricfit.estimators._stored import Stored
 from metricfit.games.outcome._rows import Rows, context_of
 from metricfit.learning._folds import make_folds
+from metricfit.learning._stages import Clock, Trainer
 from metricfit.learning._training import refuse_dask
-from metricfit.learning.forecasts._learners import TOL
+from metricfit.learning.blends._importances import PREDICTIONS
+from metricfit.learning.forecasts._censoring import filled
+from metricfit.learning.forecasts._importances import importances
+from metricfit.learning.forecasts._learners import TOL, least_gain
 from metricfit.learning.forecasts._training import RECIPES, fit_regression
 from metricfit.metrics._decision_cost import DecisionCost, as_decision_cost, as_outcomes
 from metricfit.metrics._lookup import MetricLike
@@ -32,6 +37,8 @@ from metricfit.model.schema._schema import Schema
 
 # Of a number of folds, only as many are trained as hold out this many rows.
 _ENOUGH_ROWS = 20_000
+# The models have this share of a time limit, and the importances the rest.
+_FITTING_SHARE = 0.9
 
 
 class MetricRegressor(RegressorMixin, Stored):
@@ -45,10 +52,12 @@ class MetricRegressor(RegressorMixin, Stored):
     Parameters
     ----------
     metric : str or DecisionCost
-        ``"absolute"``, ``"squared"``, a quantile such as ``"pinball@0.9"``, or a
+        ``"absolute"``, ``"rmse"``, ``"mape"``, ``"rmsle"``, a quantile such as ``"pinball@0.9"``, or a
         :class:`~metricfit.metrics.DecisionCost`.
     model : {"auto", "linear", "boosted"}, default="auto"
         ``"auto"`` tries linear and additive models and boosted trees.
+    time_limit : float, optional
+        Seconds for the whole fit. Members are cut short or dropped, so the result depends on the machine.
     cv : int, splitter or iterable, default=5
         The folds that choose penalties, rounds and the blend. A number gives shuffled folds or, for rows in order of a
         date column, folds in time. The chosen models are trained once more, on all rows.
@@ -66,6 +75,8 @@ class MetricRegressor(RegressorMixin, Stored):
         slightly optimistic.
     leaderboard_ : DataFrame
         For each member, the same ``score`` of its own actions, and its ``weight`` in the blend.
+    feature_importances_ : ndarray of shape (n_features,)
+        What the metric loses, on a sample of held-out rows, when a column of ``X`` is shuffled.
     dual_gap_ : float or None
         For a linear model of a convex cost, a proven bound on how far its penalised objective is above the least
         possible, as a share of that objective.
@@ -91,6 +102,7 @@ class MetricRegressor(RegressorMixin, Stored):
     held_out_score_: float
     leaderboard_: pd.DataFrame
     dual_gap_: float | None
+    _importances: Floats
     _scorer: Forecaster
     _policy: ActionPolicy
 
@@ -99,6 +111,7 @@ class MetricRegressor(RegressorMixin, Stored):
         metric: MetricLike,
         *,
         model: str = "auto",
+        time_limit: float | None = None,
         cv: Any = 5,
         n_jobs: int | None = None,
         random_state: int | np.random.RandomState | None = None,
@@ -106,6 +119,7 @@ class MetricRegressor(RegressorMixin, Stored):
     ) -> None:
         self.metric = metric
         self.model = model
+        self.time_limit = time_limit
         self.cv = cv
         self.n_jobs = n_jobs
         self.random_state = random_state
@@ -118,6 +132,7 @@ class MetricRegressor(RegressorMixin, Stored):
         sample_weight: ArrayLike | None = None,
         context: Any = None,
         groups: ArrayLike | None = None,
+        censored: ArrayLike | None = None,
     ) -> Self:
         """Learn which action to take.
 
@@ -131,17 +146,26 @@ class MetricRegressor(RegressorMixin, Stored):
             The outside columns that the cost names, row for row; by default, those of ``X``. They are features too.
         groups : array-like of shape (n_samples,), optional
             For the splitter. With a number of folds, each group stays in one fold.
+        censored : array-like of shape (n_samples,), optional
+            True where the outcome is only a lower bound, as sales are of demand on a day that sold out. Held-out
+            scores then count an estimate of those outcomes.
 
         Returns
         -------
         self : MetricRegressor
         """
-        cost = as_decision_cost(self.metric)
+        self._fit(X, y, sample_weight, context, groups, censored)
+        return self
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any, context: Any, groups: Any, censored: Any) -> Floats:
+        """Return the outcomes that were learnt from, which are estimates where they are censored."""
+        start, cost = time.time(), as_decision_cost(self.metric)
+        limit = math.inf if self.time_limit is None else check_number(self.time_limit, "time_limit", infinite=True)
         kind = check_choice(self.model, "model", tuple(RECIPES))
         refuse_dask(X, "MetricRegressor")
         if y is None:
             raise ValueError("The fit requires y to be passed, but the target y is None.")
-        check_aligned(X, y=y, sample_weight=sample_weight, context=context, groups=groups)
+        check_aligned(X, y=y, sample_weight=sample_weight, context=context, groups=groups, censored=censored)
         self._forget()
         columns = read_training(self, with_context(X, cost, context), keep=cost.columns, counters=True)
         table = TableReader.fit(columns)
@@ -151,7 +175,9 @@ class MetricRegressor(RegressorMixin, Stored):
             raise ValueError(f"X has {features.n_rows} rows and y has {len(outcome)}; they must agree.")
         outside = read_outside(cost, table.schema, X, context, len(outcome))
         weights = check_weights(1.0 if sample_weight is None else sample_weight, len(outcome))
-        kept = np.flatnonzero(weights)
+        is_bound = _checked_censored(censored, weights)
+        # That an amount is at least 0 says nothing.
+        kept = np.flatnonzero(weights * ~(is_bound & (outcome == 0) & (outcome.min() == 0)))
         if len(kept) < 2:
             raise ValueError("X has 1 sample of any weight; a model needs two or more.")
 
@@ -161,9 +187,15 @@ class MetricRegressor(RegressorMixin, Stored):
         splits = make_folds(self.cv, columns, outcome, groups, seed, kept)
         n_folds = math.ceil(len(splits.folds) * _ENOUGH_ROWS / len(kept)) if splits.are_shuffled else None
         inputs = reader.inputs(features, rows.context)
-        trained = fit_regression(rows, inputs, splits.folds[:n_folds], kind, seed, self.n_jobs, self.verbose)
+        folds, clock = splits.folds[:n_folds], Clock(start + _FITTING_SHARE * limit)
+        trainer = Trainer(inputs, folds, least_gain, seed, self.n_jobs, clock, workers="shared memory")
+        if is_bound[kept].any():
+            rows = replace(rows, outcome=filled(rows.outcome, rows.weights, is_bound[kept], trainer, kind))
+        trained = fit_regression(rows, trainer, kind, self.verbose)
 
-        self._scorer, self._policy = trained.scorer, trained.policy
+        self._scorer, self._policy = trained.scorer_of(None), trained.policy
+        n_predictions = PREDICTIONS * min(1, limit / 5)
+        self._importances = importances(trained, rows, inputs, folds, self.n_features_in_, n_predictions)
         self.held_out_score_ = trained.score
         self.leaderboard_ = trained.leaderboard
         self.dual_gap_ = trained.gap
@@ -172,7 +204,9 @@ class MetricRegressor(RegressorMixin, Stored):
                 f"The duality gap {trained.gap:.1e} exceeds {TOL:g}; drop features that few rows have, or use more "
                 "rows."
             )
-        return self
+        outcome = outcome.copy()
+        outcome[kept] = rows.outcome
+        return outcome
 
     def predict(self, X: ArrayLike, context: Any = None) -> Array:
         """Return the action to take.
@@ -188,13 +222,39 @@ class MetricRegressor(RegressorMixin, Stored):
         ndarray of shape (n_samples,)
             Floats, or the whole numbers or listed actions that the cost allows.
         """
+        rows, model = self._priced(X, context), self._model
+        scores = model.scores(rows, effective_n_jobs(self.n_jobs))
+        return self._metric.open_actions.as_written(model.policy.actions(scores, rows.context))
+
+    def predict_quantiles(self, X: ArrayLike, levels: ArrayLike, context: Any = None) -> Floats:
+        """Return quantiles of each row's outcome. They do not cross, and the cost's bounds do not apply to them.
+
+        Parameters
+        ----------
+        X : DataFrame, array-like or sparse matrix of shape (n_samples, n_features)
+        levels : array-like of shape (n_levels,)
+            Each between 0 and 1.
+        context : DataFrame or dict, optional
+            As in :meth:`fit`.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_levels)
+        """
+        check_is_fitted(self)
+        levels = np.atleast_1d(check_finite(levels, "levels"))
+        if levels.ndim > 1 or not len(levels) or not ((levels > 0) & (levels < 1)).all():
+            raise ValueError(f"levels is {levels.tolist()}; pass numbers between 0 and 1, such as [0.1, 0.9].")
+        if self._policy.distribution is None:
+            raise ValueError("This model is from an earlier release, which kept no quantiles; fit it again.")
+        rows, model = self._priced(X, context), replace(self._model, scorer=self._scorer.without_rules())
+        return model.policy.quantiles(model.scores(rows, effective_n_jobs(self.n_jobs)), levels)
+
+    def _priced(self, X: Any, context: Any) -> Priced:
         check_is_fitted(self)
         check_aligned(X, context=context)
-        model, cost = self._model, self._metric
-        rows = read_rows(self, model.schema, with_context(X, cost, context))
-        outside = read_outside(cost, model.schema, X, context, rows.shape[0])
-        scores = model.scores(Priced(rows, outside), effective_n_jobs(self.n_jobs))
-        return cost.open_actions.as_written(model.policy.actions(scores, outside))
+        rows = read_rows(self, self._schema, with_context(X, self._metric, context))
+        return Priced(rows, read_outside(self._metric, self._schema, X, context, rows.shape[0]))
 
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, context: Any = None) -> float:
         """Return the mean cost of the model's actions, negated, or their mean gain. It is not R squared.
@@ -215,6 +275,13 @@ class MetricRegressor(RegressorMixin, Stored):
         actions = self.predict(X, context)
         outside = read_outside(self._metric, self._schema, X, context, len(actions))
         return self._metric.sign * self._metric(y, actions, sample_weight, outside or None)
+
+    @property
+    def feature_importances_(self) -> Floats:
+        check_is_fitted(self)
+        if not hasattr(self, "_importances"):
+            raise AttributeError("This model is from an earlier release, which kept no importances; fit it again.")
+        return self._importances
 
     @property
     def _model(self) -> Model[ActionPolicy]:
@@ -244,3 +311,14 @@ class MetricRegressor(RegressorMixin, Stored):
         tags.input_tags.allow_nan = tags.input_tags.sparse = True
         tags.regressor_tags.poor_score = True  # score is a cost, and scikit-learn's checks take it for R squared
         return tags
+
+
+def _checked_censored(censored: Any, weights: Floats) -> Array:
+    flags = np.zeros(len(weights)) if censored is None else check_finite(censored, "censored")
+    if flags.shape != weights.shape:
+        raise ValueError(f"censored has shape {flags.shape}; pass True or False for each of the {len(weights)} rows.")
+    if len(others := np.setdiff1d(flags, [0, 1])):
+        raise ValueError(f"censored holds {others[0]:g}; pass True where the outcome is a lower bound, or else False.")
+    if flags[weights > 0].all():
+        raise ValueError("Every row is censored, so nothing shows how high the outcomes go; add rows that are not.")
+    return flags > 0

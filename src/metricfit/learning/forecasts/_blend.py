@@ -31,12 +31,14 @@ def greedy_weights(rows: Rows, each: Floats) -> Floats:
     return averages[first_least(np.array(values))]
 
 
-def offset_and_support(rows: Rows, survey: Survey, actions: Floats, outcomes: Floats) -> tuple[float, Floats]:
+def offset_and_support(
+    rows: Rows, survey: Survey, actions: Floats, outcomes: Floats, has_zeros: bool
+) -> tuple[float, Floats]:
     """Return those that make the held-out actions cheapest. ``outcomes`` are those of all training rows."""
     if rows.cost.open_actions.listed:
         return 0.0, NO_SUPPORT
     values, counts = np.unique(outcomes, return_counts=True)
-    has_few_values = not survey.is_convex and 5 * len(values) <= len(outcomes)
+    has_few_values = (has_zeros or not survey.is_convex) and 5 * len(values) <= len(outcomes)
     supports = [NO_SUPPORT, values[counts > 1]] if has_few_values else [NO_SUPPORT]
     tried = [(_best_offset(rows, survey, actions, support), support) for support in supports]
     return tried[first_least(np.array([mean_costs(rows, actions + offset, support) for offset, support in tried]))]

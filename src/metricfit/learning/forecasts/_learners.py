@@ -62,5 +62,6 @@ LINEAR_GAME = LINEAR._replace(learn=_fit_game)
 ADDITIVE = Member("additive model", "additive", _fit_convex, patience=2)
 TREES = Member("trees", "cells", partial(boost, options=DEEP), patience=4)
 SHALLOW_TREES = Member("shallow trees", "cells", partial(boost, options=_SHALLOW), patience=4)
+QUICK_TREES = TREES._replace(learn=partial(boost, options=DEEP | {"learning_rate": 0.15}, max_rounds=100), patience=1)
 # A round of the game takes several times as long as its trees do.
 GAME_TREES = TREES._replace(learn=partial(boost, options=_SHALLOW | {"learning_rate": 0.2}, max_rounds=120))

@@ -4,20 +4,22 @@ Forecasts come first. What is learnt from their residuals is learnt on held-out 
 own rows are too small, and is itself judged by a second round of folds among those rows.
 """
 
+import math
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import pandas as pd
 
-from metricfit._checks import Floats, Ints
-from metricfit.games.outcome._rows import Rows, context_of
+from metricfit._checks import Array, Floats, Ints
+from metricfit.games.outcome._rows import Rows, context_of, first_least
 from metricfit.games.outcome._survey import Survey, survey
 from metricfit.learning._folds import Fold
 from metricfit.learning._progress import count_progress
-from metricfit.learning._stages import Member, Targets, Trained, Trainer
+from metricfit.learning._stages import Clock, Member, Targets, Trainer
 from metricfit.learning.forecasts._blend import NO_SUPPORT, greedy_weights, mean_costs, offset_and_support
 from metricfit.learning.forecasts._learners import (
     ADDITIVE,
@@ -27,13 +29,12 @@ from metricfit.learning.forecasts._learners import (
     ONLY_LINEAR,
     SHALLOW_TREES,
     TREES,
-    least_gain,
 )
 from metricfit.learning.trees._outcomes import DirectTarget, GridTarget, SquaredTarget
 from metricfit.model._ensemble import Blend, Part
 from metricfit.model._pooling import pooled
 from metricfit.model._views import MAX_CELLS
-from metricfit.model.forecasts._inputs import ForecastInputs
+from metricfit.model.forecasts._inputs import ForecastInputs, usual_range
 from metricfit.model.forecasts._policy import ActionPolicy, Forecaster
 from metricfit.model.forecasts._rules import TEMPERATURE, DirectRule, GridRule, ResidualRule, Rule, spreads_of
 
@@ -41,7 +42,12 @@ from metricfit.model.forecasts._rules import TEMPERATURE, DirectRule, GridRule, 
 _GAME_ROWS = 8000
 # Fewer held-out rows than this teach nothing about residuals but their distribution.
 _ROWS_FOR_SECOND_ROUND = 60
-_ZERO, _ONE = Blend([], np.zeros(1)), Blend([], np.ones(1))
+# An outcome that is often 0 is learnt as a chance and a size (Croston, 1972), if so many rows have a size.
+_LEAST_SIZES = 20
+# The quantiles by whose loss the distribution is chosen.
+_LEVELS = np.linspace(0.05, 0.95, 7)
+# The folds have this share of a time limit, and the fits on all rows have the rest.
+_FOLDS_SHARE = 0.7
 
 
 class Recipe(NamedTuple):
@@ -65,40 +71,63 @@ RECIPES = {
         games=(GAME_TREES,),
     ),
 }
-# Trains a member once more, on all rows, and returns its scorer and any duality gap.
-Refit = Callable[[], tuple[Blend, float | None]]
+# Returns a blend of one fold's models or, for None, of models that it trains once more, on all rows.
+Maker = Callable[[int | None], Blend]
 
 
 class Proposal(NamedTuple):
-    """A rule, with its actions on the held-out rows."""
+    """A rule, its actions on the held-out rows, and what makes its scores. A distribution has its ``pinball`` loss."""
 
     name: str
     rule: Rule
     actions: Floats
-    refit: Refit
+    makers: list[Maker]
+    pinball: float = math.inf
 
 
 class Regression(NamedTuple):
-    """A fit and its held-out score, each member's score and weight, and the gap of a lone convex fit."""
+    """A fit and its held-out score, each member's score and weight, and the gap of a lone convex fit.
 
-    scorer: Forecaster
+    ``scorer_of`` gives the scorer of a fold's models or, for None, the final one.
+    """
+
+    scorer_of: Callable[[int | None], Forecaster]
     policy: ActionPolicy
     score: float
     leaderboard: pd.DataFrame
-    gap: float | None = None
+    gap: float | None
 
 
-def fit_regression(
-    rows: Rows, inputs: ForecastInputs, folds: list[Fold], kind: str, seed: int, n_jobs: int | None, verbose: int
-) -> Regression:
-    recipe = RECIPES[kind]
-    if inputs.features.cells.size > MAX_CELLS:
+def fit_regression(rows: Rows, trainer: Trainer, kind: str, verbose: int) -> Regression:
+    """The trainer's rows are ``ForecastInputs``, and its clock has the deadline of the last fits."""
+    recipe, cost, log_shift = RECIPES[kind], rows.cost, None
+    if trainer.rows.features.cells.size > MAX_CELLS:
         recipe = Recipe._make(tuple(member for member in part if member is not ADDITIVE) for part in recipe)
+    found = survey(rows)
+    floor = 0.0 if _is_never_negative(rows, found) else None
+    if (on_logs := cost.on_logs()) and rows.outcome.min() + on_logs[0] > 0:
+        log_shift, recipe = on_logs[0], recipe._replace(games=())
+        rows = replace(rows, cost=on_logs[1], outcome=np.log(rows.outcome + log_shift))
+        found = survey(rows)
     # The rows themselves say whether the cost is sound and convex. The range that a model keeps is no row's own.
-    found, blurred = survey(rows), survey(replace(rows, outcome=pooled(rows.outcome)))
+    blurred = survey(replace(rows, outcome=pooled(rows.outcome)))
     found = replace(found, low=blurred.low, high=blurred.high, start=blurred.start)
-    rounds = _Rounds(rows, found, Trainer(inputs, folds, least_gain, seed, n_jobs, workers="shared memory"), recipe)
-    return rounds.train_one() if kind == "linear" and found.is_convex else rounds.train_blend(verbose)
+    rounds = _Rounds(rows, found, trainer, recipe, floor if log_shift is None else None)
+    fit = rounds.train(kind == "linear" and found.is_convex, verbose)
+    return fit._replace(policy=replace(fit.policy, cost=cost, floor=floor, log_shift=log_shift))
+
+
+def _is_never_negative(rows: Rows, found: Survey) -> bool:
+    """Whether no outcome is below 0, nor any action in hindsight, and the bounds do not ask for such actions."""
+    actions = rows.cost.open_actions
+    is_asked_for = (
+        actions.listed or -math.inf < actions.low < 0 or (rows.cost.bounds is not None and actions.high == -actions.low)
+    )
+    return not is_asked_for and rows.outcome.min() >= 0 and found.low >= -1e-6 * found.scale
+
+
+def is_intermittent(outcome: Floats) -> bool:
+    return bool(outcome.min() == 0 and _LEAST_SIZES <= np.count_nonzero(outcome) <= 0.75 * len(outcome))
 
 
 @dataclass
@@ -107,6 +136,12 @@ class _Rounds:
     survey: Survey
     first: Trainer
     recipe: Recipe
+    floor: float | None
+
+    def __post_init__(self) -> None:
+        now, self._has_zeros = time.time(), is_intermittent(self.rows.outcome)
+        self._end_of_folds = now + _FOLDS_SHARE * (self.first.clock.deadline - now)
+        self._gap: float | None = None
 
     @cached_property
     def _held_out(self) -> Rows:
@@ -115,109 +150,140 @@ class _Rounds:
         sizes = np.concatenate([np.full(len(test), float(len(train))) for train, test in self.first.folds])
         return Rows.of(rows.cost, rows.outcome, rows.context, rows.weights * sizes**2)
 
-    def train_one(self) -> Regression:
-        """Minimise a convex cost with the recipe's one direct model, and add nothing to it."""
-        proposal = self._direct(*self.recipe.direct)
-        blend, gap = proposal.refit()
-        policy = ActionPolicy(self.rows.cost, self.survey, [proposal.rule], np.ones(1), 0.0, NO_SUPPORT)
-        board = self._leaderboard([proposal], policy.weights)
-        return Regression(
-            Forecaster(self.first.rows.reader, _ZERO, [blend], [False]),
-            policy,
-            self._score(proposal.actions),
-            board,
-            gap,
-        )
+    @cached_property
+    def _judged(self) -> Rows:
+        """The held-out rows, under a cost that keeps to the floor."""
+        cost = self.rows.cost
+        if self.floor is None or cost.open_actions.low >= self.floor:
+            return self._held_out
+        return replace(self._held_out, cost=cost.within((self.floor, cost.open_actions.high), cost.actions))
 
     def _score(self, actions: Floats, support: Floats = NO_SUPPORT) -> float:
-        rows = self._held_out
+        rows = self._judged
         return float(
             rows.cost.sign * rows.cost.reported(mean_costs(rows, actions, support), rows.outcome, rows.weights)
         )
 
-    def _leaderboard(self, proposals: list[Proposal], weights: Floats) -> pd.DataFrame:
-        columns = {"score": [self._score(one.actions) for one in proposals], "weight": weights}
-        return pd.DataFrame(columns, pd.Index([one.name for one in proposals], name="member"))
-
-    def train_blend(self, verbose: int) -> Regression:
-        recipe, held_out, tested = self.recipe, self._held_out, _tested(self.first)
-        forecast, refit_forecast = self._forecast()
-        inputs = replace(self.first.rows[tested], forecast=forecast)  # type: ignore[call-arg]
-        second = replace(self.first, rows=inputs, folds=_second_folds(self.first.folds, tested))
-        games = () if self.survey.is_convex else recipe.games
-        jobs: list[Callable[[], Proposal]] = [partial(self._residuals, forecast)]
-        jobs += [partial(self._direct, member) for member in recipe.direct if self.survey.is_convex]
-        jobs += [partial(self._game, member, self.first, self.rows) for member in games]
-        if second.folds:
-            jobs += [partial(self._spread, member, second, forecast) for member in recipe.spreads]
-            jobs += [partial(self._game, member, second, held_out, forecast) for member in games]
+    def train(self, is_alone: bool, verbose: int) -> Regression:
+        """If it ``is_alone``, the recipe's one direct model decides, and nothing is added to it."""
+        lone = self._direct(*self.recipe.direct, is_needed=True) if is_alone else None
+        gap = lone and lone.makers[0](None) and self._gap
+        forecast, make_forecast = self._forecast(self.rows.outcome, of_sizes=self._has_zeros)
+        jobs = self._jobs(forecast, is_alone)
         with count_progress(verbose, len(jobs)) as tick:
-            proposals = [tick(job()) for job in jobs]
+            proposals = list(filter(None, (tick(job()) for job in jobs)))
+        distribution = proposals[first_least(np.array([one.pinball for one in proposals]))]
+        proposals = [lone] if lone else proposals
 
         each = np.array([one.actions for one in proposals])
-        weights = greedy_weights(held_out, each)
-        offset, support = offset_and_support(held_out, self.survey, weights @ each, self.rows.outcome)
+        weights = greedy_weights(self._judged, each)
+        offset, support = 0.0, NO_SUPPORT
+        if not is_alone:
+            offset, support = offset_and_support(
+                self._judged, self.survey, weights @ each, self.rows.outcome, self._has_zeros
+            )
         kept = [one for one, weight in zip(proposals, weights, strict=True) if weight]
-        sees = [one.rule.needs_forecast for one in kept]
-        scorer = Forecaster(
-            inputs.reader, refit_forecast() if any(sees) else _ZERO, [one.refit()[0] for one in kept], sees
-        )
-        policy = ActionPolicy(
-            self.rows.cost, self.survey, [one.rule for one in kept], weights[weights > 0], offset, support
-        )
-        score = self._score(weights @ each + offset, support)
-        return Regression(scorer, policy, score, self._leaderboard(proposals, weights))
 
-    def _forecast(self) -> tuple[Floats, Callable[[], Blend]]:
-        """Return the held-out forecasts of the best blend under squared error, and the function that refits it."""
-        first, outcome, weights = self.first, self.rows.outcome, self.rows.weights
+        def scorer_of(fold: int | None) -> Forecaster:
+            forecaster, blends = make_forecast(fold), [make(fold) for one in kept for make in one.makers]
+            sees = [one.rule.needs_forecast and make is one.makers[0] for one in kept for make in one.makers]
+            return Forecaster(
+                self._inputs.reader, forecaster, blends, sees, [make(fold) for make in distribution.makers]
+            )
+
+        assert isinstance(distribution.rule, ResidualRule)
+        usual = {name: usual_range(values) for name, values in self.rows.context.items()}
+        rules = [one.rule for one in kept], weights[weights > 0], offset, support
+        policy = ActionPolicy(self.rows.cost, self.survey, *rules, self.floor, None, distribution.rule, usual)
+        columns = {"score": [self._score(one.actions) for one in proposals], "weight": weights}
+        leaderboard = pd.DataFrame(columns, pd.Index([one.name for one in proposals], name="member"))
+        return Regression(scorer_of, policy, self._score(weights @ each + offset, support), leaderboard, gap)
+
+    @property
+    def _inputs(self) -> ForecastInputs:
+        return cast(ForecastInputs, self.first.rows)
+
+    def _jobs(self, forecast: Floats, is_alone: bool) -> list[Callable[[], Proposal | None]]:
+        recipe, tested = self.recipe, _tested(self.first)
+        inputs = replace(self._inputs[tested], forecast=forecast)
+        second = replace(self.first, rows=inputs, folds=_second_folds(self.first.folds, tested))
+        # From a kink at 0 that most rows share, a direct model creeps away too slowly to be of use.
+        is_stuck = self._has_zeros and abs(self.survey.start) < 1e-3 * self.survey.scale
+        direct = recipe.direct if self.survey.is_convex and not (is_alone or is_stuck) else ()
+        games = () if self.survey.is_convex else recipe.games
+        chances = [self._forecast(1.0 * (self.rows.outcome > 0))] if self._has_zeros else []
+        ones = np.ones(len(forecast)), lambda fold: Blend([], np.ones(1))
+        jobs: list[Callable[[], Proposal | None]] = [partial(self._residuals, "residuals", forecast, [ones, *chances])]
+        jobs += [partial(self._spread, member, second, forecast, chances) for member in recipe.spreads if second.folds]
+        jobs += [partial(self._direct, member) for member in direct]
+        jobs += [partial(self._game, member, self.first, self.rows) for member in games]
+        return jobs + [
+            partial(self._game, member, second, self._held_out, forecast) for member in games if second.folds
+        ]
+
+    def _forecast(self, outcome: Floats, of_sizes: bool = False) -> tuple[Floats, Maker]:
+        """Return the held-out forecasts of the best blend under squared error, and its maker."""
+        first, tested, counted = self.first, _tested(self.first), np.ones(len(outcome))
+        if of_sizes:  # rows with 0 keep a trace of weight, for a fold that has no others
+            outcome, counted = np.where(outcome > 0, outcome, outcome[outcome > 0].mean()), (outcome > 0) + 1e-6
+        weights = self.rows.weights * counted
 
         def outcomes(member: Member, fold: int | None, rows: Ints) -> SquaredTarget:
             return SquaredTarget(outcome[rows], weights[rows])
 
         def leftovers(member: Member, fold: int | None, rows: Ints) -> SquaredTarget:
-            base, refit = fits[0]
-            model = refit()[0].parts[0].models[0] if fold is None else base.models[fold]
-            forecast = model.scores(first.rows[rows].view(base.member.view))[:, 0]
-            return SquaredTarget(outcome[rows] - forecast, weights[rows])
+            return SquaredTarget(outcome[rows] - fits[0][1](fold).scores(first.rows[rows])[:, 0], weights[rows])
 
-        fits = [_train(first, member, outcomes) for member in self.recipe.forecasts]
-        fits += [_train(first, member, leftovers) for member in self.recipe.corrections]
+        members = self.recipe.forecasts
+        fits = [fit for member in members if (fit := self._train(first, member, outcomes, member is members[0]))]
+        n_forecasts = len(fits)
+        fits += [fit for member in self.recipe.corrections if (fit := self._train(first, member, leftovers))]
         # Each row of this matrix adds up the models of one candidate.
         candidates = np.eye(len(fits))
-        candidates[len(self.recipe.forecasts) :, 0] = 1
-        each = candidates @ np.array([trained.scores[:, 0] for trained, _ in fits])
-        shares = greedy_weights(SquaredTarget(self._held_out.outcome, self._held_out.weights).rows, each)
+        candidates[n_forecasts:, 0] = 1
+        each = candidates @ np.array([scores[:, 0] for scores, _ in fits])
+        shares = greedy_weights(SquaredTarget(outcome[tested], self._held_out.weights * counted[tested]).rows, each)
 
-        def refit_all() -> Blend:
+        def make_all(fold: int | None) -> Blend:
             used = zip(fits, (shares @ candidates).tolist(), strict=True)
-            return Blend([refit()[0].parts[0]._replace(coef=coef) for (_, refit), coef in used if coef], np.zeros(1))
+            return Blend([make(fold).parts[0]._replace(coef=coef) for (_, make), coef in used if coef], np.zeros(1))
 
-        return shares @ each, refit_all
+        return shares @ each, make_all
 
-    def _residuals(self, forecast: Floats) -> Proposal:
-        rows, ones = self._held_out, np.ones((len(forecast), 1))
-        rule = ResidualRule.of(rows.cost, self.survey, _residuals_of(rows, forecast), rows.weights)
-        actions = rule.actions(rows.cost, self.survey, ones, forecast, rows.context)
-        return Proposal("forecast and residuals", rule, actions, lambda: (_ONE, None))
+    @cached_property
+    def _has_residual(self) -> Array:
+        """Which held-out rows the forecast is for: if there are many zeros, the others."""
+        is_positive = self._held_out.outcome > 0
+        return is_positive | (not self._has_zeros or not is_positive.any())
 
-    def _spread(self, member: Member, second: Trainer, forecast: Floats) -> Proposal:
+    def _residuals(self, name: str, forecast: Floats, columns: list[tuple[Floats, Maker]]) -> Proposal:
+        """Return the distribution of the residuals, given the held-out values and the maker of each of its scores."""
+        rows, own, scores = self._held_out, self._has_residual, np.column_stack([values for values, _ in columns])
+        residuals = _residuals_of(rows, forecast) / spreads_of(scores)
+        rule = ResidualRule.of(rows.cost, self.survey, residuals[own], rows.weights[own], self._has_zeros)
+        actions = rule.actions(rows.cost, self.survey, scores, forecast, rows.context)
+        errors = rows.outcome[:, None] - rule.quantiles(scores, forecast, _LEVELS)
+        pinball = rows.mean(errors * (_LEVELS - (errors < 0))).sum()
+        return Proposal(f"forecast and {name}", rule, actions, [make for _, make in columns], pinball)
+
+    def _spread(
+        self, member: Member, second: Trainer, forecast: Floats, chances: list[tuple[Floats, Maker]]
+    ) -> Proposal | None:
         """Learn the root of each residual's size, whose distribution is nearly normal."""
         rows = self._held_out
-        residuals = _residuals_of(rows, forecast)
-        roots = np.sqrt(np.abs(residuals))
-        roots /= rows.mean(roots) or 1.0
-        trained, refit = _train(second, member, lambda _, fold, own: SquaredTarget(roots[own], rows.weights[own]))
-        scores = trained.scores[np.argsort(_tested(second))]
-        rule = ResidualRule.of(rows.cost, self.survey, residuals / spreads_of(scores), rows.weights)
-        actions = rule.actions(rows.cost, self.survey, scores, forecast, rows.context)
-        return Proposal(f"forecast and spread: {member.name}", rule, actions, refit)
+        roots, weights = np.sqrt(np.abs(_residuals_of(rows, forecast))), rows.weights * (self._has_residual + 1e-6)
+        roots = np.where(self._has_residual, roots / (np.average(roots, weights=weights) or 1.0), 1.0)
+        fit = self._train(second, member, lambda _, fold, own: SquaredTarget(roots[own], weights[own]))
+        if fit is None:
+            return None
+        spreads = fit[0][np.argsort(_tested(second)), 0], fit[1]
+        return self._residuals(f"spread: {member.name}", forecast, [spreads, *chances])
 
-    def _direct(self, member: Member) -> Proposal:
-        trained, refit = _train(self.first, member, lambda _, fold, own: DirectTarget(self.rows[own], self.survey))
-        return Proposal(f"direct: {member.name}", DirectRule(), trained.scores[:, 0], refit)
+    def _direct(self, member: Member, is_needed: bool = False) -> Proposal | None:
+        fit = self._train(self.first, member, lambda _, fold, own: DirectTarget(self.rows[own], self.survey), is_needed)
+        return fit and Proposal(f"direct: {member.name}", DirectRule(), fit[0][:, 0], [fit[1]])
 
-    def _game(self, member: Member, trainer: Trainer, rows: Rows, forecast: Floats | None = None) -> Proposal:
+    def _game(self, member: Member, trainer: Trainer, rows: Rows, forecast: Floats | None = None) -> Proposal | None:
         """Play over the outcomes in the first round or, in the second, over the residuals of the ``forecast``."""
         cost, of_residuals = rows.cost, forecast is not None
         centres = np.zeros(len(rows)) if forecast is None else forecast
@@ -228,23 +294,36 @@ class _Rounds:
             tables = rule.tables(cost, self.survey, centres[own], context_of(rows.context, own))
             return GridTarget(values[own], rows.weights[own], rule.grid, tables, TEMPERATURE, n_outputs=2)
 
-        trained, refit = _train(replace(trainer, max_rows=_GAME_ROWS // (1 if rule.shared else 2)), member, targets)
+        fit = self._train(replace(trainer, max_rows=_GAME_ROWS // (1 if rule.shared else 2)), member, targets)
+        if fit is None:
+            return None
         tested = _tested(trainer)
-        actions = rule.actions(cost, self.survey, trained.scores, centres[tested], context_of(rows.context, tested))
+        actions = rule.actions(cost, self.survey, fit[0], centres[tested], context_of(rows.context, tested))
         name = f"game on {'residuals' if of_residuals else 'outcomes'}: {member.name}"
-        return Proposal(name, rule, actions[np.argsort(tested)] if of_residuals else actions, refit)
+        return Proposal(name, rule, actions[np.argsort(tested)] if of_residuals else actions, [fit[1]])
 
+    def _train(
+        self, trainer: Trainer, member: Member, targets: Targets, is_needed: bool = False
+    ) -> tuple[Floats, Maker] | None:
+        """Return a member's held-out scores and its maker, or None if it cannot start. It has half the time left."""
+        if (now := time.time()) >= self._end_of_folds and not is_needed:
+            return None
+        try:
+            (trained,) = replace(trainer, clock=Clock((now + self._end_of_folds) / 2)).train([member], targets)
+        except ValueError as error:
+            if is_needed or not str(error).startswith("time_limit"):
+                raise
+            return None
 
-def _train(trainer: Trainer, member: Member, targets: Targets) -> tuple[Trained, Refit]:
-    (trained,) = trainer.train([member], targets)
+        @cache
+        def make(fold: int | None) -> Blend:
+            if fold is None and (stage := trainer.refit([trained], targets)[0]):
+                model, self._gap = stage.model(), stage.gap
+            else:  # if no time is left for all rows, the last fold's model serves
+                model = trained.models[-1 if fold is None else fold % len(trained.models)]
+            return Blend([Part(member.view, 1.0, [model])], np.zeros(model.n_outputs))
 
-    @cache
-    def refit() -> tuple[Blend, float | None]:
-        stage: Any = trainer.refit([trained], targets)[0]
-        model = stage.model()
-        return Blend([Part(member.view, 1.0, [model])], np.zeros(model.n_outputs)), stage.gap
-
-    return trained, refit
+        return trained.scores, make
 
 
 def _tested(trainer: Trainer) -> Ints:

@@ -10,6 +10,7 @@ from metricfit._checks import Array, Floats, Ints, Matrix, listing
 from metricfit.games.outcome._rows import context_of
 from metricfit.metrics._decision_cost import Context
 from metricfit.model._features import Features, TableReader, centre_and_scale
+from metricfit.model._pooling import pooled
 from metricfit.model._views import View, Viewed, Views
 from metricfit.storage._records import check_arrays
 
@@ -25,32 +26,44 @@ class Priced(NamedTuple):
 class InputReader:
     """The best action depends on the outside columns, so those that the table lacks, ``outside``, join its cells.
 
-    ``scaling`` has a centre and a scale for each of them, and then for the outcome.
+    ``scaling`` has a centre and a scale for each of them, and then for the outcome. Under a cost with outside columns,
+    ``limits`` has each cell's least and greatest value, so that no chance trend follows a price that moves far.
     """
 
     table: TableReader
     outside: list[str]
     scaling: Floats
     views: Views
+    limits: Floats | None
 
     def __post_init__(self) -> None:
         check_arrays((self.scaling, (len(self.outside) + 1, 2)))
         check_arrays(sound=bool((self.scaling[:, 1] > 0).all()))
+        if self.limits is not None:
+            check_arrays((self.limits, (2, len(self.views.n_levels))))
 
     @classmethod
     def fit(cls, table: TableReader, features: Features, context: Context, outcome: Floats) -> Self:
-        known = {column.name for column in table.layout()[0]}
+        known = [column.name for column in table.layout()[0]]
         outside = [name for name in context if name not in known]
         columns = [*(context[name] for name in outside), outcome]
         scaling = np.array([centre_and_scale(values) for values in columns])
         joined = _joined(features, outside, scaling, context)
         n_levels = np.pad(table.n_levels(len(table.centres)), (0, len(outside)))
-        return cls(table, outside, scaling, Views.fit(joined, n_levels))
+        limits = np.repeat([[-1e30], [1e30]], len(n_levels), axis=1)
+        for name, values in context.items():
+            if not _go_together(values, outcome):
+                place = known.index(name) if name in known else len(table.centres) + outside.index(name)
+                limits[:, place] = usual_range(np.nan_to_num(joined.cells[:, place].astype(np.float64)))
+        return cls(table, outside, scaling, Views.fit(joined, n_levels), limits if context else None)
 
     def inputs(self, features: Features, context: Context) -> "ForecastInputs":
         if absent := [name for name in self.outside if name not in context]:
             raise ValueError(f"context lacks the column(s) {listing(absent)}, which it had in training.")
-        return ForecastInputs(self.views, _joined(features, self.outside, self.scaling, context), self, context)
+        features = _joined(features, self.outside, self.scaling, context)
+        if self.limits is not None:
+            features = features._replace(cells=np.clip(features.cells, *self.limits.astype(np.float32)))
+        return ForecastInputs(self.views, features, self, context)
 
     def blank_row(self) -> "ForecastInputs":
         return self.inputs(self.table.blank_row(), dict.fromkeys(self.outside, np.zeros(1)))
@@ -77,6 +90,17 @@ class ForecastInputs(Viewed):
         if not (more := [part for part in more if part.shape[1]]):
             return X
         return sparse.hstack([X, *more], format="csr") if sparse.issparse(X) else np.hstack([X, *more])
+
+
+def usual_range(values: Floats) -> tuple[float, float]:
+    """Return the range of nearly all the values, and a tenth more on each side."""
+    low, high = np.quantile(pooled(values), [0.002, 0.998]).tolist()
+    return low - (high - low) / 10, high + (high - low) / 10
+
+
+def _go_together(values: Floats, outcome: Floats) -> bool:
+    """Whether their correlation is four standard errors from none."""
+    return bool(np.ptp(values) and np.ptp(outcome) and np.corrcoef(values, outcome)[0, 1] ** 2 * len(values) > 16)
 
 
 def _joined(features: Features, outside: list[str], scaling: Floats, context: Context) -> Features:

@@ -39,47 +39,67 @@ class ResidualRule:
 
     The spread is the square of the score. If the cost is shift invariant, the action is the forecast plus a margin that
     depends on the spread alone, and ``margins`` holds one for each of ``_SPREADS``.
+
+    If the outcome ``has_zeros``, all this holds where it is above 0, and a second score is the chance of that.
     """
 
     kind: ClassVar[str] = "residuals"
-    n_scores: ClassVar[int] = 1
     needs_forecast: ClassVar[bool] = True
     residuals: Grid
     margins: Floats | None = None
+    has_zeros: bool = False
 
     def __post_init__(self) -> None:
         if self.margins is not None:
             check_arrays((self.margins, _SPREADS.shape))
 
     @classmethod
-    def of(cls, cost: DecisionCost, survey: Survey, residuals: Floats, weights: Floats) -> Self:
+    def of(
+        cls, cost: DecisionCost, survey: Survey, residuals: Floats, weights: Floats, has_zeros: bool = False
+    ) -> Self:
         """Return the rule of these residuals, which are already divided by their spreads."""
-        rule = cls(Grid.of(pooled(residuals), weights, 256 if survey.is_shift_invariant else 48))
-        if not survey.is_shift_invariant:
+        has_margins = survey.is_shift_invariant and not has_zeros
+        rule = cls(Grid.of(pooled(residuals), weights, 256 if has_margins else 48), None, has_zeros)
+        if not has_margins:
             return rule
         centres = np.full(len(_SPREADS), survey.start)
-        return replace(rule, margins=rule._search(cost.unrestricted(), survey, centres, _SPREADS, {}) - centres)
-
-    def actions(self, cost: DecisionCost, survey: Survey, scores: Floats, forecast: Floats, context: Context) -> Floats:
-        return self.cheapest(cost, survey, forecast, spreads_of(scores), context)
-
-    def cheapest(
-        self, cost: DecisionCost, survey: Survey, forecast: Floats, spreads: Floats, context: Context
-    ) -> Floats:
-        if self.margins is not None:
-            return forecast + np.interp(spreads, _SPREADS, self.margins)
-        pieces = (slice(start, start + _PIECE) for start in range(0, len(forecast), _PIECE))
-        return np.concatenate(
-            [self._search(cost, survey, forecast[at], spreads[at], context_of(context, at)) for at in pieces]
+        return replace(
+            rule, margins=rule._search(cost.unrestricted(), survey, centres, np.sqrt(_SPREADS)[:, None], {}) - centres
         )
 
-    def _search(self, cost: DecisionCost, survey: Survey, centres: Floats, spreads: Floats, context: Context) -> Floats:
-        grid, open_actions = self.residuals, cost.open_actions
+    @property
+    def n_scores(self) -> int:
+        return 1 + self.has_zeros
+
+    def actions(self, cost: DecisionCost, survey: Survey, scores: Floats, forecast: Floats, context: Context) -> Floats:
+        if self.margins is not None:
+            return forecast + np.interp(spreads_of(scores), _SPREADS, self.margins)
+        pieces = (slice(start, start + _PIECE) for start in range(0, len(forecast), _PIECE))
+        return np.concatenate(
+            [self._search(cost, survey, forecast[at], scores[at], context_of(context, at)) for at in pieces]
+        )
+
+    def quantiles(self, scores: Floats, forecast: Floats, levels: Floats) -> Floats:
+        """Return a column for each level. All come from one distribution, so they cannot cross."""
+        grid = self.residuals
+        if self.has_zeros:
+            levels = 1 - (1 - levels) / np.clip(scores[:, 1:], 1e-12, 1)
+        residuals = np.interp(levels, np.cumsum(grid.masses) - grid.masses / 2, grid.levels)
+        values = forecast[:, None] + spreads_of(scores)[:, None] * residuals
+        return np.where(levels > 0, np.maximum(values, 0), 0.0) if self.has_zeros else values
+
+    def _search(self, cost: DecisionCost, survey: Survey, centres: Floats, scores: Floats, context: Context) -> Floats:
+        grid, open_actions, spreads = self.residuals, cost.open_actions, spreads_of(scores)
         outcomes, tops = (centres[:, None] + spreads[:, None] * values for values in (grid.levels, grid.tops))
         context = context_of(context, np.s_[:, None, None])
+        if self.has_zeros:
+            with_zero = np.pad(np.maximum(outcomes, 0), [(0, 0), (1, 0)])[:, None, :]
 
         def expected(actions: Floats) -> Floats:
-            return cost.costs(outcomes[:, None, :], actions[:, :, None], context) @ grid.masses
+            if not self.has_zeros:
+                return cost.costs(outcomes[:, None, :], actions[:, :, None], context) @ grid.masses
+            costs, chances = cost.costs(with_zero, actions[:, :, None], context), np.clip(scores[:, 1:], 0, 1)
+            return (1 - chances) * costs[..., 0] + chances * (costs[..., 1:] @ grid.masses)
 
         if open_actions.listed:
             return minimise(expected, np.tile(open_actions.listed, (len(centres), 1)), 0, open_actions.nearest)

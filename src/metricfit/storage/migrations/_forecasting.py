@@ -14,16 +14,19 @@ def upgrade(old: Record) -> Record:
     sees_forecast = [not one or one["sees_forecast"] for one in predictors]
     names = {} if old["feature_names"] is None else {"feature_names_in_": old["feature_names"]}
     scorer = {
-        "reader": old["inputs"] | {"views": _views(old["inputs"])},
+        "reader": old["inputs"] | {"views": _views(old["inputs"]), "limits": None},
         "forecast": _blend(forecast["predictors"], forecast["weights"].tolist()),
         # A rule of residuals with no predictor has a spread of 1.
         "of_rules": [_blend([one], [1.0]) if one else {"parts": [], "intercept": np.ones(1)} for one in predictors],
         "sees_forecast": sees_forecast,
+        "of_distribution": [],
     }
     policy = {name: old[name] for name in ("survey", "weights", "offset", "support")} | {
         "cost": old["metric"],
         "rules": list(map(_rule, old["rules"], sees_forecast)),
+        "usual": {},
     }
+    policy |= dict.fromkeys(("floor", "log_shift", "distribution"))
     parts = {"_scorer": scorer, "_policy": policy, "leaderboard_": _leaderboard(old["leaderboard"])}
     return {"kind": old["kind"], "parameters": old["parameters"], "fitted": old["fitted"] | names | parts}
 
@@ -39,4 +42,8 @@ def _blend(predictors: list[Record], coefs: list[float]) -> Record:
 
 def _rule(rule: Record, sees_forecast: bool) -> Record:
     shared = rule.get("shared")
-    return rule | {"needs_forecast": sees_forecast, "shared": shared and shared | {"units": np.ones(1)}}
+    return rule | {
+        "needs_forecast": sees_forecast,
+        "has_zeros": False,
+        "shared": shared and shared | {"units": np.ones(1)},
+    }

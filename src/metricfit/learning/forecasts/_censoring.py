@@ -1,0 +1,53 @@
+"""Outcomes that are only lower bounds, such as the sales of a day that sold out.
+
+Each is replaced by a draw from its row's forecast distribution above the bound, and the forecast is learnt again from
+the result. This is stochastic EM (Celeux and Diebolt, 1985), with normal errors.
+"""
+
+import math
+import time
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import log_ndtr, ndtri_exp
+
+from metricfit._checks import Array, Floats
+from metricfit.learning._stages import Clock, Trainer
+from metricfit.learning.forecasts._learners import LINEAR, QUICK_TREES
+from metricfit.learning.forecasts._training import is_intermittent
+from metricfit.learning.trees._outcomes import SquaredTarget
+
+_ROUNDS = 8
+# The rounds have this share of a time limit.
+_SHARE = 0.3
+
+
+def filled(outcome: Floats, weights: Floats, censored: Array, trainer: Trainer, kind: str) -> Floats:
+    """Return the outcomes, with a draw in place of each that is censored."""
+    # Among many zeros, only the sizes are cut off.
+    rows = np.flatnonzero(outcome > 0) if is_intermittent(outcome) else np.arange(len(outcome))
+    random, member = np.random.default_rng(trainer.seed), LINEAR if kind == "linear" else QUICK_TREES
+    halves = np.array_split(random.permutation(len(rows)), 2)
+    end = time.time() + _SHARE * (trainer.clock.deadline - time.time())
+    trainer = replace(trainer, rows=trainer.rows[rows], folds=[(halves[1], halves[0]), (halves[0], halves[1])])
+
+    def held_out(values: Floats) -> Floats:
+        timed = replace(trainer, clock=Clock((time.time() + end) / 2))
+        (fit,) = timed.train([member], lambda _, fold, own: SquaredTarget(values[own], weights[rows[own]]))
+        return fit.scores[np.argsort(np.concatenate(halves)), 0]
+
+    # The roots of amounts are less skewed than the amounts. A whole number stands for all that round to it.
+    power, is_whole = 2 if outcome.min() >= 0 else 1, not (outcome % 1).any()
+    bounds = outcome[rows] - 0.5 * is_whole if power == 1 else np.sqrt(np.maximum(outcome[rows] - 0.5 * is_whole, 0))
+    values = outcome[rows] ** (1 / power)
+    for _ in range(_ROUNDS):
+        forecast = held_out(values)
+        sizes = np.abs(values - forecast)
+        scales = np.maximum(held_out(sizes), 0.2 * sizes.mean() + 1e-30) * math.sqrt(math.pi / 2)
+        log_survival = np.log(random.uniform(1e-9, 1, len(rows))) + log_ndtr((forecast - bounds) / scales)
+        values = np.where(censored[rows], forecast - scales * ndtri_exp(log_survival), values)
+        if time.time() >= end:
+            break
+    result = outcome.copy()
+    result[rows] = np.round(values**power) if is_whole else values**power
+    return np.where(censored, np.maximum(result, outcome), outcome)
