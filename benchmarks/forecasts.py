@@ -1,11 +1,12 @@
 """Forecasts judged in money, on rolling splits in time.
 
     python benchmarks/forecasts.py [linear] [auto] [fine] [trading] [speed]
-                                   [zeros] [censored] [quantiles] [logarithms] [--validation]
+                                   [zeros] [censored] [quantiles] [logarithms] [--validation] [--one-split]
 
 Each split trains on all earlier rows and tests the next part of the later half. Every model sees the same features,
 and makes its choices (penalty, leaves, rounds, offset, blend) on the same three folds in time within the training rows.
 `--validation` does all this within the earlier half alone; the regressor's members and blend were chosen there.
+`--one-split` trains once, on the earlier half, in about a quarter of the time.
 """
 
 import multiprocessing
@@ -20,13 +21,13 @@ import pandas as pd
 from _common import DATA, header, row
 from sklearn.linear_model import QuantileRegressor, Ridge
 from sklearn.metrics import mean_pinball_loss
-from sklearn.model_selection import TimeSeriesSplit
+from sklearn.model_selection import KFold, TimeSeriesSplit, cross_val_predict
 
 from metricfit import MetricRegressor
 from metricfit.metrics import DecisionCost, get
 
 IS_VALIDATION = "--validation" in sys.argv
-N_SPLITS = 2 if IS_VALIDATION else 3
+N_SPLITS = 1 if "--one-split" in sys.argv else 2 if IS_VALIDATION else 3
 INNER = TimeSeriesSplit(3)
 # Neighbouring rows are alike, so standard errors come from the means of this many consecutive blocks.
 N_BLOCKS = 24
@@ -292,10 +293,9 @@ def censored():
     for source in (yaz, bike):
         (X, y), fits = data(source, one_hot=False), []
         for train, test in splits(len(y)):
-            planned = lightgbm.train(
-                {"verbosity": -1, "objective": "poisson"}, lightgbm.Dataset(X[train], y[train]), 50
-            )
-            stock = planned.predict(X[train]) * np.random.default_rng(0).lognormal(0, 0.2, train.stop)
+            planner = lightgbm.LGBMRegressor(objective="poisson", n_estimators=50, n_jobs=1, verbosity=-1)
+            stock = cross_val_predict(planner, X[train], y[train], cv=KFold(2, shuffle=True, random_state=0))
+            stock *= np.random.default_rng(0).lognormal(0, 0.2, len(stock))
             stock = min(
                 (np.ceil(stock * factor) for factor in np.linspace(0.7, 1.4, 141)),
                 key=lambda one: abs(np.mean(y[train] >= one) - 0.4),
@@ -383,5 +383,6 @@ if __name__ == "__main__":
     parts = {
         part.__name__: part for part in (linear, auto, fine, trading, speed, zeros, censored, quantiles, logarithms)
     }
-    for name in [word for word in sys.argv[1:] if word != "--validation"] or parts:
+    for name in [word for word in sys.argv[1:] if not word.startswith("--")] or parts:
         parts[name]()
+        print(f"{time.process_time():.0f} processor seconds so far", flush=True)

@@ -132,6 +132,44 @@ def test_bad_flags_are_named(censored, message):
         linear("absolute").fit(*sloping(20), censored=censored)
 
 
+@pytest.mark.parametrize(
+    ("cost", "kind"),
+    [
+        (DecisionCost("4*max(outcome - action, 0) + max(action - outcome, 0)"), "auto"),
+        (DecisionCost("(outcome - action)^2"), "linear"),
+        (DecisionCost("20*(outcome > action) + max(action - outcome, 0)", actions="integer"), "boosted"),
+        (DecisionCost("price*max(outcome - action, 0) + max(action - outcome, 0)"), "boosted"),
+    ],
+)
+def test_no_action_or_quantile_moves_against_its_sign(cost, kind, tmp_path):
+    """The truth waves along the first column, and goes the wrong way along the last."""
+    X, y = sloping(500)
+    y += 4 * np.sin(12 * X[:, 0]) + 5 * X[:, 2]
+    model = MetricRegressor(cost, model=kind, monotone={0: 1, 1: 1, 2: -1}, cv=2)
+    model = saved_and_loaded(model.fit(X, y, context={"price": 1 + X[::-1, 0]} if cost.columns else None), tmp_path)
+    context = {"price": 1.5} if cost.columns else None
+    for column, sign in model.monotone.items():
+        swept = np.repeat(X[:20], 40, axis=0)
+        swept[:, column] = np.tile(np.linspace(-0.5, 1.5, 40), 20)
+        answers = np.column_stack([model.predict(swept, context), model.predict_quantiles(swept, [0.1, 0.9], context)])
+        steps = sign * np.diff(answers.reshape(20, 40, 3), axis=1)
+        assert steps.min() >= -1e-9
+        assert column or steps.sum(axis=1).min() > 8
+
+
+def test_monotone_is_refused_where_it_cannot_be_promised():
+    revenue = DecisionCost("action*(action <= outcome)", greater_is_better=True)
+    with pytest.raises(ValueError, match="monotone cannot be promised"):
+        linear(revenue, monotone={0: 1}).fit(*sloping(50))
+
+
+def test_reasons_add_up_to_the_action_and_a_moved_column_is_found():
+    X, y = sloping(600)
+    model = linear("pinball@0.9").fit(X, y)
+    assert_allclose(model.explain(X[:5]).sum(axis=1), model.predict(X[:5]))
+    assert model.check(sloping(600, seed=1)[0] ** [1, 3, 1]).columns["moved"].tolist() == [False, True, False]
+
+
 def test_a_time_limit_drops_members_and_leaves_a_sound_model(monkeypatch):
     """Each look at the clock takes a second."""
     clock, (X, y) = itertools.count(), sloping(400)

@@ -175,3 +175,10 @@ def test_censored_sales_and_quantiles_are_those_of_python():
     assert load("cut.model")[-1].time_limit == 600
     assert "between 0 and 1" in run("predict cut.model cut.csv --quantiles 90", 2).stderr
     assert "--censored needs true or" in run("fit cut.csv --target sold --cost rmse --censored Price -o x", 2).stderr
+
+
+def test_a_monotone_fit_gives_reasons():
+    run(f"{FIT} --monotone price=- -o falling.model")
+    written = output_table("predict falling.model shop.csv --reasons 1")
+    assert written["prediction"].round(3).nunique() == 2  # the price may not raise the order, so only the town counts
+    assert written.iloc[:, 1].str.contains("town").any()

@@ -25,6 +25,7 @@ from metricfit.report._validation import OURS, Answerer, Dataset
 from metricfit.tasks._cores import sharing_cores
 from metricfit.tasks._cost_flags import cost_of
 from metricfit.tasks._labelled import with_sampling
+from metricfit.tasks._monotone import monotone_of
 from metricfit.tasks._reading import (
     find_column,
     fit_encoder,
@@ -39,14 +40,19 @@ from metricfit.tasks._rivals import INNER_FOLDS, forecast_rivals
 from metricfit.tasks._roles import read_cases, role_columns
 from metricfit.tasks._task import READING, Evaluated, Fitted, Options
 from metricfit.tasks._validation import evaluation, held_out_results
+from metricfit.tasks._watch import Watch, note_if_trained_on
 
 SAVED = (MetricRegressor,)
 _COLUMNS = {"target", "drop", "keep", "category", "weight", "time", "split_by", "censored"}
-_FITTING = READING | _COLUMNS | {"cost", "metric", "bounds", "actions", "model", "seed", "report", "jobs", "time_limit"}
+_FITTING = (
+    READING
+    | _COLUMNS
+    | {"cost", "metric", "bounds", "actions", "model", "seed", "report", "jobs", "time_limit", "monotone"}
+)
 TAKES = {
     "fit": _FITTING,
     "compare": _FITTING | {"folds"},
-    "predict": READING | {"id", "quantiles"},
+    "predict": READING | {"id", "quantiles", "reasons", "force"},
     "evaluate": READING | {"target", "weight", "split_by"},
 }
 NEEDS = ("target",)
@@ -58,7 +64,7 @@ def fit(options: Options) -> Fitted:
         saved = clone(model).set_params(verbose=options.verbose)
         rows = _fit(saved, rows, censored)
         saved.set_params(verbose=0)
-        if options.model is None and model.model == "linear":
+        if options.model is None:
             note("This model is linear; --model auto usually costs less, and takes longer.")
         results = _validate(model, rows, unused, options)
     assert rows.encoder is not None
@@ -140,7 +146,10 @@ def _read_job(options: Options) -> tuple[MetricRegressor, Dataset, list[str], Ar
     unused = [name for name in table if name not in (target, *(column.name for column in encoder.columns_))]
     rows = Dataset(with_sampling(cases, encoder.frame(values), is_number=True), values, encoder)
     limit = None if options.time_limit is None else check_number(options.time_limit, "--time-limit")
-    return MetricRegressor(cost, model=kind, time_limit=limit, random_state=seed), rows, unused, censored
+    model = MetricRegressor(
+        cost, model=kind, time_limit=limit, monotone=monotone_of(options.monotone), random_state=seed
+    )
+    return model, rows, unused, censored
 
 
 def _censored(cells: pd.Series) -> Array:
@@ -201,7 +210,7 @@ class _Saved:
 
 
 def predict(saved: Any, options: Options) -> Iterator[pd.DataFrame]:
-    model, levels = _Saved(saved), _levels(options.quantiles)
+    model, levels, watch = _Saved(saved), _levels(options.quantiles), Watch(saved, options)
     for table, ids in read_new_rows(model.encoder, options):
         with naming(options.data):
             X, context = model.read(table, list(ids))
@@ -209,7 +218,8 @@ def predict(saved: Any, options: Options) -> Iterator[pd.DataFrame]:
         if levels:
             quantiles = model.model.predict_quantiles(X, levels, context or None)
             answers |= {f"quantile_{level}": column for level, column in zip(levels, quantiles.T, strict=True)}
-        yield with_ids(ids, answers)
+        yield with_ids(ids, answers | watch.see(X, table, context=context or None))
+    watch.finish()
     model.reading.tell()
 
 
@@ -230,6 +240,7 @@ def evaluate(saved: Any, options: Options) -> Evaluated:
         X, context = model.read(table, [target, *roles.values()])
         actions = model.model.predict(X, context or None)
     model.reading.tell()
+    note_if_trained_on(saved, X, options.data)
     judge = _judge(cost, read_cases(table, y, _stacked(context, cost), roles, options.data))
     single = np.full(len(y), model.model._policy.single_action)
     baseline = "single_action", cost.open_actions.as_written(single[:1]).tolist()[0], Answers(single)

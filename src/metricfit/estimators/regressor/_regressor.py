@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Self
 
@@ -17,7 +18,8 @@ from metricfit._checks import Array, Floats, check_aligned, check_choice, check_
 from metricfit._warnings import warn_unconverged
 from metricfit.estimators._convergence import draw_seed
 from metricfit.estimators._encoder import read_outside, read_rows, read_training, with_context
-from metricfit.estimators._stored import Stored
+from metricfit.estimators._watching import WatchedForecast
+from metricfit.estimators.auto._monotone import cell_signs
 from metricfit.games.outcome._rows import Rows, context_of
 from metricfit.learning._folds import make_folds
 from metricfit.learning._stages import Clock, Trainer
@@ -41,7 +43,7 @@ _ENOUGH_ROWS = 20_000
 _FITTING_SHARE = 0.9
 
 
-class MetricRegressor(RegressorMixin, Stored):
+class MetricRegressor(RegressorMixin, WatchedForecast):
     """The cheapest action for each row, when the outcome is a number and mistakes have a price.
 
     A cost that is convex in the action is minimised directly. Any other, such as a fixed fine or a fee, plays the
@@ -58,6 +60,9 @@ class MetricRegressor(RegressorMixin, Stored):
         ``"auto"`` tries linear and additive models and boosted trees.
     time_limit : float, optional
         Seconds for the whole fit. Members are cut short or dropped, so the result depends on the machine.
+    monotone : dict, optional
+        1 for each column that the action and the quantiles may only rise with, and -1 for one that they may only fall
+        with, by name or, for an array, by position.
     cv : int, splitter or iterable, default=5
         The folds that choose penalties, rounds and the blend. A number gives shuffled folds or, for rows in order of a
         date column, folds in time. The chosen models are trained once more, on all rows.
@@ -99,6 +104,10 @@ class MetricRegressor(RegressorMixin, Stored):
 
     __module__ = "metricfit"
 
+    # A pickle from before these parameters has neither.
+    time_limit: float | None = None
+    monotone: Mapping[Any, int] | None = None
+
     held_out_score_: float
     leaderboard_: pd.DataFrame
     dual_gap_: float | None
@@ -112,6 +121,7 @@ class MetricRegressor(RegressorMixin, Stored):
         *,
         model: str = "auto",
         time_limit: float | None = None,
+        monotone: Mapping[Any, int] | None = None,
         cv: Any = 5,
         n_jobs: int | None = None,
         random_state: int | np.random.RandomState | None = None,
@@ -120,6 +130,7 @@ class MetricRegressor(RegressorMixin, Stored):
         self.metric = metric
         self.model = model
         self.time_limit = time_limit
+        self.monotone = monotone
         self.cv = cv
         self.n_jobs = n_jobs
         self.random_state = random_state
@@ -183,7 +194,7 @@ class MetricRegressor(RegressorMixin, Stored):
 
         rows = Rows.of(cost, outcome[kept], context_of(outside, kept), weights[kept])
         features, seed = features.of_rows(kept), draw_seed(self)
-        reader = InputReader.fit(table, features, rows.context, rows.outcome)
+        reader = InputReader.fit(table, features, rows.context, rows.outcome, cell_signs(self.monotone, table))
         splits = make_folds(self.cv, columns, outcome, groups, seed, kept)
         n_folds = math.ceil(len(splits.folds) * _ENOUGH_ROWS / len(kept)) if splits.are_shuffled else None
         inputs = reader.inputs(features, rows.context)
@@ -196,6 +207,7 @@ class MetricRegressor(RegressorMixin, Stored):
         self._scorer, self._policy = trained.scorer_of(None), trained.policy
         n_predictions = PREDICTIONS * min(1, limit / 5)
         self._importances = importances(trained, rows, inputs, folds, self.n_features_in_, n_predictions)
+        self._keep_profile(columns, weights=weights)
         self.held_out_score_ = trained.score
         self.leaderboard_ = trained.leaderboard
         self.dual_gap_ = trained.gap
@@ -254,6 +266,7 @@ class MetricRegressor(RegressorMixin, Stored):
         check_is_fitted(self)
         check_aligned(X, context=context)
         rows = read_rows(self, self._schema, with_context(X, self._metric, context))
+        self._warn_if_broken(rows)
         return Priced(rows, read_outside(self._metric, self._schema, X, context, rows.shape[0]))
 
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, context: Any = None) -> float:

@@ -1,9 +1,11 @@
 """How the models of a numeric outcome learn."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from scipy import sparse
 
 from metricfit._checks import Floats
 from metricfit.games._losses import Curvature
@@ -25,12 +27,21 @@ def least_gain(losses: list[Floats]) -> float:
 
 
 def _fit_convex(lesson: Lesson) -> Iterator[Stage]:
-    """The folds solve each penalty roughly, and the last fit solves the chosen one closely."""
+    """The folds solve each penalty roughly, and the last fit solves the chosen one closely.
+
+    The last columns of a view may be monotone ones. While any has a negative slope, the worst is left out.
+    """
     design, guess, final = Design(lesson.X, intercept=True), None, lesson.final_stage
+    is_used = np.ones(lesson.X.shape[1])
+    is_signed = np.arange(len(is_used)) >= len(is_used) - np.count_nonzero(lesson.signs)
     penalties, tol, max_iter = (_PENALTIES, 30 * TOL, 40) if final is None else ([_PENALTIES[final]], TOL, 1000)
     for penalty in penalties:
         settings = Settings(1 / (penalty * design.n_samples), tol, max_iter, guess=guess)
         fit = fit_convex(lesson.target.costs, lesson.target.weights, design, settings)
+        while (slopes := design.expand(fit.weights)[0][0] * is_signed * is_used).min(initial=0) < 0:
+            is_used[slopes.argmin()] = 0
+            design = Design(lesson.X @ sparse.diags_array(is_used, format="csr"), intercept=True)
+            fit = fit_convex(lesson.target.costs, lesson.target.weights, design, replace(settings, guess=None))
         guess = fit.weights
         lesson.check_time()
         yield Stage.of(_layer(lesson, design, fit.weights), lesson, fit.gap)

@@ -7,6 +7,7 @@ own rows are too small, and is itself judged by a second round of folds among th
 import math
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from typing import NamedTuple, cast
@@ -14,6 +15,7 @@ from typing import NamedTuple, cast
 import numpy as np
 import pandas as pd
 
+from metricfit._caller import in_terms
 from metricfit._checks import Array, Floats, Ints
 from metricfit.games.outcome._rows import Rows, context_of, first_least
 from metricfit.games.outcome._survey import Survey, survey
@@ -32,6 +34,7 @@ from metricfit.learning.forecasts._learners import (
 )
 from metricfit.learning.trees._outcomes import DirectTarget, GridTarget, SquaredTarget
 from metricfit.model._ensemble import Blend, Part
+from metricfit.model._features import centre_and_scale
 from metricfit.model._pooling import pooled
 from metricfit.model._views import MAX_CELLS
 from metricfit.model.forecasts._inputs import ForecastInputs, usual_range
@@ -108,13 +111,33 @@ def fit_regression(rows: Rows, trainer: Trainer, kind: str, verbose: int) -> Reg
     if (on_logs := cost.on_logs()) and rows.outcome.min() + on_logs[0] > 0:
         log_shift, recipe = on_logs[0], recipe._replace(games=())
         rows = replace(rows, cost=on_logs[1], outcome=np.log(rows.outcome + log_shift))
-        found = survey(rows)
+        found, inputs = survey(rows), cast(ForecastInputs, trainer.rows)
+        scaling = np.vstack([inputs.reader.scaling[:-1], centre_and_scale(rows.outcome)])
+        trainer = replace(trainer, rows=replace(inputs, reader=replace(inputs.reader, scaling=scaling)))
     # The rows themselves say whether the cost is sound and convex. The range that a model keeps is no row's own.
     blurred = survey(replace(rows, outcome=pooled(rows.outcome)))
     found = replace(found, low=blurred.low, high=blurred.high, start=blurred.start)
+    if trainer.rows.views.signs.any():
+        found, recipe = _for_monotone(rows, found), recipe._replace(games=())
     rounds = _Rounds(rows, found, trainer, recipe, floor if log_shift is None else None)
     fit = rounds.train(kind == "linear" and found.is_convex, verbose)
     return fit._replace(policy=replace(fit.policy, cost=cost, floor=floor, log_shift=log_shift))
+
+
+def _for_monotone(rows: Rows, found: Survey) -> Survey:
+    """An action follows a monotone model if it is that model's output, or adds a margin to it. Rounding keeps order."""
+    if found.is_convex or found.is_shift_invariant:
+        return found
+    with suppress(ValueError):  # the cost may have no minimum without its bounds
+        if (
+            not rows.cost.open_actions.listed
+            and survey(replace(rows, cost=rows.cost.unrestricted())).is_shift_invariant
+        ):
+            return replace(found, is_shift_invariant=True)
+    raise ValueError(
+        f"{in_terms(python='monotone', command='--monotone')} cannot be promised under {rows.cost.text!r}. It needs a "
+        "range of actions, and a cost that is convex in the action or depends only on its distance from the outcome."
+    )
 
 
 def _is_never_negative(rows: Rows, found: Survey) -> bool:
@@ -139,7 +162,8 @@ class _Rounds:
     floor: float | None
 
     def __post_init__(self) -> None:
-        now, self._has_zeros = time.time(), is_intermittent(self.rows.outcome)
+        now, self._is_monotone = time.time(), bool(self.first.rows.views.signs.any())
+        self._has_zeros = is_intermittent(self.rows.outcome) and not self._is_monotone
         self._end_of_folds = now + _FOLDS_SHARE * (self.first.clock.deadline - now)
         self._gap: float | None = None
 
@@ -173,6 +197,8 @@ class _Rounds:
         with count_progress(verbose, len(jobs)) as tick:
             proposals = list(filter(None, (tick(job()) for job in jobs)))
         distribution = proposals[first_least(np.array([one.pinball for one in proposals]))]
+        if self._is_monotone and not self.survey.is_shift_invariant:  # a search for the cheapest action keeps no order
+            proposals = [one for one in proposals if isinstance(one.rule, DirectRule)]
         proposals = [lone] if lone else proposals
 
         each = np.array([one.actions for one in proposals])
@@ -192,7 +218,7 @@ class _Rounds:
             )
 
         assert isinstance(distribution.rule, ResidualRule)
-        usual = {name: usual_range(values) for name, values in self.rows.context.items()}
+        usual = {name: usual_range(values) for name, values in self.rows.context.items() if not self._is_monotone}
         rules = [one.rule for one in kept], weights[weights > 0], offset, support
         policy = ActionPolicy(self.rows.cost, self.survey, *rules, self.floor, None, distribution.rule, usual)
         columns = {"score": [self._score(one.actions) for one in proposals], "weight": weights}
@@ -206,6 +232,10 @@ class _Rounds:
     def _jobs(self, forecast: Floats, is_alone: bool) -> list[Callable[[], Proposal | None]]:
         recipe, tested = self.recipe, _tested(self.first)
         inputs = replace(self._inputs[tested], forecast=forecast)
+        if self._is_monotone:  # the spread moves neither with those columns nor with the forecast
+            cells = np.where(inputs.views.signs, np.float32(0), inputs.features.cells)
+            centres = np.full(len(forecast), inputs.reader.scaling[-1, 0])
+            inputs = replace(inputs, features=inputs.features._replace(cells=cells), forecast=centres)
         second = replace(self.first, rows=inputs, folds=_second_folds(self.first.folds, tested))
         # From a kink at 0 that most rows share, a direct model creeps away too slowly to be of use.
         is_stuck = self._has_zeros and abs(self.survey.start) < 1e-3 * self.survey.scale
@@ -215,7 +245,7 @@ class _Rounds:
         ones = np.ones(len(forecast)), lambda fold: Blend([], np.ones(1))
         jobs: list[Callable[[], Proposal | None]] = [partial(self._residuals, "residuals", forecast, [ones, *chances])]
         jobs += [partial(self._spread, member, second, forecast, chances) for member in recipe.spreads if second.folds]
-        jobs += [partial(self._direct, member) for member in direct]
+        jobs += [partial(self._direct, member, self._is_monotone and member is direct[0]) for member in direct]
         jobs += [partial(self._game, member, self.first, self.rows) for member in games]
         return jobs + [
             partial(self._game, member, second, self._held_out, forecast) for member in games if second.folds

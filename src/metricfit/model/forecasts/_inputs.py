@@ -43,19 +43,19 @@ class InputReader:
             check_arrays((self.limits, (2, len(self.views.n_levels))))
 
     @classmethod
-    def fit(cls, table: TableReader, features: Features, context: Context, outcome: Floats) -> Self:
+    def fit(cls, table: TableReader, features: Features, context: Context, outcome: Floats, signs: Ints) -> Self:
         known = [column.name for column in table.layout()[0]]
         outside = [name for name in context if name not in known]
         columns = [*(context[name] for name in outside), outcome]
         scaling = np.array([centre_and_scale(values) for values in columns])
         joined = _joined(features, outside, scaling, context)
-        n_levels = np.pad(table.n_levels(len(table.centres)), (0, len(outside)))
+        n_levels, signs = (np.pad(own, (0, len(outside))) for own in (table.n_levels(len(table.centres)), signs))
         limits = np.repeat([[-1e30], [1e30]], len(n_levels), axis=1)
         for name, values in context.items():
             if not _go_together(values, outcome):
                 place = known.index(name) if name in known else len(table.centres) + outside.index(name)
                 limits[:, place] = usual_range(np.nan_to_num(joined.cells[:, place].astype(np.float64)))
-        return cls(table, outside, scaling, Views.fit(joined, n_levels), limits if context else None)
+        return cls(table, outside, scaling, Views.fit(joined, n_levels, signs), limits if context else None)
 
     def inputs(self, features: Features, context: Context) -> "ForecastInputs":
         if absent := [name for name in self.outside if name not in context]:
@@ -71,7 +71,10 @@ class InputReader:
 
 @dataclass(frozen=True)
 class ForecastInputs(Viewed):
-    """Some rows and their outside columns. Once they have a ``forecast``, every view ends with it."""
+    """Some rows and their outside columns. Once they have a ``forecast``, every view ends with it.
+
+    The views of linear models hide the monotone columns, and instead end with each one times its sign.
+    """
 
     reader: InputReader
     context: Context
@@ -84,6 +87,8 @@ class ForecastInputs(Viewed):
     def view(self, name: View) -> Matrix:
         X = super().view(name)
         more = [] if name == "cells" else [self.reader.table.seasons(self.features.cells)]
+        if name != "cells" and (signs := self.views.signs).any():
+            more.append(np.nan_to_num(self.features.cells[:, signs != 0]) * signs[signs != 0])
         if self.forecast is not None:
             centre, scale = self.reader.scaling[-1]
             more.append(((self.forecast - centre) / scale).astype(np.float32)[:, None])

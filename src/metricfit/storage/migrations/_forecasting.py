@@ -21,7 +21,7 @@ def upgrade(old: Record) -> Record:
         "sees_forecast": sees_forecast,
         "of_distribution": [],
     }
-    policy = {name: old[name] for name in ("survey", "weights", "offset", "support")} | {
+    policy: Record = {name: old[name] for name in ("survey", "weights", "offset", "support")} | {
         "cost": old["metric"],
         "rules": list(map(_rule, old["rules"], sees_forecast)),
         "usual": {},
