@@ -2,9 +2,9 @@
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
-from sklearn.linear_model import LogisticRegression
 
 from metricfit.games._jit import kernel, vector_kernel
+from metricfit.report._classifiers import logistic_regression
 
 
 def assign(gains):
@@ -39,7 +39,7 @@ class PairwiseLogistic:
     def fit(self, X, y):
         labels = [(answer[:, None] == np.arange(x.shape[1])).ravel() for x, answer in zip(X, y, strict=True)]
         features = np.concatenate([x.reshape(-1, x.shape[2]) for x in X])
-        self.model = LogisticRegression(C=self.C, solver="newton-cholesky").fit(features, np.concatenate(labels))
+        self.model = logistic_regression(self.C, solver="newton-cholesky").fit(features, np.concatenate(labels))
         return self
 
     def predict(self, X):

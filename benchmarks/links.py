@@ -11,10 +11,10 @@ import numpy as np
 from _common import header, paired, row
 from _matching_rivals import assign
 from _structured import path
-from sklearn.linear_model import LogisticRegression
 from threadpoolctl import threadpool_limits
 
 from metricfit import Matcher
+from metricfit.report._classifiers import logistic_regression
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "examples"))
 import record_linkage
@@ -35,7 +35,7 @@ def logistic_predictors(X, y):
         return [assign(table - threshold) for table in log_odds]
 
     for C in (0.03, 1, 30):
-        model = LogisticRegression(C=C, solver="newton-cholesky").fit(features, np.concatenate(labels))
+        model = logistic_regression(C, solver="newton-cholesky").fit(features, np.concatenate(labels))
         yield from (partial(predict, model, threshold) for threshold in np.arange(-6, 2, 0.5))
 
 

@@ -18,7 +18,7 @@ from metricfit.metrics import get
 from metricfit.torch import MetricLoss
 
 MODELS, BATCHES = {"linear": (), "two layers": (100, 100)}, (16, 128)
-SMOOTHINGS = (0.3, 1, 3)
+SMOOTHINGS, N_SPLITS = (0.3, 1, 3), 3
 
 
 def macro_f1(loss, net, data, batch_size, rate, n_steps):
@@ -60,7 +60,7 @@ def table_values(makers, seeds, validates=False):
 
 
 def tables():
-    sets, values = table_values([nn.CrossEntropyLoss, lambda: MetricLoss("macro_f1")], range(5))
+    sets, values = table_values([nn.CrossEntropyLoss, lambda: MetricLoss("macro_f1")], range(N_SPLITS))
     header(
         "model", "batch", "cross-entropy", "metricfit", "difference", "worst set", "by the largest score", "its worst"
     )
@@ -103,7 +103,7 @@ def token_values(makers, seeds, validates=False):
 
 
 def tokens():
-    values = token_values([nn.CrossEntropyLoss, lambda: MetricLoss("macro_f1")], range(5))
+    values = token_values([nn.CrossEntropyLoss, lambda: MetricLoss("macro_f1")], range(N_SPLITS))
     header("NCBI tokens, batch", "cross-entropy", "metricfit", "difference", "by the largest score")
     for own, batch_size in zip(values, BATCHES, strict=True):
         row(batch_size, *own[..., 0].mean(axis=0), *map(paired, (own[:, 1] - own[:, 0]).T))

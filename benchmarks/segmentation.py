@@ -26,7 +26,7 @@ JOBS = {
     "camvid": ("camvid", "miou", False),
 }
 BATCH, CROP, IGNORED = 8, 48, -100
-N_CALIBRATING, N_DRAWS = (2, 5, 10), 4
+N_CALIBRATING, N_DRAWS = (2, 5, 10), 3
 
 
 def block(n_in, n_out):

@@ -13,7 +13,7 @@ from torch.profiler import profile
 
 from metricfit.torch import MetricLoss
 
-N_ROUNDS = 5
+N_ROUNDS = 3
 
 
 def step(loss, scores, masks):

@@ -14,7 +14,7 @@ from torch import nn
 
 from metricfit.torch import MetricLoss
 
-N_BATCHES, N_ROUNDS = 50, 15
+N_BATCHES, N_ROUNDS = 20, 9
 CASES = [
     ("f1", "auto", 1),
     ("mcc", "auto", 1),

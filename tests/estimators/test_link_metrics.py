@@ -5,7 +5,8 @@ import pickle
 
 import numpy as np
 import pytest
-from matching_support import linked_points
+from matching_support import all_matchings, linked_points
+from support import matrix_game
 
 from metricfit import Matcher, load, save
 from metricfit.decisions._links import select_links
@@ -94,3 +95,23 @@ def test_the_threshold_survives_a_model_file_and_a_pickle(tmp_path):
 def test_what_cannot_be_done_is_refused(model, options, message):
     with pytest.raises(ValueError, match=message):
         model.fit([np.eye(2)[None]], [[0]], **options)
+
+
+@pytest.mark.parametrize("beta", [0.5, 2])
+def test_the_fit_minimises_the_enumerated_game_at_the_prices_of_the_metric(beta):
+    """Where precision and recall are 0.8, F-beta keeps a link whose probability is above 0.8 / (1 + beta^2)."""
+    X, y = linked_points(6, keep=0.7, noise=0.7, sizes=(3, 4))
+    X, y = zip(*((x, answer) for x, answer in zip(X, y, strict=True) if x.size), strict=True)
+    model = Matcher(f"f{beta}", smoothing=0, tol=1e-6).fit(X, y, X_dev=X, y_dev=y)
+    alarm = 1.5 * 0.8 / (1 + beta**2)
+    miss, losses = 1.5 - alarm, []
+    unmatched = model.unmatched_score_ + (miss - alarm) / 2
+    for x, answer in zip(X, y, strict=True):
+        matchings = all_matchings(np.ones(x.shape[:2], bool), partial=True)
+        table = np.column_stack([x @ model.coef_, np.full(len(x), unmatched)])
+        totals = table[np.arange(len(x)), matchings].sum(axis=1) - table[np.arange(len(x)), answer].sum()
+        truth, predicted = matchings[:, None], matchings[None]
+        costs = ((truth != predicted) * (miss * (truth >= 0) + alarm * (predicted >= 0))).sum(axis=2)
+        losses.append(matrix_game(totals[:, None] + costs))
+    assert model.objective_ == pytest.approx((model.coef_ @ model.coef_ + unmatched**2) / 2 + sum(losses), rel=1e-4)
+    assert model.dual_gap_ <= 1e-6

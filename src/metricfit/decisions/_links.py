@@ -5,14 +5,18 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.csgraph import min_weight_full_bipartite_matching
+from scipy.sparse.csgraph import connected_components, min_weight_full_bipartite_matching
 
 from metricfit._checks import Floats, Ints
-from metricfit.decisions._selection import HeldOutResult, gibbs_temperature, tune_threshold
+from metricfit.decisions._selection import HeldOutResult, gibbs_temperature, tangent_threshold, tune_threshold
 from metricfit.games.matching._decoding import decide
+from metricfit.games.matching._game import LinkPrices
 from metricfit.games.matching._network import Pairs
 from metricfit.metrics._confusion import ConfusionMetric
 from metricfit.metrics._lookup import MetricLike, get
+
+# With fewer held-out examples than this, their number says too little of how their links depend on each other.
+_ENOUGH_EXAMPLES = 10
 
 
 def link_metric(spec: MetricLike) -> ConfusionMetric | None:
@@ -25,7 +29,17 @@ def link_metric(spec: MetricLike) -> ConfusionMetric | None:
             f"Matchings cannot be trained for the metric {metric!r}. They take 'accuracy', or a metric of counts "
             "whose positives are the links, such as 'f1' or 'recall given precision >= 0.95'."
         )
+    metric.as_confusion().check_goal()
     return metric.as_confusion()
+
+
+def link_prices(metric: ConfusionMetric) -> LinkPrices:
+    """Return the prices of the metric's tangent at a fair matcher.
+
+    A missed link, a false one and a wrong one, which is both, then cost 1 on average, as wrong rows do.
+    """
+    share = min(max(tangent_threshold(metric), 0.1), 0.9)
+    return LinkPrices(miss=1.5 * (1 - share), alarm=1.5 * share)
 
 
 def link_probabilities(pairs: Pairs, partial: bool, scores: Floats, temperature: float) -> Floats:
@@ -52,34 +66,47 @@ def select_links(pairs: Pairs, probabilities: Floats, threshold: float) -> Ints:
     return partners
 
 
-def count_links(pairs: Pairs, truth: Ints, predicted: Ints, row_weights: Floats) -> Floats:
-    """Return tp, fp, fn and tn. The negatives are the allowed pairs that are no true link."""
+def count_links(pairs: Pairs, truth: Ints, predicted: Ints) -> Floats:
+    """Return each row's tp, fp, fn and tn. The negatives are the allowed pairs that are no true link."""
     right = predicted == truth
-    tp = row_weights @ (right & (truth >= 0))
-    fp = row_weights @ (~right & (predicted >= 0))
-    fn = row_weights @ (~right & (truth >= 0))
     neither = (truth[pairs.rows] != pairs.columns) & (predicted[pairs.rows] != pairs.columns)
-    return np.array([tp, fp, fn, row_weights[pairs.rows] @ neither])
+    cells = right & (truth >= 0), ~right & (predicted >= 0), ~right & (truth >= 0)
+    return np.array([*cells, np.bincount(pairs.rows, neither, pairs.n_rows)], np.float64)
 
 
 class HeldOutLinks(NamedTuple):
-    """Pairs with a model's probabilities. Rows that the model was trained on have no weight."""
+    """Pairs with a model's probabilities, and each row's example. Rows that the model was trained on have no weight."""
 
     pairs: Pairs
     probabilities: Floats
     truth: Ints
     row_weights: Floats
+    owners: Ints
 
-    def counts_at(self, threshold: float) -> Floats:
+    def counts_at(self, threshold: float, by_example: bool) -> Floats:
+        """Return a column of counts for each example, or else for each set of rows that contend for their columns."""
         predicted = select_links(self.pairs, self.probabilities, threshold)
-        return count_links(self.pairs, self.truth, predicted, self.row_weights)
+        clusters = self.owners if by_example else self._contending(predicted)
+        cells = count_links(self.pairs, self.truth, predicted) * self.row_weights
+        counts = np.array([np.bincount(clusters, cell) for cell in cells])
+        return counts[:, counts.any(axis=0)]
+
+    def _contending(self, predicted: Ints) -> Ints:
+        n_rows, columns = self.pairs.n_rows, np.concatenate([self.truth, predicted])
+        ends = np.flatnonzero(columns >= 0) % n_rows, n_rows + columns[columns >= 0]
+        shape = (n_rows + self.pairs.n_columns,) * 2
+        graph = sparse.coo_array((np.ones(len(ends[0])), np.array(ends, np.int32)), shape=shape)
+        return connected_components(graph, directed=False)[1][:n_rows]
 
 
 def tune_links(
     metric: ConfusionMetric, held_out: Sequence[HeldOutLinks], confidence: float | None
 ) -> tuple[float, HeldOutResult]:
+    """One swap makes two mistakes, so a confidence counts the links of one cluster as dependent."""
     weights = np.concatenate([part.row_weights for part in held_out])
+    n_examples = sum(len(np.unique(part.owners[part.row_weights > 0])) for part in held_out)
+    by_example = confidence is None or n_examples >= _ENOUGH_EXAMPLES
     threshold, counts = tune_threshold(
-        metric, lambda at: sum(part.counts_at(at) for part in held_out), weights, confidence
+        metric, lambda at: np.hstack([part.counts_at(at, by_example) for part in held_out]), weights, confidence
     )
     return threshold, HeldOutResult.of(metric, counts)

@@ -176,7 +176,8 @@ class MatchingLoss(CalibratedLoss):
         counted = answers != self._options["ignore_index"]
         truth = partners_of(pairs, np.where(counted, answers, -1), obey=False)
         probabilities = link_probabilities(pairs, unmatched is not None, values, self._losses[FULL].temperature)
-        held_out = HeldOutLinks(pairs, probabilities, truth, counted.ravel().astype(np.float64))
+        owners = np.arange(answers.size) // answers.shape[1]
+        held_out = HeldOutLinks(pairs, probabilities, truth, counted.ravel().astype(np.float64), owners)
         threshold, result = tune_links(self.metric.as_confusion(), [held_out], self.confidence)
         self._record(np.array([threshold]), result)
         return self

@@ -8,6 +8,7 @@ import numpy as np
 from metricfit._checks import Array, Floats, Ints
 from metricfit.decisions._links import HeldOutLinks, link_probabilities
 from metricfit.estimators.matcher._candidates import Candidates
+from metricfit.games.matching._game import LinkPrices
 from metricfit.games.matching._network import Network
 from metricfit.learning._ordered_folds import N_FOLDS, folds_of_runs
 from metricfit.solvers._result import LinearFit, Settings
@@ -35,6 +36,7 @@ class Training:
     row_weights: Floats
     partial: bool
     temperature: float
+    prices: LinkPrices | None = None
 
     def fit(self, settings: Settings) -> LinearFit:
         pairs = self.candidates.pairs
@@ -46,18 +48,22 @@ class Training:
                 "from; add wrong candidates, or examples with rows left unmatched."
             )
         truth = pairs.indicator(self.partners)
-        return fit_matching(network, self.candidates.features, truth, self.row_weights, self.temperature, settings)
+        return fit_matching(
+            network, self.candidates.features, truth, self.row_weights, self.temperature, settings, self.prices
+        )
 
     def coefficients(self, fit: LinearFit) -> tuple[Floats, float]:
         """Return the coefficients of the features, and the score of staying unmatched."""
         n_features = self.candidates.features.shape[1]
-        return fit.weights[0, :n_features], float(fit.weights[0, -1]) if self.partial else -math.inf
+        # Uneven prices shift the scores of all links. Undoing that leaves scores that estimate probabilities.
+        shift = 0.0 if self.prices is None else (1 - self.temperature) * (self.prices.miss - self.prices.alarm) / 2
+        return fit.weights[0, :n_features], float(fit.weights[0, -1]) - shift if self.partial else -math.inf
 
     def held_out(self, fit: LinearFit, candidates: Candidates, partners: Ints, row_weights: Floats) -> HeldOutLinks:
         scores = choice_scores(candidates, *self.coefficients(fit))
         with candidates.naming_large():
             probabilities = link_probabilities(candidates.pairs, self.partial, scores, self.temperature)
-        return HeldOutLinks(candidates.pairs, probabilities, partners, row_weights)
+        return HeldOutLinks(candidates.pairs, probabilities, partners, row_weights, candidates.owners)
 
     def _of_rows(self, kept: Array) -> "Training":
         partners = np.where(kept, self.partners, -1)

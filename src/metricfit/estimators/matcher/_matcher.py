@@ -14,6 +14,7 @@ from metricfit.decisions._constraints import check_confidence_for
 from metricfit.decisions._links import (
     count_links,
     link_metric,
+    link_prices,
     link_probabilities,
     select_links,
     tune_links,
@@ -44,8 +45,9 @@ class Matcher(Stored):
     """Learn to link the rows of each example to its columns, one to one, for few wrong rows or a high F1.
 
     A pair's score is linear in its features. The fit minimises ``0.5 * ||w||^2 + C * sum of losses``, where the loss
-    is the value of the matching game under Hamming loss. For a metric of links, such as F1, it then predicts the
-    matching with the largest sum of ``probability - threshold_``, and sets that threshold on held-out rows.
+    is the value of the matching game. For accuracy it counts wrong rows. For a metric of links, such as F1, it charges
+    the metric's own prices for a missed link and a false one. The model then predicts the matching with the largest sum
+    of ``probability - threshold_``, and sets that threshold on held-out rows.
 
     ``X`` is a list of examples, which may differ in size. Each is an array of shape (rows, columns, features), or a
     tuple ``(features, allowed)`` where ``allowed`` is a boolean (rows, columns) array that is False for forbidden
@@ -206,7 +208,9 @@ class Matcher(Stored):
         if not row_weights[candidates.pairs.rows].any():
             raise ValueError("X holds no allowed pair of any weight, so there is nothing to learn from.")
         partial = metric is not None or self._is_partial(candidates, partners, row_weights)
-        training = Training(candidates, partners, row_weights, partial, temperature_of(self.smoothing))
+        training = Training(
+            candidates, partners, row_weights, partial, temperature_of(self.smoothing), metric and link_prices(metric)
+        )
         n_features = candidates.features.shape[1]
         threshold, result = None, None
         with solving(self) as settings:
@@ -320,7 +324,7 @@ class Matcher(Stored):
         metric = self._link_metric
         if metric is None:
             return float(np.average(predicted == truth, weights=row_weights))
-        counts = Counts(*count_links(candidates.pairs, truth, predicted, row_weights))
+        counts = Counts(*count_links(candidates.pairs, truth, predicted) @ row_weights)
         return metric.sign * float(metric.value(counts)[0])
 
     def __sklearn_tags__(self) -> Tags:

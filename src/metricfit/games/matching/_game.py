@@ -2,6 +2,10 @@
 
     value = max_Q min_P  cost_scale * (rows - <P, Q>) + <scores, Q> + temperature * entropy(Q)
 
+or with a price for each missed link and each false one, where the first term counts only the pairs:
+
+    cost_scale * (miss * sum(Q) + alarm * sum(P) - (miss + alarm) * <P, Q>)
+
 P and Q are mixtures of matchings, given by the probability of each choice. The game is a monotone complementarity
 problem at any temperature, so one interior point method serves for all of them: the predictor-corrector method of
 Mehrotra, "On the Implementation of a Primal-Dual Interior Point Method" (1992).
@@ -41,16 +45,37 @@ class Bounds(NamedTuple):
     below: Floats
 
 
+class LinkPrices(NamedTuple):
+    miss: float
+    alarm: float
+
+
 class CentralPath:
     """Both players' flows in every block of a network, on their way to an equilibrium.
 
     Call ``measure``, then ``step``, in turn. Both players begin with the positive ``flow``, which need not meet the
-    constraints. ``start`` is the first value of mu in each block, and should be generous.
+    constraints. ``start`` is the first value of mu in each block, and should be generous. Without
+    ``prices``, each wrong row costs 1.
     """
 
-    def __init__(self, network: Network, cost_scale: float, temperature: float, flow: Floats, start: Floats) -> None:
+    def __init__(
+        self,
+        network: Network,
+        cost_scale: float,
+        temperature: float,
+        flow: Floats,
+        start: Floats,
+        prices: LinkPrices | None = None,
+    ) -> None:
         self.network = network
-        self.cost_scale, self.temperature = float(cost_scale), float(temperature)
+        self.temperature = float(temperature)
+        if prices is None:
+            self._costs, self._misses = np.outer([cost_scale, 0.0], network.paid), np.zeros(())
+            self._constants = cost_scale * network.heights
+        else:
+            links = cost_scale * (network.choices < len(network.pairs.rows))
+            self._costs, self._misses = np.outer([sum(prices), prices.alarm], links), prices.miss * links
+            self._constants = np.zeros(network.n_blocks)
         n_edges, n_nodes = len(network.paid), len(network.supply)
         self._widths = network.node_starts[1:] - network.middles
         cells = 4 * np.diff(network.node_starts) * self._widths
@@ -106,14 +131,16 @@ class CentralPath:
         """Bound the value of each block at the given scores of the edges."""
         with np.errstate(all="ignore"):
             logs = np.log(self.adversary) if self.temperature else scores
-        self._run(kernels.measure, scores, logs, self.cost_scale, self.temperature, self._point, self._measured)
+        self._run(
+            kernels.measure, scores + self._misses, logs, self._costs, self.temperature, self._point, self._measured
+        )
         payoff, above, below, _, surplus = self._measured
         proven = (surplus <= _FEASIBLE) & np.isfinite(above + below)
         above, below = (np.where(proven, np.maximum(side, 0), np.inf) for side in (above, below))
-        return Bounds(payoff + self.cost_scale * self.network.heights, above, below)
+        return Bounds(payoff + self._constants, above, below)
 
     def _factorise(self, coupling: Coupling | None) -> None:
-        self._run(kernels.assemble, self.cost_scale, self.temperature, self._point, self._system)
+        self._run(kernels.assemble, self._costs, self.temperature, self._point, self._system)
         for blocks in self._batches:
             widest = int(self._widths[blocks].max())
             stride = max(1, int(widest * 2 * _WORK / self._work[blocks].sum()))

@@ -108,7 +108,7 @@ def measure(
     layout: Layout,
     scores: Floats,
     logs: Floats,
-    cost_scale: float,
+    costs: Floats,
     temperature: float,
     point: Point,
     out: Floats,
@@ -117,7 +117,7 @@ def measure(
 
     ``out`` gets a column for each block: the payoff without its constant, how far the value may lie above it and
     below it, the sum of q z + p s, and the largest surplus. The bounds price each best response by the potentials,
-    with flows of at most 1.
+    with flows of at most 1. ``costs`` holds each edge's rebate for agreement, and then its fee to the predictor.
     """
     tails, heads, paid = layout.tails, layout.heads, layout.paid
     variables, potentials, implied_slacks, surplus = point
@@ -134,13 +134,13 @@ def measure(
         payoff = above = below = products = worst = 0.0
         for edge in _edges(layout, block):
             q, p = variables[0, edge], variables[1, edge]
-            c, t = cost_scale * paid[edge], temperature * paid[edge]
+            c, fee, t = costs[0, edge], costs[1, edge], temperature * paid[edge]
             gain = scores[edge] - implied_slacks[0, edge] - c * p
-            slack = implied_slacks[1, edge] - c * q
+            slack = implied_slacks[1, edge] + fee - c * q
             implied_slacks[0, edge] = t * (logs[edge] + 1) - gain
             implied_slacks[1, edge] = slack
             best = t * exp(gain * inverse_temperature - 1) if gain < t else gain
-            payoff += q * (scores[edge] - c * p - t * logs[edge])
+            payoff += q * (scores[edge] - c * p - t * logs[edge]) + fee * p
             above += best - q * (gain - t * logs[edge])
             below += max(-slack, 0.0) + p * slack
             products += q * variables[2, edge] + p * variables[3, edge]
@@ -166,7 +166,7 @@ def _invert_pivot(table: Floats, row: int, start: int, pivot: Floats) -> None:
 
 
 @kernel
-def assemble(blocks: Ints, layout: Layout, cost_scale: float, temperature: float, point: Point, system: System) -> None:
+def assemble(blocks: Ints, layout: Layout, costs: Floats, temperature: float, point: Point, system: System) -> None:
     """Enter each edge's conductance in its block's table, and find the pivots of the larger side."""
     variables = point.variables
     conductances, tables, pivots = system
@@ -181,7 +181,7 @@ def assemble(blocks: Ints, layout: Layout, cost_scale: float, temperature: float
         tables[start : start + table.size] = 0.0
         for edge in _edges(layout, block):
             q, p = variables[0, edge], variables[1, edge]
-            c = cost_scale * paid[edge]
+            c = costs[0, edge]
             z = variables[2, edge] + temperature * paid[edge]
             s = variables[3, edge]
             scale = 1 / (z * s + c * c * q * p)

@@ -7,7 +7,7 @@ import numpy as np
 
 from metricfit._checks import Floats
 from metricfit.games.matching._coupling import Coupling
-from metricfit.games.matching._game import CentralPath, inner_flow
+from metricfit.games.matching._game import CentralPath, LinkPrices, inner_flow
 from metricfit.games.matching._network import Network
 from metricfit.solvers._result import LinearFit, Settings, refusing_overflow
 
@@ -33,7 +33,13 @@ def _relative_features(network: Network, features: Floats, truth: Floats) -> Flo
 
 
 def fit_matching(
-    network: Network, features: Floats, truth: Floats, sample_weight: Floats, temperature: float, settings: Settings
+    network: Network,
+    features: Floats,
+    truth: Floats,
+    sample_weight: Floats,
+    temperature: float,
+    settings: Settings,
+    prices: LinkPrices | None = None,
 ) -> LinearFit:
     """Fit a coefficient for each feature of the pairs and, last, if the network is partial, an unmatched row's score.
 
@@ -49,7 +55,7 @@ def fit_matching(
     # the fit begins again with all of them in step.
     for lag, max_iter in ((5.0, min(40, settings.max_iter)), (1.0, settings.max_iter)):
         if best.n_iter < max_iter and not best.gap <= settings.tol:
-            path = CentralPath(network, 1 - temperature, temperature, flow, first_mu)
+            path = CentralPath(network, 1 - temperature, temperature, flow, first_mu, prices)
             coupling = Coupling(network, relative, block_weight, lag)
             # A path that breaks down into NaN counts as exhausted, and leaves `best` as it was.
             with refusing_overflow(), np.errstate(invalid="ignore"):
