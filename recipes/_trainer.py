@@ -10,18 +10,9 @@ from transformers import Trainer, TrainerCallback, TrainingArguments, set_seed
 ENCODER = os.environ.get("ENCODER", "sentence-transformers/all-MiniLM-L6-v2")
 
 
-class MetricTrainer(Trainer):
-    """Trains on ``model.metric_loss``. As part of the model, the loss has its running counts saved in checkpoints."""
-
-    def __init__(self, model, *arguments, **options):
-        super().__init__(model, *arguments, **options)
-        self.model_accepts_loss_kwargs = False  # so that Trainer divides the loss by the steps of accumulation
-
-    def compute_loss(self, model, inputs, return_outputs=False, num_items_in_batch=None):
-        outputs = model(**{name: value for name, value in inputs.items() if name != "labels"})
-        # Token logits are (batch, tokens, classes). Trainer marks padding with -100, which the loss ignores.
-        loss = self.model.metric_loss(outputs.logits.flatten(0, -2), inputs["labels"].flatten())
-        return (loss, outputs) if return_outputs else loss
+def trainer_of(model, *arguments, **options):
+    """As part of the model, ``metric_loss`` has its running counts saved in checkpoints."""
+    return Trainer(model, *arguments, compute_loss_func=model.metric_loss, **options)
 
 
 class Interrupt(TrainerCallback):
@@ -44,9 +35,9 @@ def train_in_two_runs(make_model, rows, collator, n_steps=24):
             dataloader_pin_memory=torch.cuda.is_available(),
         )
         set_seed(0)
-        first = MetricTrainer(make_model(), arguments, collator, rows, callbacks=[Interrupt()])
+        first = trainer_of(make_model(), arguments, collator, rows, callbacks=[Interrupt()])
         first.train()
-        second = MetricTrainer(make_model(), arguments, collator, rows, callbacks=[SameLoss(first.model.metric_loss)])
+        second = trainer_of(make_model(), arguments, collator, rows, callbacks=[SameLoss(first.model.metric_loss)])
         second.train(resume_from_checkpoint=True)
     return second
 

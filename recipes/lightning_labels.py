@@ -15,10 +15,9 @@ class Tagger(lightning.LightningModule):
     def __init__(self):
         super().__init__()
         self.net = nn.Sequential(nn.Linear(40, 64), nn.ReLU(), nn.Linear(64, 8))
-        # As a submodule, the loss follows the model's device and joins its checkpoints. Lightning validates before it
-        # trains, when no target has yet shown that there are many labels.
-        self.loss = MetricLoss("macro_f1", multilabel=True)
-        self.seen = []
+        # As a submodule, the loss follows the model's device and joins its checkpoints.
+        self.loss = MetricLoss("macro_f1")
+        self.meter = self.loss.meter()
 
     def forward(self, X):
         return self.net(X)
@@ -29,13 +28,12 @@ class Tagger(lightning.LightningModule):
 
     def validation_step(self, batch):
         X, y = batch
-        self.seen.append((y.cpu(), self.loss.predict(self(X)).cpu()))
+        self.meter.update(self(X), y)
 
     def on_validation_epoch_end(self):
         """The value of the loss moves with its running counts, so checkpoints are chosen by the metric."""
-        truth, predicted = map(torch.cat, zip(*self.seen, strict=True))
-        self.log("macro_f1", self.loss.metric(truth, predicted))
-        self.seen.clear()
+        self.log("macro_f1", self.meter.compute())
+        self.meter.reset()
 
     def configure_optimizers(self):
         return torch.optim.Adam(self.parameters(), 0.01)
@@ -53,6 +51,6 @@ with tempfile.TemporaryDirectory() as folder:
 
 with torch.no_grad():
     model.loss.calibrate(model(valid[0]), valid[1])
-    value = model.loss.metric(test[1], model.loss.predict(model(test[0])))
+    value = model.loss.score(model(test[0]), test[1])
 print(f"macro-F1 on new rows: {value:.3f}")
 assert value > 0.55

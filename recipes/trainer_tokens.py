@@ -31,7 +31,6 @@ train, test = [sentence() for _ in range(400)], [sentence() for _ in range(100)]
 trainer = train_in_two_runs(make_model, train, DataCollatorForTokenClassification(tokenizer))
 
 loss, result = trainer.model.metric_loss, trainer.predict(test)
-known = result.label_ids != -100
-value = loss.metric(result.label_ids[known], loss.predict(torch.tensor(result.predictions[known])))
+value = loss.score(torch.tensor(result.predictions), torch.tensor(result.label_ids))
 print(f"macro-F1 on new tokens: {value:.3f}")
 assert value > 0.9

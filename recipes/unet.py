@@ -49,7 +49,6 @@ with torch.no_grad():
     images, masks = draw(32)
     loss.calibrate(net.eval()(images), masks)
     images, masks = draw(64)
-    found = loss.predict(net(images))
-dice = loss.metric(masks.long().flatten().cpu(), found.flatten().cpu())
-print(f"Dice on new images: {dice:.3f}")
+    dice = loss.score(net(images), masks)
+print(f"mean Dice of new images: {dice:.3f}")
 assert dice > 0.75
