@@ -9,9 +9,11 @@ from numpy.testing import assert_allclose
 from scipy.special import logit
 
 from metricfit import MetricClassifier, solve
+from metricfit.games.tangent import _kernels
 from metricfit.games.tangent._game import TangentGame, TangentState
 from metricfit.games.tangent._losses import two_class_loss
 from metricfit.games.tangent._rounds import ClassRound, LabelRound
+from metricfit.games.tangent._tape import Tape
 from metricfit.games.tangent._two_classes import TwoClasses
 from metricfit.metrics import ConfusionMetric, CostMatrix, get
 from metricfit.metrics._class_metric import prices
@@ -50,6 +52,8 @@ def test_slopes_equal_finite_differences(formula):
     assert np.vdot(metric.linearised(cells)[0].slopes, direction) == pytest.approx(
         (up - down) / 2e-6, rel=1e-5, abs=1e-8
     )
+    taped = _kernels.prices(*Tape.of(metric.formula.of_classes, metric.sign), cells)
+    assert_allclose(taped, prices(metric.linearised(cells)[0].slopes), atol=1e-12)
 
 
 @pytest.mark.parametrize(

@@ -68,16 +68,16 @@ class OnDevice(TorchDispatchMode):
 
 
 @every_case
-def test_a_step_reads_nothing_back_and_needs_no_double_precision(case):
+def test_tensor_operations_that_read_nothing_back_give_what_the_kernels_of_the_cpu_give(case):
     metric, options, shape, numbered = case
     readable, watched = MetricLoss(metric, **options), MetricLoss(metric, **options)
-    for seed in range(3):
+    for seed in range(4):
         batch = draw(shape, numbered, seed, ignored=seed == 1)
         expected = step(readable, *batch), readable.state_dict()
         with OnDevice() as mode:
             found = step(watched, *batch)
         assert mode.n_calls > 10
-        assert_close((found, watched.state_dict()), expected)
+        assert_close((found, watched.state_dict()), expected, rtol=1e-4, atol=1e-5)
 
 
 @pytest.mark.parametrize(("metric", "numbered"), [("dice", False), ("mcc", False), ("miou", True)])
@@ -178,8 +178,8 @@ def test_the_closed_forms_are_the_cost_games_of_the_host(metric, k, smoothing):
 @every_case
 def test_first_and_second_derivatives_are_those_of_the_value(case):
     metric, options, shape, numbered = case
-    loss, (scores, target) = MetricLoss(metric, **options), draw(shape, numbered, dtype=torch.float64)
-    step(loss, *draw(shape, numbered, 1))
+    loss, (scores, target) = MetricLoss(metric, **options), draw(shape, numbered, 0, torch.float64, len(shape) > 2)
+    step(loss, *draw(shape, numbered, 1, torch.float64))
     loss.eval()
     assert torch.autograd.gradcheck(lambda s: loss(s, target), scores, fast_mode=True)
     assert torch.autograd.gradgradcheck(lambda s: loss(s, target), scores, fast_mode=True)

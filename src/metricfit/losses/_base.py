@@ -22,7 +22,7 @@ LABELS = "labels"  # (n, n_labels, ...), of which any may be true
 
 DEFAULT_QUEUE = 2048
 # The smoothing of the tangent game of many classes, and of a cost of numeric outcomes, unless the user gives one.
-CLASS_SMOOTHING = 1.0
+CLASS_SMOOTHING = 3.0
 OUTCOME_SMOOTHING = 1.0
 
 # Arrays by name. Each is 0 until the first training step.

@@ -21,7 +21,7 @@ from metricfit.problems._options import refuse_groups
 
 _FOREGROUND = range(1, sys.maxsize)
 # The losses of classes have this key too, for the calls that their closed form cannot take.
-_TABLES = "tables"
+TABLES = "tables"
 
 
 def foreground(metric: Any) -> Metric:
@@ -107,8 +107,8 @@ class MetricLosses:
         if all(self.complaints.values()):
             raise ValueError(next(iter(self.complaints.values())))
         if metric.is_cost and isinstance(self.by_layout.get(CLASSES), ClosedFormLoss):
-            self.by_layout[_TABLES] = ProblemLoss(of_classes, options, CLASSES)
-            self.complaints[_TABLES] = _complaint(self.by_layout[_TABLES])
+            self.by_layout[TABLES] = ProblemLoss(of_classes, options, CLASSES)
+            self.complaints[TABLES] = _complaint(self.by_layout[TABLES])
         self.name = str(metric)
         self.per_sample, self.multilabel = options.per_sample, options.multilabel
         self.is_binary, self.is_cost, self.is_zero_one = metric.is_binary, metric.is_cost, metric.is_zero_one
@@ -166,7 +166,7 @@ class MetricLosses:
         if has_costs and not (self.is_cost and form.layout == CLASSES):
             raise ValueError("costs need a score for each class, and a cost metric such as 'accuracy' to stand in for.")
         needs_table = form.layout == CLASSES and (has_costs or (shape[1] != 2 and not self.is_zero_one))
-        key = _TABLES if needs_table and _TABLES in self.by_layout else form.layout
+        key = TABLES if needs_table and TABLES in self.by_layout else form.layout
         if self.complaints[key] is not None:
             raise ValueError(self.complaints[key])
         return self.by_layout[key]

@@ -21,6 +21,7 @@ from metricfit.torch._bridge import described, narrowed, play, widened
 from metricfit.torch._distributed import DEFAULT_GROUP, pool_of
 from metricfit.torch._outcomes import Outcomes, check_actions
 from metricfit.torch._results import DecisionModule, Meter
+from metricfit.torch._shortcut import Shortcut
 from metricfit.torch._state import CAPACITY, StatefulLoss
 from metricfit.torch._tensors import beside, check_scores
 
@@ -115,7 +116,7 @@ class MetricLoss(StatefulLoss):
 
     __module__ = "metricfit.torch"
 
-    _derived = ("_losses", "_outcomes", "_parts", "_habits")
+    _derived = ("_losses", "_outcomes", "_parts", "_habits", "_shortcut")
 
     def __init__(
         self,
@@ -160,6 +161,7 @@ class MetricLoss(StatefulLoss):
     def _derive(self) -> None:
         """Make the loss of each layout, and their buffers. By default, classes go on at the smoothing that they had."""
         self._recall()
+        self._shortcut: Shortcut | None = None
         options, parts = LossOptions(**self._options), {}
         if smoothing := self._habits.get("class_smoothing"):
             options = options._replace(class_smoothing=round(smoothing, 6))
@@ -190,6 +192,10 @@ class MetricLoss(StatefulLoss):
         super()._load_from_state_dict(*arguments)
         self._reports = None
         self._derive()
+
+    def _replace(self, *arguments: Any) -> None:
+        super()._replace(*arguments)
+        self._shortcut = None  # the state may have left the CPU
 
     def _each(self, values: Any, name: str = "scores") -> Any:
         """Return a tensor for each output, from a list of them or from the columns of one."""
@@ -289,8 +295,14 @@ class MetricLoss(StatefulLoss):
             return torch.stack([share * loss(own, truth, *extras) for loss, own, truth, share in parts]).sum() / sum(
                 shares
             )
+        is_plain = sample_weight is None and costs is None and context is None and num_items_in_batch is None
+        is_plain, state = is_plain and self._losses is not None and not torch.compiler.is_compiling(), self._state()
+        if is_plain and self._shortcut and (quick := self._shortcut(scores, target, state, self.training)) is not None:
+            return quick
         loss, call = self._read(scores, target, sample_weight, costs, context)
-        state, group = self._state(), self._group if call.training else None
+        group = self._group if call.training else None
+        if is_plain and call.training and self._shortcut is None:
+            self._shortcut = Shortcut(self._losses, loss, _logits(scores), target, call)
         if not (loss.on_host or call.scores.is_meta or torch.compiler.is_compiling()):
             for name in loss.state_names:
                 self._bring(name, call.scores.device)
