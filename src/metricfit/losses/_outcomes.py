@@ -189,7 +189,7 @@ class OutcomeSample:
 
 def restudied(metric: Any, options: LossOptions, state: LossState, rows: Rows, n_seen: float) -> LossState | None:
     """Return the state that a sample of ``n_seen`` rows calls for, or None if the given one still suits them."""
-    if state["survey"].any():
+    if state["n_studied"] > 0:
         n_levels = int(state["survey"][7])
         _, masses, tops = state["grid"][:, :n_levels]
         below = rows.mean(rows.outcome[:, None] <= tops)

@@ -54,8 +54,8 @@ class MetricLoss(StatefulLoss):
         Train on the mean of the metric over the first axis, such as each image's Dice or each query's ROC AUC, rather
         than on the metric of all rows together.
     smoothing : float, optional
-        From 0, the published loss, to ``inf``, log loss. The default is 0.3, or 1 for the tangent game of many
-        classes and for a ``DecisionCost``. The free-count game takes only 0.
+        From 0, the published loss, to ``inf``, log loss. The default is 0.3, or 3 for the tangent game of many
+        classes and 1 for a ``DecisionCost``. The free-count game takes only 0.
     weight : Tensor, optional
         A row of class c counts ``weight[c]`` times, in the metric too. For many labels, the weight of each label.
     label_smoothing : float, default=0

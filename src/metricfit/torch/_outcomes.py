@@ -70,7 +70,8 @@ class Outcomes:
         if call.training and self.sample.add(table):
             study = self.sample.read(pool_of(group, table.device))
         elif self.loss is None and not buffers["survey"].any():
-            study = table, table.shape[1]
+            # Each process validates on rows of its own, so what they find must give way to their first shared study.
+            study = table, -1 if pool_of(group, table.device).is_shared else table.shape[1]
         if study is not None:
             state = {name: to_floats(part) for name, part in buffers.items() if part is not None}
             rows = rows_of(self.metric, names, study[0])

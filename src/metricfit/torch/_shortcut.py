@@ -47,7 +47,7 @@ class Shortcut:
         if is_traced(scores) or torch._C._len_torch_dispatch_stack() or scores.shape[:1] != target.shape[:1]:
             return None
         is_shared = torch.distributed.is_available() and torch.distributed.is_initialized()
-        if is_shared or not 0 < scores.numel() <= _MOST_SCORES or not scores.ndim:
+        if is_shared or buffers["weight"] is not None or not 0 < scores.numel() <= _MOST_SCORES or not scores.ndim:
             return None
         loss, values = self._loss, scores.numpy(force=True).reshape(len(scores), -1)
         counts = [buffers[name].numpy()[:, : values.shape[1]] for name in loss.state_names]
