@@ -55,16 +55,23 @@ class OnDevice(TorchDispatchMode):
 
     WAITING = ("_local_scalar_dense", "nonzero", "masked_select", "unique", "is_nonzero", "equal", "play", "lift_fresh")
 
-    def __init__(self):
+    def __init__(self, refused=WAITING):
         super().__init__()
+        self.refused = refused
         self.n_calls = 0
 
     def __torch_dispatch__(self, function, types, arguments=(), keywords=None):
         self.n_calls += not function.is_view
-        assert function.overloadpacket.__name__.lstrip("_") not in {name.lstrip("_") for name in self.WAITING}
+        assert function.overloadpacket.__name__.lstrip("_") not in {name.lstrip("_") for name in self.refused}
         result = function(*arguments, **keywords or {})
         assert all(part.dtype != torch.float64 for part in tree_leaves(result) if isinstance(part, torch.Tensor))
         return result
+
+
+def send_constants(loss, *batch):
+    """The first step on a device sends it a few constants, which it keeps."""
+    with OnDevice(refused=()):
+        step(copy.deepcopy(loss), *batch)
 
 
 @every_case
@@ -74,6 +81,7 @@ def test_tensor_operations_that_read_nothing_back_give_what_the_kernels_of_the_c
     for seed in range(4):
         batch = draw(shape, numbered, seed, ignored=seed == 1)
         expected = step(readable, *batch), readable.state_dict()
+        send_constants(watched, *batch)
         with OnDevice() as mode:
             found = step(watched, *batch)
         assert mode.n_calls > 10
@@ -240,6 +248,7 @@ def test_a_loss_scale_skips_the_step_that_overflowed():
 
 def test_a_bad_target_that_cannot_be_read_fails_an_assertion():
     loss, target = MetricLoss("f1"), torch.tensor([0, 2])
+    send_constants(loss, *draw((2,), False))
     with OnDevice(), pytest.raises(RuntimeError, match="out of range"):
         loss(torch.zeros(2), target)
     assert torch.func.vmap(MetricLoss("f1"))(torch.zeros(2, 2), torch.tensor([[0, 2], [0, 1]])).isnan().tolist() == [

@@ -297,24 +297,36 @@ class MetricLoss(StatefulLoss):
             )
         is_plain = sample_weight is None and costs is None and context is None and num_items_in_batch is None
         is_plain, state = is_plain and self._losses is not None and not torch.compiler.is_compiling(), self._state()
-        if is_plain and self._shortcut and (quick := self._shortcut(scores, target, state, self.training)) is not None:
+        if is_plain and (quick := self._by_shortcut(scores, target)) is not None:
             return quick
         loss, call = self._read(scores, target, sample_weight, costs, context)
         group = self._group if call.training else None
-        if is_plain and call.training and self._shortcut is None:
-            self._shortcut = Shortcut(self._losses, loss, _logits(scores), target, call)
         if not (loss.on_host or call.scores.is_meta or torch.compiler.is_compiling()):
             for name in loss.state_names:
                 self._bring(name, call.scores.device)
         if "class_counts" in loss.state_names:
             self._make_room("class_counts", 4, call.scores.shape[1])
-            if call.training and loss.layout == CLASSES:
+            if loss.layout == CLASSES:
                 self._remember("class_smoothing", loss.smoothing)
+        if is_plain and self._shortcut is None:  # this call takes it too, so that a resumed run repeats to the last bit
+            self._shortcut = Shortcut(self._losses, loss, _logits(scores), target, call)
+            if (quick := self._by_shortcut(scores, target)) is not None:
+                return quick
         value = play(loss, call, list(state_of(loss, state, call.scores.shape).values()), group)
         if num_items_in_batch is not None:
             value = value * (self._n_items(target.to(value.device), group) / num_items_in_batch)
         value = value if self._outcomes else narrowed(value, _logits(scores))
         return value.reshape(target.shape) if value.ndim and value.numel() == target.numel() else value
+
+    def _by_shortcut(self, scores: Any, target: Any) -> Tensor | None:
+        if self._shortcut is None or not self._shortcut.takes(scores, target):
+            return None
+        _check_not_squashed(scores)
+        return (
+            None
+            if self._buffers["weight"] is not None
+            else self._shortcut(scores, target, self._buffers, self.training)
+        )
 
     def _n_items(self, target: Tensor, group: str | None) -> Tensor:
         """Return the number of targets that count, in the mean process."""

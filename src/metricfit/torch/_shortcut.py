@@ -1,6 +1,6 @@
 """The commonest calls on the CPU, by the shortest way: a small batch of rows, with no weights, in one process.
 
-Beside a small network, fifty tensor operations would double the time of a step. Once a call has gone the usual way,
+Beside a small network, fifty tensor operations would double the time of a step. Once a call has been read,
 later ones of its kind go straight to a kernel. A shortcut returns None for whatever it does not expect.
 """
 
@@ -41,14 +41,15 @@ class Shortcut:
             is_plain &= not 0 <= options.ignore_index < scores.shape[1]
         self._is_open = is_plain and target.is_cpu and target.dtype != torch.bfloat16 and (self._tape or self._costs)
 
-    def __call__(self, scores: Any, target: Any, buffers: dict[str, Tensor], training: bool) -> Tensor | None:
+    def takes(self, scores: Any, target: Any) -> bool:
         if not (self._is_open and type(scores) is type(target) is Tensor and _kind(scores, target) == self._kind):
-            return None
-        if is_traced(scores) or torch._C._len_torch_dispatch_stack() or scores.shape[:1] != target.shape[:1]:
-            return None
+            return False
         is_shared = torch.distributed.is_available() and torch.distributed.is_initialized()
-        if is_shared or buffers["weight"] is not None or not 0 < scores.numel() <= _MOST_SCORES or not scores.ndim:
-            return None
+        if is_shared or is_traced(scores) or torch._C._len_torch_dispatch_stack():
+            return False
+        return scores.ndim > 0 and scores.shape[:1] == target.shape[:1] and 0 < scores.numel() <= _MOST_SCORES
+
+    def __call__(self, scores: Tensor, target: Tensor, buffers: dict[str, Tensor], training: bool) -> Tensor | None:
         loss, values = self._loss, scores.numpy(force=True).reshape(len(scores), -1)
         counts = [buffers[name].numpy()[:, : values.shape[1]] for name in loss.state_names]
         before, after = ([part.copy() for part in counts] for _ in range(2))
