@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from metricfit.estimators.matcher._matcher import Matcher
     from metricfit.estimators.regressor._regressor import MetricRegressor
     from metricfit.estimators.taggers._taggers import GraphTagger, SequenceTagger
+    from metricfit.exporting._export import export
     from metricfit.games._equilibrium import Equilibrium
     from metricfit.games.graph._solve import solve_graph
     from metricfit.games.matching._solve import solve_matching
@@ -33,6 +34,7 @@ __all__ = [
     "MetricDecision",
     "MetricRegressor",
     "SequenceTagger",
+    "export",
     "load",
     "metrics",
     "save",
@@ -53,6 +55,7 @@ _HOMES = {
     "MetricDecision": "estimators.decision._decision",
     "MetricRegressor": "estimators.regressor._regressor",
     "SequenceTagger": "estimators.taggers._taggers",
+    "export": "exporting._export",
     "load": "_model_files",
     "save": "_model_files",
     "solve": "problems._solve",

@@ -1,0 +1,1 @@
+"""A fitted table model as one ONNX file."""

@@ -1,0 +1,113 @@
+"""The scores of linear, kernel, boosted and blended models."""
+
+from collections.abc import Callable
+from dataclasses import fields, replace
+from functools import cache, reduce
+from operator import add
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from metricfit.estimators.classifier._kernels import KernelExpansion
+from metricfit.exporting._blocks import Blocks
+from metricfit.exporting._boosters import trees_of
+from metricfit.exporting._features import TensorViews, linear_blocks, read_features, tree_matrix
+from metricfit.exporting._inputs import Inputs
+from metricfit.exporting._tensor import NotExportable, Traced, tensor
+from metricfit.exporting._trees import tree_sums
+from metricfit.learning.trees._boosters import Boosters
+from metricfit.model._ensemble import Blend, Ensemble
+from metricfit.model._features import Features, TableReader
+from metricfit.model._model import Linear
+from metricfit.model._scorers import BoostedTrees, Forest, Layers
+from metricfit.model._trees import Trees
+from metricfit.model._views import Views, _squared_distances
+
+
+def unknown(what: str, part: Any) -> NotExportable:
+    return NotExportable(f"its {what}, a {type(part).__name__}, has no counterpart in the file")
+
+
+def scores_of(scorer: Any, inputs: Inputs) -> Traced:
+    if isinstance(scorer, Ensemble):
+        note_landmarks(inputs, scorer.table, scorer.views, [scorer.blend])
+        return blended(scorer.blend, viewer(scorer.views, read_features(inputs, scorer.table)))
+    if isinstance(scorer, Boosters):
+        return _boosted(scorer, inputs)
+    if not isinstance(scorer, Linear | KernelExpansion):
+        raise unknown("scorer", scorer)
+    X, order = linear_blocks(inputs) if inputs.schema else (Blocks(inputs.numbers(inputs.features)), slice(None))
+    if isinstance(scorer, Linear):
+        sizes = abs(scorer.coef).max(axis=0) * np.sqrt(scorer.coef.shape[1])
+        for name, size in zip(() if inputs.schema else inputs.features, sizes, strict=False):
+            inputs.landmarks[name].append(np.linspace(-3, 3, 13) / max(size, 1e-12))
+        return X @ scorer.coef.T[order] + scorer.intercept
+    kernel, rows = scorer.kernel, scorer.support_vectors
+    if kernel.kind not in ("rbf", "poly"):
+        raise NotExportable(f"its kernel is {kernel.kind!r}; fit it with kernel='rbf' or 'poly'")
+    rows = (rows.toarray() if sparse.issparse(rows) else rows)[:, order]
+    for name, values in zip(() if inputs.schema else inputs.features, rows.T, strict=False):
+        inputs.landmarks[name].append(values)
+    dense, centre = X.with_columns(np.arange(rows.shape[1]))[0], rows.sum(axis=0) / max(1, len(rows))
+    if kernel.kind == "rbf":
+        values = np.exp(-kernel.gamma * _squared_distances(dense - centre, rows - centre))
+    else:
+        values = (kernel.gamma * (dense @ rows.T) + kernel.coef0) ** kernel.degree
+    return values @ scorer.dual_coef.T + scorer.intercept
+
+
+def _boosted(scorer: Boosters, inputs: Inputs) -> Traced:
+    X, folds, is_xgboost = tree_matrix(inputs), trees_of(scorer), scorer.backend == "xgboost"
+    for place, name in enumerate(inputs.schema.names if inputs.schema else inputs.features):
+        inputs.landmarks[name] += [_thresholds(trees, place) for trees in folds]
+    if is_xgboost:
+        coded = np.concatenate([trees.feature[trees.set_sizes > 0] for trees in folds])
+        X = np.where(np.isin(range(X.shape[1]), coded) & (X < 0), -1, X)
+        X = (np.where(X == 0, np.nan, X) if scorer.is_sparse else X).astype(np.float32)
+    total = reduce(add, (tree_sums(trees, X, gaps_join_sets=is_xgboost) for trees in folds))
+    return total @ (scorer.coef.T / len(folds)) + scorer.intercept
+
+
+def _thresholds(trees: Trees, feature: int) -> Any:
+    return trees.threshold[(trees.feature == feature) & (trees.set_sizes == 0) & (abs(trees.threshold) < 1e29)]
+
+
+def note_landmarks(inputs: Inputs, reader: TableReader, views: Views, blends: list[Blend]) -> None:
+    """Note each column's quantiles, and the thresholds of the trees that take it as it is."""
+    parts = [part for blend in blends for part in blend.parts if part.view != "ranks"]
+    trees = [part.models[0].trees for part in parts if isinstance(part.models[0], BoostedTrees)]
+    sources, firsts = np.unique(reader.sources().cells, return_index=True)
+    for source, cell in zip(sources, firsts, strict=True):
+        marks = [views.quantiles[cell][0], *(_thresholds(own, cell) for own in trees)]
+        name = (reader.schema.names if reader.schema else inputs.features)[source]
+        inputs.landmarks[name] += [own * reader.scales[cell] + reader.centres[cell] for own in marks]
+
+
+def viewer(views: Views, features: Features) -> Callable[[str], Blocks]:
+    own = TensorViews(**{field.name: getattr(views, field.name) for field in fields(views)})
+    return cache(lambda name: own.view(name, features))
+
+
+def blended(blend: Blend, view: Callable[[str], Blocks]) -> Traced:
+    """As ``Blend.scores``."""
+    total = tensor(blend.intercept[None])
+    for name, coef, models in blend.parts:
+        if all(isinstance(model, Layers) and len(model.coefs) == 1 for model in models):  # their mean is linear too
+            means = (np.mean([getattr(model, own)[0] for model in models], axis=0) for own in ("coefs", "intercepts"))
+            models = [Layers(*([mean] for mean in means))]
+        total = total + coef / len(models) * reduce(add, (_member(model, view(name)) for model in models))
+    return total
+
+
+def _member(model: Any, X: Any) -> Any:
+    if isinstance(model, Layers):
+        return model.scores(X)
+    if not isinstance(model, BoostedTrees | Forest):
+        raise unknown("member", model)
+    dense, feature = X.with_columns(model.trees.feature)
+    sums = tree_sums(replace(model.trees, feature=feature), dense)
+    if isinstance(model, BoostedTrees):
+        return sums @ model.coef.T + model.intercept
+    logs = np.log(sums + 0.5)
+    return logs[:, 1:] - logs[:, :1] if model.n_outputs == 1 else logs
