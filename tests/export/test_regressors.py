@@ -24,5 +24,30 @@ FINE = "30*(outcome > action) + max(action - outcome, 0)"
     ],
 )
 def test_a_regressor_agrees(cost, kind):
-    old, new = (own.assign(fee=np.random.default_rng(0).uniform(5, 30, len(own))) for own in (X, NEW))
+    old, new = (own.assign(fee=np.random.default_rng(0).uniform(5, top, len(own))) for own, top in [(X, 30), (NEW, 40)])
     assert_agrees(MetricRegressor(cost, model=kind, cv=2).fit(old, SOLD), new)
+
+
+@pytest.mark.parametrize(
+    ("model", "y"),
+    [
+        (MetricRegressor("rmsle", model="linear", cv=2), np.exp(SIGNAL / 2)),
+        (MetricRegressor(DecisionCost(STOCK), model="boosted", cv=2), np.maximum(SOLD - 22, 0)),
+        (MetricRegressor("squared", model="linear", monotone={"debt": 1, "income": -1}, cv=2), np.maximum(SIGNAL, 0)),
+    ],
+    ids=["logs", "zeros", "monotone"],
+)
+def test_outcomes_that_are_never_negative_agree(model, y):
+    assert_agrees(model.fit(X, y), NEW)
+
+
+def test_an_array_has_its_outside_columns_beside_it_and_far_prices_agree():
+    A, B = (own[["income", "debt"]].to_numpy() for own in (X, NEW))
+    fees = {"fee": np.linspace(5, 30, len(A))}, {"fee": np.linspace(1, 90, len(B))}
+    model = MetricRegressor(DecisionCost(FINE.replace("30", "fee")), model="linear", cv=2)
+    model.fit(A, np.maximum(SOLD - 22, 0), context=fees[0])
+    policy = model._model.policy
+    assert policy.distribution.has_zeros
+    assert policy.usual
+    session = assert_agrees(model, B, inputs=fees[1], context=fees[1])
+    assert [one.name for one in session.get_inputs()] == ["X", "fee"]

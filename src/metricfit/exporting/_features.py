@@ -16,7 +16,7 @@ from metricfit.model._matrix import feature_names
 from metricfit.model._views import Views
 from metricfit.model.schema._columns import CategoryColumn, DateColumn, NumberColumn, TextColumn
 
-_VIEWS = ("cells", "ratios", "differences", "pairs", "ranks", "dense", "kernel", "linear", "additive")
+_VIEWS = ("cells", "ratios", "differences", "pairs", "places", "ranks", "dense", "kernel", "linear", "additive")
 
 
 class _Table:
@@ -134,6 +134,10 @@ class TensorViews(Views):
         shifted = node("BitShift", mixed.example, mixed, np.uint64(8), direction="RIGHT").astype(np.int64)
         places = looked_up(shifted + (np.arange(len(first)) << 56), {key: at for at, key in enumerate(known)})
         return Entries(places, len(known))
+
+    def places(self, features: Features) -> Any:
+        """The places stay whole numbers, apart from the rest. -1 is the last row of statistics, for an unknown key."""
+        return Blocks(np.hstack([features.cells, self.contrasts.ratios(features.cells)]), self.pairs(features))
 
     def _with_categories(self, parts: list[Any], features: Features) -> Any:
         return Blocks(np.hstack(parts, dtype=np.float64), self._one_hot(features.cells), 3 * features.words)

@@ -38,7 +38,7 @@ def checked_file(model: Any) -> bytes:
     if isinstance(estimator, MetricRegressor):
         outputs = {"prediction": actions(fitted.scorer, fitted.policy, inputs)}
     else:
-        scores = for_rows(scores_of(fitted.scorer, inputs), next(iter(inputs.tensors.values())))
+        scores = for_rows(scores_of(fitted.scorer, inputs), inputs.rows)
         outputs = decided(fitted.policy, scores, inputs)
         notes["classes"] = json.dumps(estimator.classes_.tolist(), default=str)
     graph = onnx_model(inputs.tensors, outputs, notes)

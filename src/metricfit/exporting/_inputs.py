@@ -41,7 +41,7 @@ class Inputs:
         else:
             for name in self.features:
                 self.given(name, schema is None or is_numeric(self.columns[name]))
-        self.has_matrix = schema is None and names is None
+        self.has_matrix, self.rows = schema is None and names is None, next(iter(self.tensors.values()))
 
     def given(self, name: str, as_number: bool) -> Traced:
         if name in ("", "prediction", "probability"):
@@ -106,7 +106,7 @@ class Inputs:
 
     def groups(self, known: pd.Index) -> Traced:
         """Return each row's place among the groups of training."""
-        combined, combinations = 0, np.zeros(len(known), np.int64)
+        combined, combinations = tensor(0), np.zeros(len(known), np.int64)
         for level, name in enumerate(known.names):
             codes, labels = pd.factorize(known.get_level_values(level))
             name = self._group_input(name or "sensitive_features" + f"_{level}" * (known.nlevels > 1), labels.tolist())
@@ -118,11 +118,9 @@ class Inputs:
                 own = np.where(exact < 0, loose, exact)
             else:
                 own = (values[:, None] == np.array(list(map(as_number, labels)))) @ np.arange(1, len(labels) + 1) - 1
-            combined, combinations = (
-                (len(labels) + 1) * combined + own + 1,
-                (len(labels) + 1) * combinations + codes + 1,
-            )
-        places = looked_up(tensor(combined), {key: place for place, key in enumerate(combinations.tolist())})
+            combined = (len(labels) + 1) * combined + own + 1
+            combinations = (len(labels) + 1) * combinations + codes + 1
+        places = looked_up(combined, {key: place for place, key in enumerate(combinations.tolist())})
         return refusing(places, places < 0, f"A group in {', '.join(self.group_inputs)} was not seen in training")
 
     def _group_input(self, name: str, labels: list[Any]) -> str:

@@ -14,7 +14,7 @@ from metricfit.exporting._blocks import Blocks
 from metricfit.exporting._boosters import trees_of
 from metricfit.exporting._features import TensorViews, linear_blocks, read_features, tree_matrix
 from metricfit.exporting._inputs import Inputs
-from metricfit.exporting._tensor import NotExportable, Traced, tensor
+from metricfit.exporting._tensor import NotExportable, Traced, take, tensor
 from metricfit.exporting._trees import tree_sums
 from metricfit.learning.trees._boosters import Boosters
 from metricfit.model._ensemble import Blend, Ensemble
@@ -103,6 +103,10 @@ def blended(blend: Blend, view: Callable[[str], Blocks]) -> Traced:
 def _member(model: Any, X: Any) -> Any:
     if isinstance(model, Layers):
         return model.scores(X)
+    if getattr(model, "kind", "") == "trees on statistics":
+        plain, pairs = X.parts
+        found = take(model.statistics, pairs.places).reshape((-1, pairs.places.shape[1] * model.statistics.shape[1]))
+        return _member(model.boosted, Blocks(plain, found))
     if not isinstance(model, BoostedTrees | Forest):
         raise unknown("member", model)
     dense, feature = X.with_columns(model.trees.feature)

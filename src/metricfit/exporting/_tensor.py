@@ -197,6 +197,10 @@ def _remainder(values: Tensor, divisor: float) -> Tensor:
     return signed + (signed < 0) * divisor
 
 
+def _limits(values: Tensor) -> tuple[Any, Any]:
+    return np.finfo(values.dtype).min, np.finfo(values.dtype).max
+
+
 def _mirrored(name: str) -> Callable[..., Any]:
     if name not in _MIRRORS:
         raise NotExportable(f"it uses numpy's {name}, which has no counterpart in the file")
@@ -225,7 +229,7 @@ _MIRRORS: dict[str, Callable[..., Any]] = {
     "hypot": lambda first, second: np.sqrt(first * first + second * second),
     "isfinite": lambda values: abs(values) < np.inf,
     "matrix_transpose": lambda values: _transpose(values, [0, 2, 1]),
-    "nan_to_num": lambda values: np.clip(np.where(np.isnan(values), 0, values), -1e308, 1e308),
+    "nan_to_num": lambda values: np.clip(np.where(np.isnan(values), 0, values), *_limits(values)),
     "not_equal": lambda first, second: ~np.equal(first, second),
     "ones_like": lambda values: np.ones_like(values.example),
     "pad": lambda values, widths: node("Pad", np.pad(values.example, widths), values, np.ravel(widths, "F")),
