@@ -201,3 +201,13 @@ def test_auto_takes_the_columns_as_the_command_line_read_them_and_can_be_retuned
     run("retune m --metric accuracy -o plain")
     scored = output_table("predict plain data.csv --scores")
     assert_allclose(scored["probability"], load("m").predict_proba(table[:120])[:, 0])
+
+
+def test_a_monotone_column_chooses_the_automatic_model_and_never_lowers_its_score(table, unvalidated):
+    run("fit data.csv --target y --monotone noise=+ --time-limit 600 -o m")
+    model = load("m")
+    assert (model[1].monotone, model[1].time_limit) == ({"noise": 1}, 600)
+    positive = model.classes_.tolist().index(model[1].pos_label or model.classes_[1])
+    risks = [model.predict_proba(table.assign(noise=value))[:, positive] for value in (-2, -0.5, 0, 0.5, 2)]
+    assert (np.diff(risks, axis=0) >= -1e-12).all()
+    assert "--model auto" in run("fit data.csv --target y --monotone noise=+ --model rbf -o m", code=2).stderr

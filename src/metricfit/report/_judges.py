@@ -169,7 +169,9 @@ class LabelJudge(BaseJudge):
 
     def constraints(self, answers: Answers) -> list[ConstraintReport]:
         metric: Any = self.goal.metric
-        if metric.constraints and (cells := self.cells(answers)) is not None:
+        if not metric.constraints:
+            return []
+        if (cells := self.cells(answers)) is not None:
             return metric.report_constraints(Counts(*cells @ self._weights))
         return metric.check_constraints(self.cases.y, answers.actions, self._weights, self.cases.sensitive)
 

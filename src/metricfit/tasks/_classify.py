@@ -22,6 +22,7 @@ from metricfit.report._results import Confusion, Table, by_group
 from metricfit.report._validation import OURS, Dataset
 from metricfit.tasks._cores import sharing_cores
 from metricfit.tasks._labelled import Labelled, read_for_fit
+from metricfit.tasks._monotone import monotone_of
 from metricfit.tasks._reading import read_labelled, read_new_rows, with_ids
 from metricfit.tasks._rivals import INNER_FOLDS, label_rivals
 from metricfit.tasks._saved import SavedClassifier
@@ -32,8 +33,9 @@ from metricfit.tasks._watch import Watch, note_if_trained_on, note_leaks
 
 SAVED = (BaseEstimator,)  # whatever no other job applies
 _JUDGING = {"metric", "costs", "gains", "levels", "weight", "time", "split_by", "model", "confidence", "seed", "report"}
+_AUTO = {"monotone", "time_limit"}
 TAKES = {
-    "fit": READING | CHOOSING | _JUDGING | {"C", "smoothing", "gamma", "search", "sensitive", "jobs"},
+    "fit": READING | CHOOSING | _JUDGING | {"C", "smoothing", "gamma", "search", "sensitive", "jobs"} | _AUTO,
     "compare": READING | CHOOSING | _JUDGING | {"folds", "jobs"},
     "predict": READING | {"id", "scores", "reasons", "force"},
     "evaluate": READING | {"target", "weight", "split_by"},
@@ -42,6 +44,10 @@ NEEDS = ("target",)
 
 
 def fit(options: Options) -> Fitted:
+    if options.monotone or options.time_limit is not None:
+        if options.model not in (None, "auto"):
+            raise ValueError(f"--monotone and --time-limit are for --model auto, not {options.model}; leave them out.")
+        options = replace(options, model="auto")
     kind = options.model or "linear"
     if options.gamma is not None and kind == "linear":
         raise ValueError("--gamma is for a kernel; pass --model rbf or --model poly with it.")
@@ -105,6 +111,8 @@ def _new_classifier(labelled: Labelled, shape: tuple[int, ...], options: Options
     candidates = {name: [value] for name, value in options.given("C", "smoothing", "gamma").items()}
     pos_label = goal.pos_label if goal.metric.is_binary or options.positive else None
     classifier = new_model(kind, search, **candidates).set_params(pos_label=pos_label, random_state=seed)
+    if kind == "auto":
+        classifier.set_params(monotone=monotone_of(options.monotone), time_limit=options.time_limit)
     return classifier.set_params(metric=goal.metric, confidence=options.confidence, verbose=options.verbose)
 
 
