@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from watching_support import blobs, loans
 
 import metricfit
+from metricfit.tasks._validation import held_out_results
 
 
 def write(name, X, y=None):
@@ -119,3 +120,35 @@ def test_a_model_of_an_array_is_watched_too():
     write("new.csv", table.assign(b=100 * table["b"]))
     run("predict array.model new.csv", code=2)
     assert "Verdict: broken" in run("check array.model new.csv", code=1).stdout
+
+
+def test_a_forecast_is_checked_and_gives_reasons(monkeypatch):
+    monkeypatch.setattr("metricfit.tasks._forecast.held_out_results", lambda *arguments: ([], None))
+    X, new = loans(400)[0], loans(400, 1)[0]
+    write("sales.csv", X.assign(sold=X["amount"] / 1000 + X["late"]))
+    run("fit sales.csv --target sold --cost squared -o b.model")
+    write("new.csv", new)
+    assert output_table("predict b.model new.csv --reasons 1")["reason_1"].mode()[0] == "amount"
+    assert json.loads(run("check b.model new.csv --json").stdout)["estimate"] is None
+    write("new.csv", new.assign(amount=100 * new["amount"], sold=1))
+    run("predict b.model new.csv", code=2)
+    record = json.loads(run("check b.model new.csv --json", code=1).stdout)
+    assert record["verdict"] == "broken"
+    assert record["estimate"] == pytest.approx(json.loads(run("evaluate b.model new.csv --json").stdout)["value"])
+
+
+def test_the_report_of_a_fit_can_be_filed(monkeypatch):
+    monkeypatch.setattr("metricfit.tasks._classify.held_out_results", held_out_results)
+    monkeypatch.setattr("metricfit.tasks._classify.label_rivals", lambda *arguments: {})
+    X, y = loans(600)
+    write("dated.csv", X.assign(day=pd.date_range("2023-01-01", periods=600)), y)
+    Path("costs.csv").write_text("truth,no,yes\nno,0,17\nyes,83,0\n")
+    run("fit dated.csv --target bad --costs costs.csv --time day --no-search --report page.html -o b.model")
+    page = Path("page.html").read_text()
+    sections = dict(re.findall(r"(?s)<h2>(.*?)</h2>(.*?)(?=<h2>|</html>)", page))
+    assert f"metricfit {metricfit.__version__} on 20" in page
+    assert 0.85 < float(re.search(r"AUC is (0\.\d+)", page)[1]) < 0.96
+    assert re.findall(r"<td>(\d+)<", sections["The costs used"]) == ["0", "17", "83", "0"]
+    assert "to 2024-08-22" in sections["Results by period"]
+    says = re.findall("<tr><th>(yes|no)<", sections["Some cases, and why"])
+    assert (len(says), says[0], says[-1]) == (5, "yes", "no")

@@ -1,13 +1,11 @@
 """The page of ``check --report``: each column's bins, in training and now."""
 
-import datetime
 from collections.abc import Iterable, Sequence
 from html import escape
 
 import numpy as np
 
 from metricfit._checks import Floats
-from metricfit._version import __version__
 from metricfit.estimators._watching import Survey
 from metricfit.model._profile import MISSING, RARE
 from metricfit.report import _html as html
@@ -34,7 +32,7 @@ def drift_page(title: str, summary: str, tables: Sequence[Table], survey: Survey
     text += f" Of {len(order)} columns, {_MOST_DRAWN} are drawn." * (len(order) > _MOST_DRAWN)
     parts = [
         _STYLE,
-        html.paragraph(f"Made by metricfit {__version__} on {datetime.date.today()}.", "note"),
+        html.stamp(),
         html.paragraph(summary, "verdict"),
         html.side_by_side(map(html.table, tables)),
     ]

@@ -1,5 +1,6 @@
 """The parts of a page that needs no other file and no network. Every text goes through ``escape``."""
 
+import datetime
 import io
 import re
 from collections.abc import Iterable, Sequence
@@ -8,6 +9,7 @@ from html import escape
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
+from metricfit._version import __version__
 from metricfit.report._results import Table
 
 _STYLE = """
@@ -48,6 +50,10 @@ def table(content: Table, caption: str = "", bars: Sequence[float] = ()) -> str:
     body = "".join(f"<tr>{cells('td', row)}{end}</tr>" for row, end in zip(content.rows, ends, strict=True))
     title = f"<caption>{escape(caption)}</caption>" if caption else ""
     return f"<table>{title}<thead><tr>{cells('th', content.headings)}</tr></thead><tbody>{body}</tbody></table>"
+
+
+def stamp() -> str:
+    return paragraph(f"Made by metricfit {__version__} on {datetime.date.today()}.", "note")
 
 
 def picture(figure: Figure, description: str) -> str:

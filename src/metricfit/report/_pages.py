@@ -13,6 +13,7 @@ from metricfit.report._charts import MAX_DOTS, calibration_chart, outcome_chart,
 from metricfit.report._goal import Answers, Goal
 from metricfit.report._judges import MAX_CLASSES, BaseJudge, interval
 from metricfit.report._results import Confusion, Table, baseline_of, by_group
+from metricfit.report._review import periods, ranking, some_cases, terms
 from metricfit.report._validation import MAX_SHUFFLED_COLUMNS, OURS, Dataset, Validation
 
 _MAX_FEATURES = 12
@@ -22,24 +23,39 @@ _KINDS = {"rbf": "Gaussian kernel", "poly": "polynomial kernel", "boosted": "boo
 
 
 def model_page(
-    validation: Validation, rows: Dataset, source: str, kind: str, unused: Sequence[str], groups: Sequence[Table]
+    validation: Validation,
+    rows: Dataset,
+    source: str,
+    kind: str,
+    unused: Sequence[str],
+    groups: Sequence[Table],
+    model: Any = None,
+    monotone: Mapping[str, int] | None = None,
+    time: str | None = None,
+    sensitive: Any = None,
 ) -> str:
-    """Describe a ``kind`` of model that was fitted on the ``rows`` of a file. ``groups`` are the sensitive ones."""
+    """Describe a ``kind`` of model that was fitted on the ``rows`` of a file. ``groups`` are the sensitive ones.
+
+    ``model`` is the one that is saved, ``time`` names the column of ``--time``, and ``sensitive`` has each row's group.
+    """
     target = str(rows.encoder and rows.encoder.target)
     learned = f"A {_KINDS.get(kind, kind)} model learned {target} from {len(rows.cases):,} rows and "
     learned += f"{len(rows.values):,} column(s) of {source}."
     if unused:
         learned += f" It does not use {', '.join(unused[:20])}{' and more' if unused[20:] else ''}."
     parts = [
+        html.stamp(),
         html.paragraph(_headline(validation), "verdict"),
         *_data(validation.judge.goal, rows.cases.y, target, learned),
     ]
-    parts += _result(validation)
+    parts += [*terms(validation.judge.goal, monotone), *_result(validation), *ranking(validation)]
+    parts += periods(validation, rows, time)
     if validation.judge.goal.metric.takes_outcomes:
         parts += [*_actions(validation), *_features(validation)]
     else:
         parts += [*_thousand_cases(validation), *_features(validation), *_trade_off(validation)]
         parts += [*_calibration(validation), *_groups(groups or _by_category(validation, rows))]
+    parts += [] if model is None else some_cases(model, rows, sensitive)
     return html.document(f"A model of {target}, from {source}", parts)
 
 

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from metricfit._checks import listing, naming
-from metricfit.estimators._encoder import TableEncoder
 from metricfit.estimators._watching import Check, Survey
 from metricfit.report._goal import Goal
 from metricfit.report._results import Table, figure
@@ -73,12 +72,7 @@ def _of_forecast(saved: Any, options: Options) -> tuple[Goal, Any, Any, dict[str
     roles = role_columns(table, str(target), options)
     with naming(options.data):
         table, y = (table, None) if target is None else _forecast._outcomes(table, target, model.reading)
-        context = _forecast._context(table, model.cost, model.reading)
-        if hasattr(watched(saved), "feature_names_in_"):
-            X: Any = model.reading.read(table)
-        else:
-            names = [name for name in table if name not in (target, *roles.values(), *context)]
-            X = np.column_stack(TableEncoder.of_numbers(names).read(table))
+        X, context = model.read(table, [*filter(None, [target]), *roles.values()])
     weights = read_cases(table, np.zeros(len(table)), None, roles, options.data).weights
     goal = Goal(model.cost, np.empty(0), gains=model.cost.greater_is_better)
     return goal, X, y, {"sample_weight": weights, "context": context or None}

@@ -99,7 +99,7 @@ def _fit_and_validate(labelled: Labelled, options: Options) -> Fitted:
     template = clone(classifier).set_params(cv=INNER_FOLDS) if settings else classifier
     contenders = {OURS: deciding(template, labelled.goal)} | rivals
     judge = LabelJudge(labelled.goal, rows.cases, seed)
-    results = held_out_results(contenders, rows, judge, options, labelled.unused, labelled.sensitive)
+    results = held_out_results(contenders, rows, judge, options, labelled.unused, labelled.sensitive, saved)
     return Fitted(saved, f"all {len(rows.cases)} rows", *results)
 
 

@@ -13,6 +13,7 @@ from metricfit.report._goal import Answers
 from metricfit.report._judges import BaseJudge
 from metricfit.report._results import Table, by_group, results_table
 from metricfit.report._validation import Contender, Dataset, Validation, validate
+from metricfit.tasks._monotone import monotone_of
 from metricfit.tasks._task import Evaluated, Options
 
 _MIN_TESTED = 10
@@ -28,6 +29,7 @@ def held_out_results(
     options: Options,
     unused: Sequence[str] = (),
     sensitive: pd.DataFrame | None = None,
+    model: Any = None,
 ) -> tuple[list[Table], str | None]:
     """Return the tables of a fit, and the page of ``--report``. There are none if no rows can be held out."""
     if (validation := _validate(contenders, rows, judge, options)) is None:
@@ -39,7 +41,8 @@ def held_out_results(
     from metricfit.report._pages import model_page  # matplotlib is slow to import
 
     source = "standard input" if options.data == "-" else os.path.basename(options.data)
-    return tables, model_page(validation, rows, source, options.model or "linear", unused, tables[1:])
+    told = model, monotone_of(options.monotone), options.time, sensitive
+    return tables, model_page(validation, rows, source, options.model or "linear", unused, tables[1:], *told)
 
 
 def _validate(
