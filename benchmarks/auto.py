@@ -5,7 +5,7 @@
 Run ``_autogluon.py`` first: ``two_class`` and ``largest`` use the splits that it has kept. Every model has one thread.
 Plain LightGBM has its default settings. Bagged, it is five boosters on five folds, stopped early and averaged. Both
 take the best decision on held-out probabilities. ``--quick`` fits once for a set's first metric, and retunes for its
-others.
+others, as ``small``, ``large`` and ``monotone`` always do. Those three need no AutoGluon.
 """
 
 import argparse
@@ -13,6 +13,7 @@ import resource
 import tempfile
 import time
 import warnings
+from functools import partial
 
 import lightgbm
 import numpy as np
@@ -43,6 +44,11 @@ FOLDS = StratifiedKFold(5, shuffle=True, random_state=0)
 METRICS = ["f1", "f2", "mcc"]
 RIVALS = ["AutoGluon", "plain LightGBM", "bagged LightGBM"]
 ORDERED = {"cardiotocography": [1, 2, 3], "hpc_jobs": ["VF", "F", "M", "L"], "redwine": [3, 4, 5, 6, 7, 8]}
+LARGE_TREES = {"num_leaves": 255, "cat_smooth": 100, "cat_l2": 50, "max_cat_threshold": 8}
+MONOTONE = {
+    "hmeq": {"DEBTINC": 1, "DELINQ": 1, "CLAGE": -1},
+    "credit_default_taiwan": {"PAY_0": 1, "PAY_2": 1, "LIMIT_BAL": -1},
+}
 UNORDERED = ["steel_plates", "covertype_10k", "vehicle"]
 
 
@@ -66,16 +72,111 @@ def plain_probabilities(train, test):
     return cross_val_predict(model, X, y, cv=FOLDS, method="predict_proba"), model.fit(X, y).predict_proba(X_test)
 
 
-def bagged_probabilities(train, test):
+def booster(**settings):
+    return lightgbm.LGBMClassifier(**{"n_estimators": 1000, "learning_rate": 0.05} | settings, verbosity=-1, n_jobs=1)
+
+
+def bagged_probabilities(train, test, **settings):
     X, y, X_test = lightgbm_inputs(train, test)
     held_out, tested = np.zeros((len(X), y.max() + 1)), []
     for fit_rows, rows in FOLDS.split(X, y):
-        model = lightgbm.LGBMClassifier(n_estimators=1000, learning_rate=0.05, verbosity=-1, n_jobs=1)
+        model = booster(**settings)
         stop = [lightgbm.early_stopping(50, verbose=False)]
         model.fit(X.iloc[fit_rows], y[fit_rows], eval_set=[(X.iloc[rows], y[rows])], callbacks=stop)
         held_out[rows] = model.predict_proba(X.iloc[rows])
         tested.append(model.predict_proba(X_test))
     return held_out, np.mean(tested, axis=0)
+
+
+def refitted_probabilities(train, test):
+    """Large trees stop early on a fifth of the rows, which alone are held out, and are then grown again on all."""
+    X, y, X_test = lightgbm_inputs(train, test)
+    fit_rows, rows = next(FOLDS.split(X, y))
+    model, held_out = booster(**LARGE_TREES), np.full((len(X), 2), np.nan)
+    stop = [lightgbm.early_stopping(50, verbose=False)]
+    model.fit(X.iloc[fit_rows], y[fit_rows], eval_set=[(X.iloc[rows], y[rows])], callbacks=stop)
+    held_out[rows] = model.predict_proba(X.iloc[rows])
+    return held_out, booster(**LARGE_TREES, n_estimators=model.best_iteration_).fit(X, y).predict_proba(X_test)
+
+
+def rival_labels(rival, train, test):
+    """Return a rival's test labels for each metric, and its CPU seconds."""
+    (held_out, tested), seconds = cpu_timed(rival, train, test)
+    is_held = ~np.isnan(held_out[:, 1])
+    scores, positive = held_out[is_held, 1], train["target"].to_numpy()[is_held] == 1
+    return [tested[:, 1] > best_threshold(metrics.get(key), scores, positive, None).value for key in METRICS], seconds
+
+
+def own_labels(train, test, **parameters):
+    model, seconds = cpu_timed(AutoMetricClassifier("f1", **parameters).fit, features(train), train["target"])
+    return np.array([model.retune(key).predict(features(test)) for key in METRICS]), seconds, model
+
+
+def scores_of(y, labels):
+    return np.array([metrics.get(key)(np.asarray(y), own * 1) for key, own in zip(METRICS, labels, strict=True)])
+
+
+def compile_kernels():
+    X, y = mixed_table(300)
+    AutoMetricClassifier("f1", cv=2).fit(X, y).predict(mixed_table(2000)[0])
+
+
+def small(options):
+    compile_kernels()
+    rivals = plain_probabilities, bagged_probabilities
+    header("set", *RIVALS[1:], "ours", *(f"CPU s: {name}" for name in (*RIVALS[1:], "ours")))
+    results = {}
+    for name in TWO_CLASS:
+        figures = []
+        for train, test in (split_rows(read(name), seed) for seed in range(options.splits)):
+            sides = [*(rival_labels(rival, train, test) for rival in rivals), own_labels(train, test)]
+            figures.append([[scores_of(test["target"], side[0]).mean(), side[1]] for side in sides])
+        results[name] = np.mean(figures, axis=0).T
+        row(name, *results[name].ravel())
+    header("sets", "ours", *(f"less {name}" for name in RIVALS[1:]), "time over bagged LightGBM's")
+    for title, part in {"chosen on": CHOSEN_ON, "held back": HELD_BACK, "all": TWO_CLASS}.items():
+        scores, seconds = np.transpose([results[name] for name in part], (1, 2, 0))
+        leads = (paired(scores[-1] - rival) for rival in scores[:-1])
+        row(f"{title} ({len(part)})", scores[-1].mean(), *leads, seconds[-1].sum() / seconds[-2].sum())
+
+
+def large(options):
+    """One split of each table. The error of the lead is that of a bootstrap of the test rows."""
+    compile_kernels()
+    flights = read("flights").sample(frac=1, random_state=0)
+    splits = {"flights": (flights[:150_000], flights[150_000:200_000])}
+    splits["amazon_access"] = split_rows(read("amazon_access"), 0, whole=True)
+    header("set", "model", *METRICS, "CPU s", "mean lead")
+    for name, (train, test) in splits.items():
+        y, (theirs, seconds) = test["target"].to_numpy(), rival_labels(refitted_probabilities, train, test)
+        row(name, "LightGBM, 255 leaves", *scores_of(y, theirs), seconds, "")
+        ours, seconds, _ = own_labels(train, test)
+        samples = [np.arange(len(y)), *np.random.default_rng(0).integers(len(y), size=(100, len(y)))]
+        leads = [np.mean(scores_of(y[at], ours[:, at]) - scores_of(y[at], np.array(theirs)[:, at])) for at in samples]
+        row(name, "ours", *scores_of(y, ours), seconds, f"{leads[0]:+.4f} ± {np.std(leads[1:]):.4f}")
+
+
+def n_violations(model, X, signs):
+    """Count the rows whose probability ever moves the wrong way as a column goes through its deciles."""
+    is_wrong = np.zeros(len(X), bool)
+    for name, sign in signs.items():
+        moved = pd.concat([X.assign(**{name: value}) for value in X[name].quantile(np.linspace(0, 1, 11))])
+        is_wrong |= (sign * np.diff(model.predict_proba(moved)[:, 1].reshape(11, -1), axis=0) < -1e-9).any(axis=0)
+    return is_wrong.sum()
+
+
+def monotone(options):
+    header("set", "monotone bagged LightGBM", "ours", "difference", "violations", "of rows")
+    for name, signs in MONOTONE.items():
+        figures = []
+        for train, test in (split_rows(read(name), seed) for seed in range(options.splits)):
+            constraints = [signs.get(column, 0) for column in features(train)]
+            theirs, _ = rival_labels(partial(bagged_probabilities, monotone_constraints=constraints), train, test)
+            ours, _, model = own_labels(train, test, monotone=signs)
+            scores = (scores_of(test["target"], labels).mean() for labels in (theirs, ours))
+            figures.append([*scores, n_violations(model, features(test)[:200], signs)])
+        theirs, ours, counts = np.transpose(figures)
+        row(name, theirs.mean(), ours.mean(), paired(ours - theirs), int(counts.sum()), 200 * options.splits)
 
 
 def one_split(name, seed, whole, quick):
@@ -260,7 +361,8 @@ def one_row(options):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (million, two_class, largest, decisions, cores, time_limit, one_row)}
+    every = million, small, large, monotone, two_class, largest, decisions, cores, time_limit, one_row
+    parts = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
     parser.add_argument("--splits", type=int, default=3)

@@ -79,7 +79,7 @@ def test_every_kind_of_column_is_learnt_and_credited(model):
 
 def test_the_leaderboard_has_every_member(model):
     board = model.leaderboard_
-    assert board.index.tolist() == [member.name for member in _members.MEMBERS]
+    assert board.index.tolist() == [member.name for member in _members.MEMBERS if member.view != "places"]
     assert board["weight"].sum() == pytest.approx(1)
     assert (board["seconds"] > 0).all()
     assert board["score"].min() < board["score"].max() < model.held_out_score_ + 0.02

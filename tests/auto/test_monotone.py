@@ -38,12 +38,14 @@ def test_no_row_moves_the_other_way_with_every_member_in_the_blend(positive, mon
         return np.ones(len(scores)), np.ones(len(scores)), np.zeros(1)
 
     monkeypatch.setattr("metricfit.estimators.auto._classifier.fit_blend", equal_weights)
+    monkeypatch.setattr(_members, "_MANY_ROWS", 0)
+    monkeypatch.setattr(_members, "_MANY_KEYS", 1)
     up = 1 if positive == "bad" else -1
     signs, X = {"debt": up, "years": -up, "late": up}, loans(30, 1)[0]
     save(AutoMetricClassifier("f1", monotone=signs, pos_label=positive, cv=2).fit(*loans(600)), tmp_path / "m")
     model = load(tmp_path / "m")
     assert model.monotone == signs
-    assert len(model._scorer.blend.parts) == 7
+    assert len(model._scorer.blend.parts) == len(_members.MEMBERS)
     grids = {"debt": [-1e9, *np.linspace(-3, 3, 40), 1e9], "years": range(13, -2, -1), "late": [False, True]}
     for name, grid in grids.items():
         moved = pd.concat([X.assign(**{name: value}) for value in grid])

@@ -134,7 +134,7 @@ def test_the_calendar_is_that_of_numpy():
 
 @pytest.mark.parametrize(
     ("n_rows", "n_rare", "n_folds", "n_members"),
-    [(20_000, 9000, 5, 6), (60_000, 9000, 2, 6), (300_000, 9000, 1, 2), (300_000, 500, 5, 2)],
+    [(20_000, 9000, 5, 6), (60_000, 9000, 2, 6), (300_000, 9000, 1, 1), (300_000, 500, 5, 1)],
 )
 def test_a_large_table_gets_fewer_folds_and_members(n_rows, n_rare, n_folds, n_members):
     codes = (np.arange(n_rows) < n_rare) * 1

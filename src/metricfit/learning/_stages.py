@@ -23,7 +23,7 @@ from metricfit.learning._cross_fit import Workers, results
 from metricfit.learning._folds import Fold
 from metricfit.learning._progress import count_progress
 from metricfit.model._scorers import MemberModel
-from metricfit.model._views import View, Viewed
+from metricfit.model._views import View, Viewed, Views
 
 # However little time is left, a fold has this many seconds of the processor for its first stage.
 _GRACE = 0.1
@@ -33,19 +33,22 @@ _GRACE = 0.1
 class Lesson:
     """Rows to learn from and rows to score, in one view. In the last fit, only the ``final_stage`` is wanted.
 
-    The ``target`` is what is to be learnt of the first rows. ``signs`` are those of ``Views``. A member calls
-    ``check_time`` between its steps, which raises once it must give up.
+    The ``target`` is what is to be learnt of the first rows. A member calls ``check_time`` between its steps, which
+    raises once it must give up.
     """
 
     X: Matrix
     target: Any
     held_out: Matrix
-    categorical: list[int]
-    signs: Ints
+    views: Views
     seed: int
     n_threads: int
     check_time: Callable[[], None]
     final_stage: int | None
+
+    @property
+    def signs(self) -> Ints:
+        return self.views.signs
 
 
 class Stage(NamedTuple):
@@ -89,6 +92,9 @@ class Trained(NamedTuple):
     predict_seconds: float
 
 
+Chooser = Callable[[list[Trained]], list[Member]]
+
+
 class _OutOfTime(Exception):
     pass
 
@@ -115,15 +121,14 @@ class _Job(NamedTuple):
     X: Matrix
     fold: Fold
     target: Callable[[Ints], Any]
-    categorical: list[int]
-    signs: Ints
+    views: Views
     seed: int
     n_threads: int
     clock: Clock
 
     def stages(self, check_time: Callable[[], None], final_stage: int | None = None) -> Iterator[Stage]:
         train, test = self.fold
-        rows = self.X[train], self.target(train), self.X[test], self.categorical, self.signs
+        rows = self.X[train], self.target(train), self.X[test], self.views
         return self.member.learn(Lesson(*rows, self.seed, self.n_threads, check_time, final_stage))
 
 
@@ -158,15 +163,41 @@ class Trainer:
     max_rows: int | None = None
     workers: Workers = "threads"
 
-    def train(self, members: Sequence[Member], targets: Targets, verbose: int = 0) -> list[Trained]:
-        """Return the members whose folds all finished in time. The first always does: it is cut short instead."""
-        n_folds, trained = len(self.folds), []
-        jobs = self._jobs(members, targets)
-        with self._running(_learn, jobs) as paths, count_progress(verbose, len(members) * n_folds) as tick:
+    def train(
+        self, members: Sequence[Member], targets: Targets, verbose: int = 0, choose: Chooser | None = None
+    ) -> list[Trained]:
+        """Return the members whose folds all finished in time. The first always does: it is cut short instead.
+
+        If given, ``choose`` sees every member on the first fold, and only those that it returns go on.
+        """
+        numbers, begun = range(len(self.folds)), dict[str, list[_Path]]()
+
+        def begin(member: Member, paths: list[_Path]) -> Trained:
+            begun[member.name] = paths
+            return self._settle(member, paths)
+
+        def finish(member: Member, paths: list[_Path]) -> Trained:
+            return self._settle(member, begun.pop(member.name, []) + paths)
+
+        with count_progress(verbose, len(members) * len(numbers)) as tick:
+            if choose:
+                members, numbers = choose(self._train(members, targets, numbers[:1], tick, begin)), numbers[1:]
+            return self._train(members, targets, numbers, tick, finish)
+
+    def _train(
+        self,
+        members: Sequence[Member],
+        targets: Targets,
+        numbers: range,
+        tick: Callable[[Any], Any],
+        settle: Callable[[Member, list[_Path]], Trained],
+    ) -> list[Trained]:
+        trained = []
+        with self._running(_learn, self._jobs(members, targets, numbers)) as paths:
             for member in members:
-                own = [path for path in map(tick, islice(paths, n_folds)) if path]
-                if len(own) == n_folds:
-                    trained.append(self._settle(member, own))
+                own = [path for path in map(tick, islice(paths, len(numbers))) if path]
+                if len(own) == len(numbers):
+                    trained.append(settle(member, own))
         return trained
 
     def refit(self, trained: Sequence[Trained], targets: Targets, on: Fold | None = None) -> list[Stage | None]:
@@ -194,14 +225,12 @@ class Trainer:
 
     def _job(self, member: Member, X: Matrix, fold: Fold, targets: Targets, number: int | None = None) -> _Job:
         fold, target = (self._sample(fold[0]), self._sample(fold[1])), partial(targets, member, number)
-        views, seed = self.rows.views, (self.seed + (number or 0)) % 2**31
-        categorical = np.flatnonzero(views.n_levels * (views.signs == 0)).tolist()
-        return _Job(member, X, fold, target, categorical, views.signs, seed, 1, self.clock)
+        return _Job(member, X, fold, target, self.rows.views, (self.seed + (number or 0)) % 2**31, 1, self.clock)
 
-    def _jobs(self, members: Sequence[Member], targets: Targets) -> Iterator[tuple[Any, ...]]:
+    def _jobs(self, members: Sequence[Member], targets: Targets, numbers: range) -> Iterator[tuple[Any, ...]]:
         n_workers = effective_n_jobs(self.n_jobs)
-        n_threads = max(1, min(n_workers, cpu_count()) // (len(members) * len(self.folds)))
-        start, n_turns = time.time(), math.ceil(len(self.folds) / n_workers)
+        n_threads = max(1, min(n_workers, cpu_count()) // (len(members) * len(numbers)))
+        start, n_turns = time.time(), math.ceil(len(numbers) / n_workers)
         seconds = (self.clock.deadline - start) / n_turns
         for member in members:
             is_needed = member is members[0]
@@ -210,15 +239,16 @@ class Trainer:
                 if time.time() >= self.clock.deadline:
                     return
             X = self.rows.view(member.view)
-            for number, fold in enumerate(self.folds):
-                turn = _Turn(start + (number // n_workers + 1) * seconds, seconds) if is_needed else None
+            for place, number in enumerate(numbers):
+                fold = self.folds[number]
+                turn = _Turn(start + (place // n_workers + 1) * seconds, seconds) if is_needed else None
                 yield self._job(member, X, fold, targets, number)._replace(n_threads=n_threads), self.least_gain, turn
 
     def _settle(self, member: Member, paths: list[_Path]) -> Trained:
         stage = _best_stage(paths, member.margin)
         models = [path.makers[min(stage, len(path.makers) - 1)]() for path in paths]
         start = time.perf_counter()
-        held_out = (self.rows[test].view(member.view) for _, test in self.folds)
+        held_out = (self.rows[test].view(member.view) for _, test in self.folds[: len(paths)])
         scores = np.vstack([model.scores(X) for model, X in zip(models, held_out, strict=True)])
         return Trained(member, stage, models, scores, sum(path.seconds for path in paths), time.perf_counter() - start)
 

@@ -37,10 +37,20 @@ class CodePairs:
         keys, n_rows = np.unique(_hashes(cells[:, columns]), return_counts=True)
         return cls(columns, keys[n_rows > 1])
 
-    def flags(self, cells: Array) -> sparse.csr_array:
+    @property
+    def n_pairs(self) -> int:
+        return len(self.columns) * (len(self.columns) + 1) // 2
+
+    def places(self, cells: Array) -> Ints:
+        """Return the position of each row's key for each pair of columns, or the number of keys if it has none."""
         hashes = _hashes(cells[:, self.columns])
         places = np.searchsorted(self.keys[:-1], hashes)
-        is_known = self.keys[places] == hashes
+        places[self.keys[places] != hashes] = len(self.keys)
+        return places.T
+
+    def flags(self, cells: Array) -> sparse.csr_array:
+        places = self.places(cells)
+        is_known = places < len(self.keys)
         starts = np.append(0, np.cumsum(is_known.sum(axis=1)))
         return sparse.csr_array((np.ones(starts[-1]), places[is_known], starts), (len(cells), len(self.keys)))
 
@@ -49,8 +59,8 @@ NO_PAIRS = CodePairs(np.empty(0, np.intp), np.empty(0, np.uint64))
 
 
 def _hashes(cells: Array) -> Array:
-    """Return a number for each row and pair of columns, a column with itself too. Its top byte counts the pairs."""
+    """Return a number for each pair of columns (a column with itself too) and row. Its top byte counts the pairs."""
     bits = np.where(np.isnan(cells), np.float32(np.nan), cells + np.float32(0)).view(np.uint32).astype(np.uint64)
     first, second = np.triu_indices(cells.shape[1])
-    mixed = (bits[:, first] << np.uint64(32) | bits[:, second]) * np.uint64(0x9E3779B97F4A7C15)
-    return np.arange(len(first), dtype=np.uint64) << np.uint64(56) | mixed >> np.uint64(8)
+    mixed = (bits.T[first] << np.uint64(32) | bits.T[second]) * np.uint64(0x9E3779B97F4A7C15)
+    return mixed >> np.uint64(8) | np.arange(len(first), dtype=np.uint64)[:, None] << np.uint64(56)

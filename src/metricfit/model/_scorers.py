@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from metricfit._checks import Floats, Matrix
+from metricfit._checks import Array, Floats, Matrix
 from metricfit.model._trees import Trees
 from metricfit.storage._records import check_arrays
 
@@ -75,4 +75,30 @@ class Layers:
         return values
 
 
-MemberModel = BoostedTrees | Forest | Layers
+@dataclass(frozen=True)
+class TreesOnStatistics:
+    """After its first ``n_plain`` columns, its view holds the numbers of rows of ``statistics``."""
+
+    kind: ClassVar[str] = "trees on statistics"
+    n_plain: int
+    statistics: Array
+    boosted: BoostedTrees
+
+    def __post_init__(self) -> None:
+        check_arrays(sound=self.statistics.ndim == 2 and self.statistics.dtype == np.float32 and self.n_plain > 0)
+        check_arrays(sound=self.statistics.size > 0)
+
+    @property
+    def n_outputs(self) -> int:
+        return self.boosted.n_outputs
+
+    def scores(self, X: Matrix) -> Floats:
+        return self.boosted.scores(with_statistics(X, self.n_plain, self.statistics))
+
+
+def with_statistics(X: Array, n_plain: int, statistics: Array) -> Array:
+    found = statistics.take(X[:, n_plain:].astype(np.intp), axis=0, mode="clip")
+    return np.hstack([X[:, :n_plain], found.reshape(len(X), -1)])
+
+
+MemberModel = BoostedTrees | TreesOnStatistics | Forest | Layers

@@ -15,7 +15,7 @@ from metricfit.model._pooling import pooled
 from metricfit.storage._records import check_arrays
 
 # Each names a method of ``Views``.
-View = Literal["cells", "ratios", "differences", "pairs", "ranks", "dense", "kernel", "linear", "additive"]
+View = Literal["cells", "ratios", "differences", "pairs", "places", "ranks", "dense", "kernel", "linear", "additive"]
 
 _QUANTILES = 64
 # An additive model is linear in a number's rank between these knots.
@@ -81,14 +81,12 @@ class Views:
         return replace(self, centres=centres, whitening=whitening, squared_width=squared_width)
 
     def with_combinations(self, features: Features, table: TableReader) -> Self:
-        """Choose the columns that the views ``ratios``, ``differences`` and ``pairs`` combine."""
+        """Choose the columns that the views ``ratios``, ``differences``, ``pairs`` and ``places`` combine."""
         if features.cells.size > MAX_CELLS:
             return self
         cells, is_number = features.cells[:: 1 + features.n_rows // 20_000], (self.n_levels == 0) & (self.signs == 0)
         varied = np.flatnonzero(is_number & ([own.shape[1] for own in self.quantiles] > np.intp(_FEW_VALUES)))
         contrasts = Contrasts.fit(cells, self._ranks(cells), varied[:_MAX_COMPARED], -table.centres / table.scales)
-        if features.n_rows > MAX_ROWS:
-            return replace(self, contrasts=contrasts)
         codes = np.flatnonzero(table.holds_whole_numbers(cells) & (self.signs == 0))
         return replace(self, contrasts=contrasts, code_pairs=CodePairs.fit(features.cells, codes))
 
@@ -113,6 +111,11 @@ class Views:
     def pairs(self, features: Features) -> Matrix:
         """For a linear model: flags for codes and for pairs of them."""
         return self.code_pairs.flags(features.cells)
+
+    def places(self, features: Features) -> Array:
+        """For trees on statistics: the cells, their ratios, and where each code and pair of codes is among all."""
+        cells = features.cells
+        return np.hstack([cells, self.contrasts.ratios(cells), self.code_pairs.places(cells)], dtype=np.float32)
 
     def ranks(self, features: Features) -> Array:
         """For a forest, whose random thresholds an outlier would draw away: each cell's rank, with gaps below all."""

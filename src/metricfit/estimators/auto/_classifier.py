@@ -36,12 +36,13 @@ from metricfit.learning.blends._importances import (
     most_used,
     permutation_importances,
 )
-from metricfit.learning.blends._members import class_target, enough_folds, least_gain, suited_members
+from metricfit.learning.blends._members import class_target, enough_folds, first_fold_trial, least_gain, suited_members
 from metricfit.learning.trees._backends import import_lightgbm
 from metricfit.metrics import Metric, PerOutput
 from metricfit.metrics._lookup import MetricLike
 from metricfit.model._ensemble import Blend, Ensemble, Part
 from metricfit.model._features import TableReader
+from metricfit.model._pairs import NO_PAIRS
 from metricfit.model._views import Viewed, Views
 from metricfit.storage._records import check_arrays
 
@@ -69,8 +70,8 @@ class AutoMetricClassifier(Classifier):
     time_limit : float, optional
         Seconds for the whole fit. Members that do not finish in time are dropped, so the result depends on the machine.
     cv : int, splitter or iterable, default=5
-        Of a number of folds, a large table trains only the first few. If a splitter leaves rows that no fold trains on,
-        as one by time does, the members are trained once more, on all rows.
+        Of a number of folds, a large table trains only the first few. If that leaves rows that no fold trains on, as
+        a splitter by time does too, the members are trained once more, on all rows.
     pos_label : label, optional
         The positive class of a binary metric; ``classes_[1]`` by default.
     confidence : float, optional
@@ -87,7 +88,7 @@ class AutoMetricClassifier(Classifier):
     classes_ : ndarray of shape (n_classes,)
     leaderboard_ : DataFrame
         For each member: the metric of its own held-out decisions (``score``, negated if lower is better), its share of
-        the blend (``weight``), and the ``seconds`` that its folds took. One that ran out of time has no score.
+        the blend (``weight``), and the ``seconds`` that its folds took. One that was dropped early has no score.
     feature_importances_ : ndarray of shape (n_features,)
         What the metric loses, on a sample of held-out rows, when a column of ``X`` is shuffled.
     held_out_score_, constraints_, groups_
@@ -185,7 +186,9 @@ class AutoMetricClassifier(Classifier):
         clock = Clock(start + limit * (_BEFORE_REFIT_SHARE if refits else _TRAINING_SHARE) - 3 * reserve, reserve)
         trainer = Trainer(Viewed(views, features), folds, least_gain, seed, self.n_jobs, clock)
         members, targets = suited_members(trainer.rows, data), partial(class_target, data)
-        trained = trainer.train(members, targets, self.verbose)
+        # Under a time limit, a trial would spend the time on first folds of members that never finish.
+        trial = first_fold_trial(folds, data) if math.isinf(limit) else None
+        trained = trainer.train(members, targets, self.verbose, trial)
         kept = self._blend(trained, reader, views, held_out, places, data.metric)
         self.leaderboard_ = self.leaderboard_.reindex([member.name for member in members]).fillna({"weight": 0.0})
 
@@ -201,7 +204,9 @@ class AutoMetricClassifier(Classifier):
             self._scorer, features, sample, sources, columns, value, self.n_jobs
         )
         clock.deadline = start + limit
-        if refits:
+        # The one fold of a large table leaves rows unlearnt too, but fewer, so it is refitted only if there is time.
+        has_time = time.time() + 2 * sum(one.seconds for one in kept) < clock.deadline
+        if refits or (len(folds) == 1 and has_time):
             self._keep_refitted(kept, trainer.refit(kept, targets))
         elif kept and len(folds) > 1 and (siblings := sibling_fold(splits.folds, data.codes)):
             self._stretch(kept, replace(trainer, seed=seed + 1).refit(kept, targets, *siblings), len(folds[0][1]))
@@ -234,6 +239,8 @@ class AutoMetricClassifier(Classifier):
         parts = [
             Part(one.member.view, float(coef), one.models) for one, coef in zip(trained, coefs, strict=True) if coef
         ]
+        if {"pairs", "places"}.isdisjoint(part.view for part in parts):
+            views = replace(views, code_pairs=NO_PAIRS)
         self._scorer = Ensemble(reader, views, Blend(parts, intercept))
         blended = np.tensordot(coefs, scores, 1) + intercept
         self._policy = fit_policy(held_out.with_scores(blended), metric, self.confidence)

@@ -4,17 +4,19 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import islice
+from itertools import compress, islice
 from typing import Any
 
 import numpy as np
 
 from metricfit._checks import Floats, Ints
 from metricfit.learning._folds import Fold
-from metricfit.learning._stages import Lesson, Member, Stage
+from metricfit.learning._stages import Chooser, Lesson, Member, Stage, Trained
 from metricfit.learning._training import Training
+from metricfit.learning.blends._blend import fit_blend
 from metricfit.learning.blends._forest import random_forest
 from metricfit.learning.blends._network import epochs
+from metricfit.learning.blends._statistics import boost_on_statistics
 from metricfit.learning.trees._boosting import DEEP, SHALLOW, boost
 from metricfit.learning.trees._target import Target
 from metricfit.metrics import get
@@ -25,8 +27,12 @@ from metricfit.solvers.spaces._spaces import Spaces
 
 _MAX_EPOCHS = 70
 _FOREST_SIZE = 100
+# Statistics of codes are for tables with this many rows, and this many codes and pairs of them.
+_MANY_ROWS, _MANY_KEYS = 5000, 1000
 # Folds are trained until they hold out this many rows, and this many outside the commonest class.
 _ENOUGH_ROWS, _ENOUGH_RARE_ROWS = 20_000, 1000
+# A first fold of this size drops the members that have less than this share of its blend.
+_TRIAL_ROWS, _TRIAL_RARE_ROWS, _LEAST_SHARE = 400, 25, 0.03
 
 
 class ClassTarget(Target):
@@ -87,6 +93,7 @@ _GAME = Member("trees on the game", "differences", partial(_boost, options=_ON_G
 # In the order in which they are trained: a time limit drops those at the end.
 MEMBERS = (
     Member("boosted trees", "ratios", partial(_boost, options=DEEP), patience=4),
+    Member("trees on statistics", "places", boost_on_statistics, patience=4),
     Member("additive model", "additive", _fit_linear, patience=1),
     Member("pairs of codes", "pairs", _fit_linear, patience=2),
     Member("Gaussian kernel", "kernel", _fit_linear, patience=1),
@@ -103,13 +110,31 @@ def enough_folds(folds: list[Fold], codes: Ints) -> list[Fold]:
     return folds[: math.ceil(share * len(folds))]
 
 
+def first_fold_trial(folds: list[Fold], data: Training) -> Chooser | None:
+    """Return what drops the members that earn no weight on the first fold, if that has enough rows to tell."""
+    rows = data.targets(folds[0][1])
+    if len(folds) < 2 or len(rows.codes) - np.bincount(rows.codes).max() < _TRIAL_RARE_ROWS:
+        return None
+
+    def choose(trained: list[Trained]) -> list[Member]:
+        slopes, weights, _ = fit_blend(np.array([one.scores for one in trained]), rows.codes, rows.weights)
+        goes_on = weights * (slopes > 0) >= _LEAST_SHARE * weights.sum()
+        goes_on[0] = True  # its splits choose the columns whose importance is measured
+        return [one.member for one in compress(trained, goes_on)]
+
+    return choose if len(rows.codes) >= _TRIAL_ROWS else None
+
+
 def suited_members(rows: Viewed, data: Training) -> list[Member]:
     """Return the members that suit a table of this size and kind, and the metric."""
-    n_cells = rows.features.cells.size
+    n_cells, n_keys = rows.features.cells.size, len(rows.views.code_pairs.keys)
+    # On many rows, a threshold on the trees of log loss is as good as the game, in a fraction of the time.
+    is_threshold = len(data.classes) == 2 and data.costs is None
     suits = {
         "ratios": True,
-        "differences": not data.metric.needs_groups,
+        "differences": not data.metric.needs_groups and (len(rows) <= MAX_ROWS or not is_threshold),
         "additive": n_cells <= MAX_CELLS,
-        "pairs": len(rows.views.code_pairs.keys) > 0,
+        "pairs": n_keys > 0 and len(rows) <= MAX_ROWS,
+        "places": n_keys >= _MANY_KEYS and len(rows) >= _MANY_ROWS and len(data.classes) == 2,
     }
     return [member for member in MEMBERS if suits.get(member.view, 0 < n_cells <= MAX_CELLS and len(rows) <= MAX_ROWS)]
