@@ -38,7 +38,8 @@ def proven(constraint: Constraint, curve: Curve, alpha: float, target: int | Non
     places = np.arange(len(curve.tp))
     ends = places[[0, -1]]
     tp, fp, fn, tn = curve.counts(ends).cells
-    is_certain = np.isclose(*(evaluate(constraint.formula, Counts(k * tp, fp, k * fn, tn)) for k in (1, 2)), atol=1e-12)
+    value, with_more_positives = (evaluate(constraint.formula, Counts(k * tp, fp, k * fn, tn)) for k in (1, 2))
+    is_certain = np.isclose(value, with_more_positives, atol=1e-12)
     starts = passing(ends[is_certain], alpha)
     n_ways = len(starts)
     if not n_ways:
