@@ -135,3 +135,9 @@ def test_refusals_name_the_cause(command, message):
         save(SequenceTagger().fit(*sticky_sequences()), "python.model")
     assert message in cli(command, code=2).stderr
     assert not Path("x").exists()
+
+
+def test_a_span_metric_is_cross_validated():
+    heading, _, ours, *_ = cli("fit train.txt.gz --metric span_f1 -o m").stdout.splitlines()
+    assert "span_f1" in heading
+    assert float(ours.split()[1]) > 0.9
