@@ -1,14 +1,14 @@
-"""Tables for the tests of export, and running a file as a user would, without metricfit."""
+"""Tables for the tests of export, and running a file as a user would."""
 
 import tempfile
 import warnings
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 import pandas as pd
 
 import metricfit
+from metricfit.exporting._check import onnxruntime  # with its telemetry off
 
 
 def table(n_rows=400, seed=0):

@@ -1,3 +1,5 @@
+import importlib
+import os
 import sys
 from dataclasses import dataclass, replace
 
@@ -93,3 +95,9 @@ def test_a_missing_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     with pytest.raises(ModuleNotFoundError, match=r"Exporting needs onnxruntime.*\[onnx\]"):
         metricfit.export(MetricClassifier().fit(X, Y), tmp_path / "model.onnx")
+
+
+def test_the_runtime_is_told_to_send_no_telemetry(monkeypatch):
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
+    importlib.reload(metricfit.exporting)
+    assert os.environ["ORT_DISABLE_TELEMETRY"] == "1"

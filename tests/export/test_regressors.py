@@ -1,9 +1,17 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
-from export_support import assert_agrees, table
+from export_support import answers, assert_agrees, opened, table
 
 from metricfit import MetricRegressor
+from metricfit.exporting._forecasts import _proposed
+from metricfit.exporting._graph import onnx_model
+from metricfit.exporting._tensor import Tensor
+from metricfit.games.outcome._rows import Rows
+from metricfit.games.outcome._survey import survey
 from metricfit.metrics import DecisionCost
+from metricfit.model.forecasts._rules import GridRule
 
 X, SIGNAL = table(300)
 NEW, _ = table(200, seed=1)
@@ -51,3 +59,22 @@ def test_an_array_has_its_outside_columns_beside_it_and_far_prices_agree():
     assert policy.usual
     session = assert_agrees(model, B, inputs=fees[1], context=fees[1])
     assert [one.name for one in session.get_inputs()] == ["X", "fee"]
+
+
+@pytest.mark.parametrize("of_residuals", [False, True])
+@pytest.mark.parametrize("actions", [None, [15, 22, 30]])
+def test_a_game_over_a_grid_agrees(of_residuals, actions):
+    cost, scores = DecisionCost(FINE, actions=actions), np.random.default_rng(0).normal(size=(100, 25))
+    rows = Rows.of(cost, 20 + 3 * SIGNAL, {})
+    policy = SimpleNamespace(scaled_cost=cost, survey=survey(rows))
+    rule = GridRule.of(cost, policy.survey, rows.outcome - 20 * of_residuals, rows.weights, of_residuals)
+    scores[:, -1] += 20
+
+    def parts(values):
+        return values[:, : rule.n_scores], values[:, -1], {}
+
+    given = Tensor(scores[:1], "Input")
+    graph = onnx_model({"X": given}, {"prediction": _proposed(rule, policy, *parts(given))}, {})
+    found = answers(opened(graph.SerializeToString()), scores)["prediction"]
+    np.testing.assert_allclose(found, rule.actions(cost, policy.survey, *parts(scores)))
+    assert np.ptp(found) > 0
