@@ -33,7 +33,7 @@ class Shortcut:
     def __init__(self, losses: MetricLosses, loss: Any, scores: Tensor, target: Tensor, call: Call) -> None:
         self._kind, self._loss, options = _kind(scores, target), loss, loss.options
         self._tape = _tape_of(loss) if isinstance(loss, TangentLoss) else None
-        self._costs = losses.by_layout.get(TABLES, loss) if loss.layout == CLASSES and losses.is_cost else None
+        self._costs: Any = losses.by_layout.get(TABLES, loss) if loss.layout == CLASSES and losses.is_cost else None
         is_plain = not (options.per_sample or options.label_smoothing or options.reduction == "none")
         is_plain &= call.scores is scores and call.weights is None and scores.ndim <= 2 and scores.is_cpu
         if loss.layout == CLASSES:
@@ -70,6 +70,7 @@ class Shortcut:
     def _play(self, scores: Array, target: Array, counts: list[Array]) -> tuple[float, Any]:
         loss, gradient = self._loss, np.empty(scores.shape, scores.dtype)
         scale = 1 / len(scores) if loss.options.reduction == "mean" else 1.0
+        step: Any
         if loss.layout == CLASSES:
             step, scores, truth = class_step, scores.astype(np.float64, order="C"), np.ascontiguousarray(target)
             if not (truth.min() >= 0 and truth.max() < scores.shape[1] and np.isfinite(scores).all()):
