@@ -87,7 +87,13 @@ def test_a_broken_column_is_named_by_check_and_by_predict(model, fault):
 
 def test_one_kind_of_row_a_small_batch_and_a_column_that_is_not_relied_on_are_not_broken(wrapped):
     X, _ = loans(5000, 1)
-    for rows in (X[X["job"] == "shop"], X.nlargest(50, "amount"), X[X["debt"].isna()][:8], X.assign(noise=np.nan)):
+    for rows in (
+        X[X["job"] == "shop"],
+        X.nlargest(50, "amount"),
+        X[X["debt"].isna()][:8],
+        X.assign(noise=np.nan),
+        X.assign(job="farm"),
+    ):
         assert wrapped.check(rows).verdict != "broken"
         wrapped.predict(rows)
 

@@ -14,7 +14,7 @@ import pandas as pd
 from metricfit._checks import Array, Floats, Ints
 from metricfit.model._profile import MISSING, RARE, UNKNOWN, Profile, as_floats
 from metricfit.model._raw_rows import cells_of, replaced, take
-from metricfit.model.schema._cells import shown, written
+from metricfit.model.schema._cells import GAPS, fold, shown, written
 
 FEWEST_ROWS = 30
 # The model relies on a column if training values in its place would move the scores by this share of their spread.
@@ -83,6 +83,8 @@ def _new_categories(cells: Array, old: Floats, new: Floats) -> Sign:
     if new[strange].sum() < 0.99 * (1 - new[MISSING]) or old[strange].sum() > 0.5:
         return None
     sizes = pd.Series(cells).map(written).value_counts(normalize=True).drop("", errors="ignore")
+    if len(sizes) == 1 and fold(sizes.index[0]) not in {*GAPS, "unknown"}:  # the rows of one new store
+        return None
     shares = np.pad(sizes.to_numpy(), (0, RARE))[:RARE]
     is_renamed = len(sizes) > 1 and np.abs(shares - old[:RARE]).sum() < 0.2
     return f"holds only values that training never saw, such as {shown(sizes.index[0])}", is_renamed
