@@ -142,10 +142,11 @@ def forecasts(source, learn):
 
 
 def with_offset(cost, truth, held_out, new):
-    """As in metricfit, a fold counts by the square of its number of training rows."""
+    """As in metricfit, a fold counts by the square of its number of training rows, and no order is negative."""
     weights = (1 + np.arange(len(truth)) * INNER.n_splits // len(truth)) ** 2
     offsets = np.quantile(truth - held_out, np.linspace(0.001, 0.999, 500))
-    return new + min(offsets, key=lambda offset: cost(truth, held_out + offset, weights))
+    best = min(offsets, key=lambda offset: cost(truth, np.maximum(held_out + offset, 0), weights))
+    return np.maximum(new + best, 0)
 
 
 def by_offset(source, cost, learn):
