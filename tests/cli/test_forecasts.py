@@ -51,6 +51,7 @@ def test_fit_shows_later_rows_beside_the_rivals(fitted):
 def test_the_page_keeps_text_as_text():
     page = Path("page.html").read_text()
     assert "the model saves" in page
+    assert "Some cases, and why" in page
     assert "fitted on earlier rows" in page
     assert "&lt;b&gt;town" in page
     assert "<b>" not in page

@@ -66,9 +66,9 @@ def fit(options: Options) -> Fitted:
         saved.set_params(verbose=0)
         if options.model is None:
             note("This model is linear; --model auto usually costs less, and takes longer.")
-        results = _validate(model, rows, unused, options)
-    assert rows.encoder is not None
-    return Fitted(TableModel.of(rows.encoder, saved), f"all {len(rows.cases)} rows", *results)
+        assert rows.encoder is not None
+        results = _validate(model, rows, unused, options, whole := TableModel.of(rows.encoder, saved))
+    return Fitted(whole, f"all {len(rows.cases)} rows", *results)
 
 
 def compare(options: Options) -> tuple[Table, str | None]:
@@ -96,7 +96,9 @@ def _fit(model: Any, rows: Dataset, censored: Array | None = None) -> Dataset:
     return replace(rows, cases=replace(cases, y=y))
 
 
-def _validate(model: Any, rows: Dataset, unused: list[str], options: Options) -> tuple[list[Table], str | None]:
+def _validate(
+    model: Any, rows: Dataset, unused: list[str], options: Options, fitted: Any = None
+) -> tuple[list[Table], str | None]:
     cost, seed = cost_of(options), options.seed or 0
 
     def learn(training: Dataset) -> Answerer:
@@ -105,7 +107,7 @@ def _validate(model: Any, rows: Dataset, unused: list[str], options: Options) ->
         return lambda new: _answers(cost, twin.predict(new.frame, new.cases.context(cost.columns) or None))
 
     contenders = {OURS: learn} | forecast_rivals(cost, rows.cases, seed)
-    return held_out_results(contenders, rows, _judge(cost, rows.cases, seed), options, unused)
+    return held_out_results(contenders, rows, _judge(cost, rows.cases, seed), options, unused, model=fitted)
 
 
 def _answers(cost: DecisionCost, actions: Array) -> Answers:
