@@ -146,7 +146,8 @@ class Watched(Stored):
         elif not isinstance(X, Columns | pd.DataFrame):
             X = np.asarray(X)
         places = sample_places(*X.shape)
-        if weights is not None and np.ndim(weights) and (counted := np.asarray(weights)[places] > 0).any():
+        weights = np.asarray(weights)
+        if weights.ndim and (counted := weights.ravel()[places] > 0).any():
             places = places[counted]
         with command_line(lambda _: None):  # the fit has said what there is to say of these rows
             rows = take(X, places) if isinstance(X, Columns) else self._read(take(X, places))
