@@ -5,6 +5,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pandas as pd
 
 import metricfit
@@ -35,6 +36,7 @@ def table(n_rows=400, seed=0):
 def exported(model):
     with tempfile.TemporaryDirectory() as folder:
         metricfit.export(model, path := Path(folder, "model.onnx"))
+        onnx.checker.check_model(path)
         return opened(path)
 
 

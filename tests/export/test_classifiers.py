@@ -10,6 +10,7 @@ from scipy import sparse
 import metricfit
 from metricfit import AutoMetricClassifier, MetricClassifier, MetricClassifierCV
 from metricfit.estimators.auto import _classifier
+from metricfit.learning.blends import _members
 from metricfit.metrics import Abstain, CostMatrix
 
 X, SIGNAL = table()
@@ -30,6 +31,8 @@ def with_every_member(model, X, y, **told):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(_classifier, "fit_blend", evenly)
+        patch.setattr(_members, "_MANY_ROWS", 300)
+        patch.setattr(_members, "_MANY_KEYS", 100)
         return model.fit(X, y, **told)
 
 
@@ -58,7 +61,7 @@ def test_the_file_is_laid_out_as_documented(session):
 
 def test_every_view_of_an_automatic_model_agrees(auto, session):
     views = {part.view for part in auto._scorer.blend.parts}
-    assert views >= {"ratios", "differences", "pairs", "ranks", "dense", "kernel", "additive"}
+    assert views == {member.view for member in _members.MEMBERS}
     assert_agrees(auto, NEW, session)
 
 

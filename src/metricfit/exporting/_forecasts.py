@@ -55,8 +55,9 @@ def _scores(scorer: Forecaster, inputs: Inputs, context: Context) -> Iterator[Tr
     def view(name: str, last: Any = ()) -> Blocks:
         return Blocks(plain(name), *for_linear * (name != "cells"), *last)
 
-    is_seen = any(sees for _, sees in blends)
-    yield (forecast := for_rows(blended(scorer.forecast, view) if is_seen else np.zeros((1, 1)), inputs.rows))
+    # Other trees split on the forecast, so its rounding must be slight.
+    forecast = blended(scorer.forecast, view, np.float64) if any(sees for _, sees in blends) else np.zeros((1, 1))
+    yield (forecast := for_rows(forecast, inputs.rows))
     with_forecast = partial(view, last=[scaled(forecast, *reader.scaling[-1])])
     yield from (blended(blend, with_forecast if sees else view) for blend, sees in blends)
 

@@ -103,8 +103,8 @@ class _Writer:
             takes, gives = ([_described(self.names[one.serial], one) for one in own] for own in (arguments, results))
             value = helper.make_graph(nodes, "step", takes, gives)
         elif isinstance(value, np.ndarray):  # the trees' arrays, which make_attribute would inspect item by item
-            if value.dtype.kind == "f":
+            if name.endswith("as_tensor"):
                 return helper.make_attribute(name, numpy_helper.from_array(value))
-            kind = "strings" if value.dtype.kind == "S" else "ints"
+            kind = {"S": "strings", "f": "floats"}.get(value.dtype.kind, "ints")
             return onnx.AttributeProto(name=name, type=kind.upper(), **{kind: value.tolist()})
         return helper.make_attribute(name, value)

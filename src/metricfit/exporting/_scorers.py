@@ -20,7 +20,7 @@ from metricfit.learning.trees._boosters import Boosters
 from metricfit.model._ensemble import Blend, Ensemble
 from metricfit.model._features import Features, TableReader
 from metricfit.model._model import Linear
-from metricfit.model._scorers import BoostedTrees, Forest, Layers
+from metricfit.model._scorers import BoostedTrees, Forest, Layers, TreesOnStatistics
 from metricfit.model._trees import Trees
 from metricfit.model._views import Views, _squared_distances
 
@@ -89,29 +89,32 @@ def viewer(views: Views, features: Features) -> Callable[[str], Blocks]:
     return cache(lambda name: own.view(name, features))
 
 
-def blended(blend: Blend, view: Callable[[str], Blocks]) -> Traced:
-    """As ``Blend.scores``."""
+def blended(blend: Blend, view: Callable[[str], Blocks], dtype: Any = np.float32) -> Traced:
+    """As ``Blend.scores``. Trees that take float32 add up in ``dtype``."""
     total = tensor(blend.intercept[None])
     for name, coef, models in blend.parts:
         if all(isinstance(model, Layers) and len(model.coefs) == 1 for model in models):  # their mean is linear too
             means = (np.mean([getattr(model, own)[0] for model in models], axis=0) for own in ("coefs", "intercepts"))
             models = [Layers(*([mean] for mean in means))]
-        total = total + coef / len(models) * reduce(add, (_member(model, view(name)) for model in models))
+        total = total + coef / len(models) * reduce(add, (_member(model, view(name), dtype) for model in models))
     return total
 
 
-def _member(model: Any, X: Any) -> Any:
+def _member(model: Any, X: Any, dtype: Any) -> Any:
     if isinstance(model, Layers):
         return model.scores(X)
-    if getattr(model, "kind", "") == "trees on statistics":
+    if isinstance(model, TreesOnStatistics):
         plain, pairs = X.parts
         found = take(model.statistics, pairs.places).reshape((-1, pairs.places.shape[1] * model.statistics.shape[1]))
-        return _member(model.boosted, Blocks(plain, found))
+        return _member(model.boosted, Blocks(plain, found), dtype)
     if not isinstance(model, BoostedTrees | Forest):
         raise unknown("member", model)
     dense, feature = X.with_columns(model.trees.feature)
-    sums = tree_sums(replace(model.trees, feature=feature), dense)
+    trees, dense = replace(model.trees, feature=feature), dense.astype(np.promote_types(dense.dtype, dtype))
     if isinstance(model, BoostedTrees):
-        return sums @ model.coef.T + model.intercept
-    logs = np.log(sums + 0.5)
-    return logs[:, 1:] - logs[:, :1] if model.n_outputs == 1 else logs
+        return tree_sums(trees, dense) @ model.coef.T + model.intercept
+    if model.n_outputs > 1:
+        return np.log(tree_sums(trees, dense) + 0.5)
+    # One class's votes are half the size, and are stored in the leaf itself.
+    votes = tree_sums(replace(trees, n_scores=1, leaves=trees.leaves[:, 1:]), dense)
+    return np.log((votes + 0.5) / (len(trees.sizes) + 0.5 - votes))

@@ -39,24 +39,32 @@ def tree_sums(trees: Trees, X: Traced, gaps_join_sets: bool = False) -> Traced:
     width = values.shape[1]
     rows, places = np.nonzero((values != 0) | (np.arange(width) == 0))
     takes_gaps = (trees.gaps_go_left & (gaps_join_sets | ~is_set))[owners] & (sides == 0)
+    numbers = {"nodes_values_as_tensor": at_cuts(thresholds), "target_weights_as_tensor": values[rows, places]}
+    if X.dtype == np.float32:  # smaller nodes, of which more stay in the cache
+        numbers = {"nodes_values": _rounded_down(at_cuts(thresholds)), "target_weights": values[rows, places]}
     return node(
         "TreeEnsembleRegressor",
         np.zeros((len(X), trees.n_scores), np.float32),
-        X.astype(np.float64),
+        X,
         n_targets=trees.n_scores,
         nodes_treeids=tree_of,
         nodes_nodeids=np.arange(len(tree_of)) - roots,
         nodes_modes=np.where(at_cuts(1), b"BRANCH_LEQ", b"LEAF"),
         nodes_featureids=at_cuts(trees.feature[owners]),
-        nodes_values_as_tensor=at_cuts(thresholds),
         nodes_missing_value_tracks_true=at_cuts(takes_gaps),
         nodes_truenodeids=at_cuts(ends[owners, sides] - roots[cuts]),
         nodes_falsenodeids=at_cuts(np.where(steps + 1 < n_cuts[owners], cuts + 1, ends[owners, 1]) - roots[cuts]),
         target_treeids=tree_of[leaves[rows]],
         target_nodeids=(leaves - roots[leaves])[rows],
         target_ids=(tree_of[leaves[rows]] * width + places) % trees.n_scores,
-        target_weights_as_tensor=values[rows, places],
+        **numbers,
     ).astype(np.float64)
+
+
+def _rounded_down(exact: Floats) -> Floats:
+    """A float32 compares with these as it does with the exact thresholds."""
+    nearest = exact.clip(-3e38, 3e38).astype(np.float32)
+    return np.where(nearest > exact, np.nextafter(nearest, np.float32(-np.inf)), nearest)
 
 
 def _cuts(trees: Trees) -> tuple[Ints, Floats, Ints]:
