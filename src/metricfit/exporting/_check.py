@@ -81,13 +81,10 @@ def _rows(estimator: Any, inputs: Inputs, has_own_columns: bool) -> tuple[dict[s
 def _cells(name: Any, inputs: Inputs, random: np.random.Generator) -> Any:
     column, is_priced = inputs.columns.get(name), name in inputs.priced.values()
     if isinstance(column, TextColumn):
-        words = np.array([*column.words, "unheard-of"], object)
-        drawn = (words[(len(words) ** random.random(size)).astype(int) % len(words)] for size in range(N_ROWS))
-        cells = [", ".join(own[: len(own) % 12]).capitalize() for own in drawn]
-        return pd.Series(cells, dtype=object)
+        drawn = _drawn(["unheard-of", *column.words], (N_ROWS, 12), random)
+        return pd.Series([", ".join(own[: row % 13]).capitalize() for row, own in enumerate(drawn)], dtype=object)
     if isinstance(column, CategoryColumn) and not is_numeric(column):
-        places = ((len(column.categories) + 1) ** random.random(N_ROWS)).astype(int) - 1
-        cells = pd.Series(np.array(column.categories, object)[places], dtype=object)
+        cells = pd.Series(_drawn(column.categories, N_ROWS, random), dtype=object)
         cells = cells.mask(random.random(N_ROWS) < 0.3, " " + cells.str.upper())
         return cells.mask(random.random(N_ROWS) < 0.05, "unheard of").mask(random.random(N_ROWS) < 0.05, "")
     if isinstance(column, CategoryColumn):
@@ -99,6 +96,11 @@ def _cells(name: Any, inputs: Inputs, random: np.random.Generator) -> Any:
         marks = pd.to_numeric(pd.Series(inputs.schema.missing if inputs.schema else (), dtype=object), errors="coerce")
         return values + 0.5 * np.isin(values, marks)
     return np.where(random.random(N_ROWS) < 0.05 * inputs.takes_gaps, np.nan, values)
+
+
+def _drawn(texts: Any, shape: Any, random: np.random.Generator) -> Array:
+    """Draw the first texts most often, as they are the commonest."""
+    return np.array(texts, object)[((len(texts) + 1) ** random.random(shape)).astype(int) - 1]
 
 
 def _numbers(column: Any, landmarks: Floats, random: np.random.Generator) -> Floats:
