@@ -9,6 +9,7 @@ from pathlib import Path
 
 import lightgbm
 import numpy as np
+import pandas as pd
 from _common import header, row
 from _tables import features, read
 from sklearn.model_selection import train_test_split
@@ -18,12 +19,15 @@ from metricfit.exporting._check import onnxruntime  # with its telemetry off
 
 
 def feed_of(session, X):
-    return {
-        one.name: X[one.name].astype(object).fillna("").map(str).to_numpy(object)
-        if one.type == "tensor(string)"
-        else X[one.name].to_numpy(np.float64)
-        for one in session.get_inputs()
-    }
+    return {one.name: as_input(X[one.name], one.type) for one in session.get_inputs()}
+
+
+def as_input(cells, kind):
+    if kind == "tensor(string)":
+        return cells.astype(object).fillna("").map(str).to_numpy(object)
+    if cells.dtype.kind == "O":  # dates
+        cells = (pd.to_datetime(cells) - pd.Timestamp(0)) / pd.Timedelta(days=1)
+    return cells.to_numpy(np.float64)
 
 
 def cpu_seconds(function, arguments):
@@ -76,7 +80,7 @@ def measure(name, most_rows):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="*", default=["hmeq", "telco_churn", "flights"])
-    parser.add_argument("--rows", type=int, default=20_000, help="the most rows to train on")
+    parser.add_argument("--rows", type=int, default=10_000, help="the most rows to train on")
     arguments = parser.parse_args()
     warnings.filterwarnings("ignore", ".*are new or rare")
     times = "one row, ms", "LightGBM, ms", "ratio", "its booster, ms", "in a batch, µs a row"
