@@ -24,7 +24,8 @@ def actions(scorer: Forecaster, policy: ActionPolicy, inputs: Inputs) -> Traced:
     """As ``ActionPolicy.actions``, and then ``as_written``."""
     context = {name: inputs.price(name) for name in policy.cost.columns}
     scores = np.hstack(list(_scores(scorer, inputs, context)))
-    total, start = policy.offset, 1
+    total: Traced = policy.offset
+    start = 1
     for rule, weight in zip(policy.rules, policy.weights, strict=True):
         total = total + weight * _proposed(
             rule, policy, scores[:, start : start + rule.n_scores], scores[:, 0], context
