@@ -144,7 +144,7 @@ def restore(record: Record) -> Stored:
     try:
         model._check_restored()
     except AttributeError as error:
-        if error.name not in hints_of(cls):
+        if not isinstance(error.obj, Stored) or error.name not in hints_of(type(error.obj)):
             raise
         raise KeyError(error.name) from None
     return model
