@@ -11,7 +11,7 @@ from command_support import run
 from metricfit._caller import command_line
 from metricfit.cli._output import write_table
 from metricfit.cli._terminal import print_bytes, print_tables
-from metricfit.report._results import Table
+from metricfit.report._results import TextTable
 from metricfit.storage._atomic import replacing
 
 
@@ -46,7 +46,7 @@ def test_a_short_write_is_completed_or_fails(monkeypatch):
 
 def test_tables_survive_a_console_that_is_not_utf_8(monkeypatch):
     monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(console := io.BytesIO(), "cp1252"))
-    print_tables([Table(["café", "東"], [["\x1b[2J", "1"]])])
+    print_tables([TextTable(["café", "東"], [["\x1b[2J", "1"]])])
     lines = console.getvalue().decode("cp1252").splitlines()
     assert [line.replace("|", "").split() for line in lines[::2]] == [["café", r"\u6771"], [r"\x1b[2J", "1"]]
 

@@ -132,7 +132,7 @@ def check(name, path, members):
         assert len(predictions(load(path), name)) in (2, 10, 60)
 
 
-@pytest.mark.filterwarnings("ignore:X has feature names")
+@pytest.mark.filterwarnings("ignore:X has feature names", "ignore:.*are new or rare", "ignore:Generating overly large")
 @settings(max_examples=120)
 @given(st.integers(0, 10_000), st.sampled_from(VALUES))
 def test_any_value_in_a_record(saved, place, value):

@@ -2,7 +2,7 @@
 
 from metricfit.cli._terminal import print_tables, print_text
 from metricfit.metrics._names import ALIASES, MANY_CLASSES, NAMED
-from metricfit.report._results import Table
+from metricfit.report._results import TextTable
 
 _GUIDE = """
 Formulas use these names, the counts tp fp fn tn, ap an (actual positives and negatives),
@@ -51,5 +51,5 @@ def run_metrics() -> None:
         ["rmse, mape, rmsle", "none", "the usual errors of a number's forecast"],
         ["pinball@0.9", "none", "the cost of a number's forecast that its 0.9 quantile minimises"],
     ]
-    print_tables([Table(["metric", "classes", "meaning"], rows)], numbers=False)
+    print_tables([TextTable(["metric", "classes", "meaning"], rows)], numbers=False)
     print_text(_GUIDE)

@@ -15,7 +15,7 @@ from metricfit.cli._terminal import print_json, print_tables, print_text
 from metricfit.files._read import ReadOptions
 from metricfit.tasks import _check, _classify, _forecast, _retune
 from metricfit.tasks._choice import is_about_outcomes, task_of, task_to_fit
-from metricfit.tasks._task import READING, Options, Task
+from metricfit.tasks._task import READING, CommandOptions, Task
 
 Flags = dict[str, Any]
 _EVERY_JOB = frozenset({"data", "output", "model_file", "as_json"})
@@ -25,14 +25,14 @@ def _given(flags: Flags) -> Flags:
     return {name: value for name, value in flags.items() if value is not None and value != ()}
 
 
-def _options(flags: Flags) -> Options:
+def _options(flags: Flags) -> CommandOptions:
     given = _given(flags)
     given.pop("as_json", None)
     if len(judges := [f"--{name}" for name in ("metric", "costs", "gains", "cost") if name in given]) > 1:
         raise ValueError(f"{' and '.join(judges)} each say how the model is judged; pass only one.")
     reading = ReadOptions(**{name: given.pop(name) for name in READING & set(given)})
     # A progress bar is for a terminal only.
-    options = Options(**given, reading=reading, verbose=int(sys.stderr.isatty()))
+    options = CommandOptions(**given, reading=reading, verbose=int(sys.stderr.isatty()))
     for path in filter(None, (options.output, options.report, options.plot)):
         check_output(path, options.data, options.model_file, options.costs, options.gains)
     if options.report and os.path.realpath(options.report) == os.path.realpath(options.output):

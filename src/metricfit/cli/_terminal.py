@@ -15,7 +15,7 @@ import click
 from metricfit._caller import command_line, note
 
 if TYPE_CHECKING:
-    from metricfit.report._results import Table
+    from metricfit.report._results import TextTable
 
 # What a terminal would act on: the control characters but tab and newline, and the marks that reverse text.
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -90,7 +90,7 @@ def print_json(record: dict[str, Any]) -> None:
     print_text(json.dumps(json.loads(json.dumps(record), parse_constant=lambda name: None)))
 
 
-def print_tables(tables: Iterable["Table"], numbers: bool = True) -> None:
+def print_tables(tables: Iterable["TextTable"], numbers: bool = True) -> None:
     """Print tables of text. All but the first column are set to the right if they hold ``numbers``."""
     import rich.box
     import rich.console

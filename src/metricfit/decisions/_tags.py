@@ -112,7 +112,7 @@ class Scored(NamedTuple):
         return described
 
 
-class HeldOut(NamedTuple):
+class HeldOutTags(NamedTuple):
     """Examples that the model behind their scores was not trained on."""
 
     scored: Scored
@@ -140,7 +140,7 @@ class TagRule(ABC):
         """Return each node's action."""
 
     @abstractmethod
-    def tune(self, held_out: Sequence[HeldOut], confidence: float | None) -> HeldOutResult: ...
+    def tune(self, held_out: Sequence[HeldOutTags], confidence: float | None) -> HeldOutResult: ...
 
     @abstractmethod
     def value(self, n_nodes: Ints, truth: Array, predicted: Array, sample_weight: Floats) -> float:
@@ -177,13 +177,13 @@ class _ThresholdRule(TagRule):
         return float(self.parameters[0])
 
     @abstractmethod
-    def _counter(self, part: HeldOut) -> Callable[[float], Floats]:
+    def _counter(self, part: HeldOutTags) -> Callable[[float], Floats]:
         """Return the function that gives tp, fp, fn and tn at a threshold, with a column for each example."""
 
     def _report(self, counts: Counts) -> HeldOutResult:
         return HeldOutResult.of(self.of_counts, counts)
 
-    def tune(self, held_out: Sequence[HeldOut], confidence: float | None) -> HeldOutResult:
+    def tune(self, held_out: Sequence[HeldOutTags], confidence: float | None) -> HeldOutResult:
         counters = [self._counter(part) for part in held_out]
         weights = np.concatenate([part.node_weights for part in held_out])
         n_examples = sum(len(part.sample_weight) for part in held_out)
@@ -216,7 +216,7 @@ class SpanRule(_ThresholdRule):
             check_allowed(scored.graphs, scored.batch, tags, scored.transitions)
         return tags
 
-    def _counter(self, part: HeldOut) -> Callable[[float], Floats]:
+    def _counter(self, part: HeldOutTags) -> Callable[[float], Floats]:
         lengths, owners = part.scored.n_nodes, owners_of(part.scored.n_nodes)
         selector = self._selector(part.scored, part.scored.spans(self.grammar))
         # Held-out tags may be of kinds that the model lacks, so both sides are read by the held-out grammar.
@@ -273,7 +273,7 @@ class TokenRule(_ThresholdRule):
         positive, called = truth != negative, predicted != negative
         return np.array([right & positive, ~right & called, ~right & positive, right & ~positive], np.float64)
 
-    def _counter(self, part: HeldOut) -> Callable[[float], Floats]:
+    def _counter(self, part: HeldOutTags) -> Callable[[float], Floats]:
         marginals, starts = part.scored.marginals(), starts_of(part.scored.n_nodes)[:-1]
 
         def count(threshold: float) -> Floats:
@@ -304,7 +304,7 @@ class TangentRule(TagRule):
     def decide(self, scored: Scored) -> Ints:
         return scored.decode(-scored.marginals() @ self.parameters)
 
-    def tune(self, held_out: Sequence[HeldOut], confidence: float | None) -> HeldOutResult:
+    def tune(self, held_out: Sequence[HeldOutTags], confidence: float | None) -> HeldOutResult:
         marginals = np.concatenate([part.scored.marginals() for part in held_out])
         labels = np.concatenate([part.labels for part in held_out])
         weights = np.concatenate([part.node_weights for part in held_out])

@@ -10,7 +10,7 @@ from metricfit._caller import in_terms, mention
 from metricfit._checks import Array, Floats, Ints, check_aligned, check_weights, listing
 from metricfit._warnings import warn
 from metricfit.decisions._drift import ROWS_FOR_BASE_RATE
-from metricfit.estimators._watching import Check, Survey, Watched
+from metricfit.estimators._watching import Check, Inspection, Watched
 from metricfit.learning._renewing import calibration_fits, expected_constraints, expected_value, likely_classes
 from metricfit.metrics._labels import as_labels, factorize, locate, positive_sign
 from metricfit.model._model import Linear
@@ -93,7 +93,7 @@ class WatchedClassifier(Watched):
         profile = self._own_profile("check")
         check_aligned(X, y=y, sample_weight=sample_weight, sensitive_features=sensitive_features)
         rows, policy, costs = self._read(X), self._policy, self._costs(X, costs)
-        survey, scores = Survey(self, rows), self._scores_of(rows)
+        survey, scores = Inspection(self, rows), self._scores_of(rows)
         groups = policy.locate_groups(sensitive_features, len(scores))
         weights = check_weights(1.0 if sample_weight is None else sample_weight, len(scores))
         predicted = policy.decide(scores, costs, groups)
@@ -127,7 +127,7 @@ class WatchedClassifier(Watched):
     def _new_ratios(self, X: Any) -> Floats | None:
         """Return how many times as common each class is among unlabelled rows, if that is all that has changed."""
         profile, rows = self._own_profile("retune without labels"), self._read(X)
-        survey = Survey(self, rows)
+        survey = Inspection(self, rows)
         if survey.faults:
             raise ValueError(f"The recent rows look broken: {survey.faults_in_words}. Correct them, or fit again.")
         likely = likely_classes(self._policy, profile, survey.counts, self._scores_of(rows))
@@ -149,7 +149,7 @@ class WatchedClassifier(Watched):
         """Return the scores of labelled rows, which must be new to the model."""
         rows = self._read(X)
         if self._profile and self._profile.kinds:
-            survey = Survey(self, rows)
+            survey = Inspection(self, rows)
             if survey.is_of_training:
                 raise ValueError("These are the rows of training, on which the model flatters itself; pass new ones.")
             if survey.faults:

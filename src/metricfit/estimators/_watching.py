@@ -58,7 +58,7 @@ class Check:
     calibration_fits: bool | None = None
 
 
-class Survey:
+class Inspection:
     """A sample of a model's new ``rows`` of raw columns, set against its profile."""
 
     def __init__(self, model: "Watched", rows: Any) -> None:
@@ -179,7 +179,7 @@ class Watched(Stored):
         profile = self._profile
         if profile is None or profile.has_schema != isinstance(rows, Columns) or in_terms(python="", command="done"):
             return
-        if may_be_broken(profile, rows) and (survey := Survey(self, rows)).faults:
+        if may_be_broken(profile, rows) and (survey := Inspection(self, rows)).faults:
             warn(f"X looks broken, so these answers may be wrong: {survey.faults_in_words}. Correct it, or fit again.")
 
     def _explained(self, X: Any, rows: Any, score: Score, is_additive: bool = False) -> pd.DataFrame:
@@ -256,7 +256,7 @@ class WatchedForecast(Watched):
         """
         self._own_profile("check")
         refuse_unused(y, sample_weight=sample_weight)
-        survey = Survey(self, self._read(with_context(X, self._metric, context)))
+        survey = Inspection(self, self._read(with_context(X, self._metric, context)))
         value = None if y is None else self._metric.sign * self._unwatched().score(X, y, sample_weight, context)
         return Check(survey.verdict(), survey.columns(), value, [])
 

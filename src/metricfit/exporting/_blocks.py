@@ -44,11 +44,11 @@ class Entries:
         return self[:, np.arange(self.width)]
 
 
-class Blocks:
+class ColumnBlocks:
     """Tensors and ``Entries``, side by side."""
 
     def __init__(self, *parts: Any) -> None:
-        flat = [own for part in parts for own in (part.parts if isinstance(part, Blocks) else [part])]
+        flat = [own for part in parts for own in (part.parts if isinstance(part, ColumnBlocks) else [part])]
         self.parts: list[Any] = [part for part in flat if part.shape[1]]
         self._starts = np.cumsum([0, *(part.shape[1] for part in self.parts)])
 

@@ -9,7 +9,7 @@ import pandas as pd
 from metricfit._caller import command_line
 from metricfit._checks import Array, Floats
 from metricfit.estimators._table_model import TableModel
-from metricfit.exporting._inputs import Inputs, as_number, is_numeric
+from metricfit.exporting._inputs import GraphInputs, as_number, is_numeric
 from metricfit.exporting._tensor import NotExportable
 from metricfit.model.schema._cells import written
 from metricfit.model.schema._columns import CategoryColumn, DateColumn, TextColumn
@@ -19,7 +19,7 @@ N_ROWS = 1000
 _TOLERANCE, _MOST_DIFFERING = 1e-4, 0.002
 
 
-def check(content: bytes, model: Any, inputs: Inputs) -> None:
+def check(content: bytes, model: Any, inputs: GraphInputs) -> None:
     """Refuse a file that does not answer as the model does."""
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
@@ -45,7 +45,7 @@ def check(content: bytes, model: Any, inputs: Inputs) -> None:
             )
 
 
-def _rows(estimator: Any, inputs: Inputs, has_own_columns: bool) -> tuple[dict[str, Array], Any, dict[str, Any]]:
+def _rows(estimator: Any, inputs: GraphInputs, has_own_columns: bool) -> tuple[dict[str, Array], Any, dict[str, Any]]:
     """Return the same rows for the file and for the model, and the further arguments of its ``predict``."""
     random, metric = np.random.default_rng(0), estimator._metric
     names = dict.fromkeys([*inputs.features, *inputs.priced.values()])
@@ -78,7 +78,7 @@ def _rows(estimator: Any, inputs: Inputs, has_own_columns: bool) -> tuple[dict[s
     return feed, X, told
 
 
-def _cells(name: Any, inputs: Inputs, random: np.random.Generator) -> Any:
+def _cells(name: Any, inputs: GraphInputs, random: np.random.Generator) -> Any:
     column, is_priced = inputs.columns.get(name), name in inputs.priced.values()
     if isinstance(column, TextColumn):
         drawn = _drawn(["unheard-of", *column.words], (N_ROWS, 12), random)

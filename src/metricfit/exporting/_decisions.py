@@ -6,7 +6,7 @@ import numpy as np
 
 from metricfit._checks import Array
 from metricfit.exporting._graph import repeated
-from metricfit.exporting._inputs import Inputs
+from metricfit.exporting._inputs import GraphInputs
 from metricfit.exporting._scorers import unknown
 from metricfit.exporting._tensor import NotExportable, cumsum, descending, refusing, softmax, take
 from metricfit.metrics._cost_formula import evaluate_cost, parse_cost
@@ -17,7 +17,7 @@ from metricfit.model._rules import CutRule, GameRule, LargestRule, PriceRule, _r
 _MAX_STEPS, _GAP = 5000, 1e-9
 
 
-def decided(policy: Policy, scores: Any, inputs: Inputs) -> dict[str, Any]:
+def decided(policy: Policy, scores: Any, inputs: GraphInputs) -> dict[str, Any]:
     """Return the file's outputs."""
     rule = policy.rule
     for own in filter(None, (rule, policy.trained_rule)):
@@ -59,7 +59,7 @@ def _calibrated(policy: Policy, scores: Any) -> Any:
     return softmax(calibration.slope * linked + calibration.offsets, "LogSoftmax")
 
 
-def _costs(policy: Policy, inputs: Inputs) -> Any:
+def _costs(policy: Policy, inputs: GraphInputs) -> Any:
     """Return ``costs[row, class, action]``, as ``CostMatrix.row_costs`` and then ``arranged`` give them."""
     metric: Any = policy.metric
     if not metric.columns:

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from metricfit._checks import Floats
-from metricfit.exporting._blocks import Blocks, Entries
-from metricfit.exporting._inputs import Inputs
+from metricfit.exporting._blocks import ColumnBlocks, Entries
+from metricfit.exporting._inputs import GraphInputs
 from metricfit.exporting._tensor import NotExportable, Traced, looked_up, node, take, tensor
 from metricfit.exporting._text import word_places
 from metricfit.exporting._trees import interpolated
@@ -22,7 +22,7 @@ _VIEWS = ("cells", "ratios", "differences", "pairs", "places", "ranks", "dense",
 class _Table:
     """A table's columns by kind: ``numbers`` and ``codes`` side by side, and the places of each text's words."""
 
-    def __init__(self, inputs: Inputs) -> None:
+    def __init__(self, inputs: GraphInputs) -> None:
         self.columns = list(inputs.columns.values())
         self.numeric = [column for column in self.columns if isinstance(column, NumberColumn)]
         self.coded = [column for column in self.columns if isinstance(column, CategoryColumn)]
@@ -48,7 +48,7 @@ def _one_hot(codes: Traced, widths: Any, starts: Any, width: int) -> Entries:
     return Entries(np.where((codes >= 0) & (codes < widths), codes + starts, -1).astype(np.int64), width)
 
 
-def linear_blocks(inputs: Inputs) -> tuple[Blocks, Any]:
+def linear_blocks(inputs: GraphInputs) -> tuple[ColumnBlocks, Any]:
     """Return the columns of ``linear_matrix``, kind by kind, and the place that each has there."""
     table = _Table(inputs)
     plain = [column for column in table.columns if not isinstance(column, TextColumn)]
@@ -63,7 +63,7 @@ def linear_blocks(inputs: Inputs) -> tuple[Blocks, Any]:
     order = [place for part in (slice(1), slice(1, 2)) for column in table.numeric for place in own[column.name][part]]
     order += [place for column in table.coded for place in own[column.name]]
     one_hot = _one_hot(table.codes, widths, np.cumsum(widths) - widths, widths.sum())
-    return Blocks(numbers, one_hot, 3 * words), [*order, *range(ends[-1], ends[-1] + words.width)]
+    return ColumnBlocks(numbers, one_hot, 3 * words), [*order, *range(ends[-1], ends[-1] + words.width)]
 
 
 def _in_order(parts: Sequence[Traced], labels: Sequence[Any], wanted: Sequence[Any]) -> Traced:
@@ -72,7 +72,7 @@ def _in_order(parts: Sequence[Traced], labels: Sequence[Any], wanted: Sequence[A
     return np.hstack(parts)[:, np.array([places.get(label, -1) for label in wanted])]
 
 
-def tree_matrix(inputs: Inputs) -> Traced:
+def tree_matrix(inputs: GraphInputs) -> Traced:
     if inputs.schema is None:
         return inputs.numbers(inputs.features)
     table = _Table(inputs)
@@ -82,7 +82,7 @@ def tree_matrix(inputs: Inputs) -> Traced:
     return _in_order([table.numbers, codes, tensor([[np.nan]])], names, inputs.schema.names)
 
 
-def read_features(inputs: Inputs, reader: TableReader) -> Any:
+def read_features(inputs: GraphInputs, reader: TableReader) -> Any:
     """As ``TableReader.read``."""
     words: Any
     if len(reader.sparse_weights):
@@ -112,19 +112,19 @@ def scaled(values: Traced, centres: Floats, scales: Floats) -> Traced:
 class TensorViews(Views):
     """The model's own views, but for the steps that would fill an array or make a sparse one."""
 
-    def view(self, name: str, features: Features) -> Blocks:
+    def view(self, name: str, features: Features) -> ColumnBlocks:
         if name not in _VIEWS:
             raise NotExportable(f"a member takes the view {name!r}, which has no counterpart in the file")
-        return Blocks(getattr(self, name)(features))
+        return ColumnBlocks(getattr(self, name)(features))
 
     def cells(self, features: Features) -> Any:
-        return Blocks(features.cells, features.words)
+        return ColumnBlocks(features.cells, features.words)
 
     def ratios(self, features: Features) -> Any:
-        return Blocks(features.cells, self.contrasts.ratios(features.cells), features.words)
+        return ColumnBlocks(features.cells, self.contrasts.ratios(features.cells), features.words)
 
     def differences(self, features: Features) -> Any:
-        return Blocks(features.cells, self.contrasts.differences(features.cells), features.words)
+        return ColumnBlocks(features.cells, self.contrasts.differences(features.cells), features.words)
 
     def pairs(self, features: Features) -> Any:
         """As ``CodePairs.flags``."""
@@ -137,10 +137,10 @@ class TensorViews(Views):
 
     def places(self, features: Features) -> Any:
         """The places stay whole numbers, apart from the rest. -1 is the last row of statistics, for an unknown key."""
-        return Blocks(np.hstack([features.cells, self.contrasts.ratios(features.cells)]), self.pairs(features))
+        return ColumnBlocks(np.hstack([features.cells, self.contrasts.ratios(features.cells)]), self.pairs(features))
 
     def _with_categories(self, parts: list[Any], features: Features) -> Any:
-        return Blocks(np.hstack(parts, dtype=np.float64), self._one_hot(features.cells), 3 * features.words)
+        return ColumnBlocks(np.hstack(parts, dtype=np.float64), self._one_hot(features.cells), 3 * features.words)
 
     def _ranks(self, cells: Any) -> Any:
         return interpolated(cells, self.quantiles).astype(np.float32)

@@ -17,7 +17,7 @@ from metricfit.exporting._check import check
 from metricfit.exporting._decisions import decided
 from metricfit.exporting._forecasts import actions
 from metricfit.exporting._graph import onnx_model
-from metricfit.exporting._inputs import Inputs
+from metricfit.exporting._inputs import GraphInputs
 from metricfit.exporting._scorers import scores_of
 from metricfit.exporting._tensor import NotExportable, for_rows
 
@@ -33,7 +33,7 @@ def checked_file(model: Any) -> bytes:
     fitted = estimator._model
     schema = fitted.schema or schema
     takes_gaps = schema is not None or estimator.__sklearn_tags__().input_tags.allow_nan
-    inputs = Inputs(schema, getattr(estimator, "feature_names_in_", None), estimator.n_features_in_, takes_gaps)
+    inputs = GraphInputs(schema, getattr(estimator, "feature_names_in_", None), estimator.n_features_in_, takes_gaps)
     notes = {"metric": str(estimator._metric)}
     if isinstance(estimator, MetricRegressor):
         outputs = {"prediction": actions(fitted.scorer, fitted.policy, inputs)}

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from metricfit.exporting._blocks import Blocks
+from metricfit.exporting._blocks import ColumnBlocks
 from metricfit.exporting._decisions import labelled
 from metricfit.exporting._features import read_features, scaled
-from metricfit.exporting._inputs import Inputs
+from metricfit.exporting._inputs import GraphInputs
 from metricfit.exporting._scorers import blended, note_landmarks, unknown, viewer
 from metricfit.exporting._tensor import NotExportable, Traced, for_rows, take
 from metricfit.games.outcome._grid import cost_tables, likeliest_action, play
@@ -20,7 +20,7 @@ from metricfit.model.forecasts._policy import ActionPolicy, Forecaster
 from metricfit.model.forecasts._rules import TEMPERATURE, DirectRule, GridRule, ResidualRule
 
 
-def actions(scorer: Forecaster, policy: ActionPolicy, inputs: Inputs) -> Traced:
+def actions(scorer: Forecaster, policy: ActionPolicy, inputs: GraphInputs) -> Traced:
     """As ``ActionPolicy.actions``, and then ``as_written``."""
     context = {name: inputs.price(name) for name in policy.cost.columns}
     scores = np.hstack(list(_scores(scorer, inputs, context)))
@@ -38,7 +38,7 @@ def actions(scorer: Forecaster, policy: ActionPolicy, inputs: Inputs) -> Traced:
     return _settled(policy, total)
 
 
-def _scores(scorer: Forecaster, inputs: Inputs, context: Context) -> Iterator[Traced]:
+def _scores(scorer: Forecaster, inputs: GraphInputs, context: Context) -> Iterator[Traced]:
     reader, outside = scorer.reader, []
     note_landmarks(inputs, reader.table, reader.views, [scorer.forecast, *scorer.of_rules])
     features = read_features(inputs, reader.table)
@@ -53,8 +53,8 @@ def _scores(scorer: Forecaster, inputs: Inputs, context: Context) -> Iterator[Tr
     plain = viewer(reader.views, features._replace(cells=cells))
     for_linear = [reader.table.seasons(cells), np.nan_to_num(cells[:, signs != 0]) * signs[signs != 0]]
 
-    def view(name: str, last: Any = ()) -> Blocks:
-        return Blocks(plain(name), *for_linear * (name != "cells"), *last)
+    def view(name: str, last: Any = ()) -> ColumnBlocks:
+        return ColumnBlocks(plain(name), *for_linear * (name != "cells"), *last)
 
     # Other trees split on the forecast, so its rounding must be slight.
     forecast = blended(scorer.forecast, view, np.float64) if any(sees for _, sees in blends) else np.zeros((1, 1))

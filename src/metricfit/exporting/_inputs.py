@@ -21,7 +21,7 @@ def is_numeric(column: Column) -> bool:
     return isinstance(column, NumberColumn) or {*getattr(column, "categories", ())} - {""} == {"false", "true"}
 
 
-class Inputs:
+class GraphInputs:
     """The inputs of a model that has a ``schema``, or else that takes a matrix, whose columns may have ``names``.
 
     What is noted here also tells the check which rows to make up: the ``landmarks`` of a column, by its name or its

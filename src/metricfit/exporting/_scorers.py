@@ -10,10 +10,10 @@ import numpy as np
 from scipy import sparse
 
 from metricfit.estimators.classifier._kernels import KernelExpansion
-from metricfit.exporting._blocks import Blocks
+from metricfit.exporting._blocks import ColumnBlocks
 from metricfit.exporting._boosters import trees_of
 from metricfit.exporting._features import TensorViews, linear_blocks, read_features, tree_matrix
-from metricfit.exporting._inputs import Inputs
+from metricfit.exporting._inputs import GraphInputs
 from metricfit.exporting._tensor import NotExportable, Traced, take, tensor
 from metricfit.exporting._trees import tree_sums
 from metricfit.learning.trees._boosters import Boosters
@@ -29,7 +29,7 @@ def unknown(what: str, part: Any) -> NotExportable:
     return NotExportable(f"its {what}, a {type(part).__name__}, has no counterpart in the file")
 
 
-def scores_of(scorer: Any, inputs: Inputs) -> Traced:
+def scores_of(scorer: Any, inputs: GraphInputs) -> Traced:
     if isinstance(scorer, Ensemble):
         note_landmarks(inputs, scorer.table, scorer.views, [scorer.blend])
         return blended(scorer.blend, viewer(scorer.views, read_features(inputs, scorer.table)))
@@ -37,7 +37,7 @@ def scores_of(scorer: Any, inputs: Inputs) -> Traced:
         return _boosted(scorer, inputs)
     if not isinstance(scorer, Linear | KernelExpansion):
         raise unknown("scorer", scorer)
-    X, order = linear_blocks(inputs) if inputs.schema else (Blocks(inputs.numbers(inputs.features)), slice(None))
+    X, order = linear_blocks(inputs) if inputs.schema else (ColumnBlocks(inputs.numbers(inputs.features)), slice(None))
     if isinstance(scorer, Linear):
         sizes = abs(scorer.coef).max(axis=0) * np.sqrt(scorer.coef.shape[1])
         for name, size in zip(() if inputs.schema else inputs.features, sizes, strict=False):
@@ -57,7 +57,7 @@ def scores_of(scorer: Any, inputs: Inputs) -> Traced:
     return values @ scorer.dual_coef.T + scorer.intercept
 
 
-def _boosted(scorer: Boosters, inputs: Inputs) -> Traced:
+def _boosted(scorer: Boosters, inputs: GraphInputs) -> Traced:
     X, folds, is_xgboost = tree_matrix(inputs), trees_of(scorer), scorer.backend == "xgboost"
     for place, name in enumerate(inputs.schema.names if inputs.schema else inputs.features):
         inputs.landmarks[name] += [_thresholds(trees, place) for trees in folds]
@@ -73,7 +73,7 @@ def _thresholds(trees: Trees, feature: int) -> Any:
     return trees.threshold[(trees.feature == feature) & (trees.set_sizes == 0) & (abs(trees.threshold) < 1e29)]
 
 
-def note_landmarks(inputs: Inputs, reader: TableReader, views: Views, blends: list[Blend]) -> None:
+def note_landmarks(inputs: GraphInputs, reader: TableReader, views: Views, blends: list[Blend]) -> None:
     """Note each column's quantiles, and the thresholds of the trees that take it as it is."""
     parts = [part for blend in blends for part in blend.parts if part.view != "ranks"]
     trees = [part.models[0].trees for part in parts if isinstance(part.models[0], BoostedTrees)]
@@ -84,12 +84,12 @@ def note_landmarks(inputs: Inputs, reader: TableReader, views: Views, blends: li
         inputs.landmarks[name] += [own * reader.scales[cell] + reader.centres[cell] for own in marks]
 
 
-def viewer(views: Views, features: Features) -> Callable[[str], Blocks]:
+def viewer(views: Views, features: Features) -> Callable[[str], ColumnBlocks]:
     own = TensorViews(**{field.name: getattr(views, field.name) for field in fields(views)})
     return cache(lambda name: own.view(name, features))
 
 
-def blended(blend: Blend, view: Callable[[str], Blocks], dtype: Any = np.float32) -> Traced:
+def blended(blend: Blend, view: Callable[[str], ColumnBlocks], dtype: Any = np.float32) -> Traced:
     """As ``Blend.scores``. Trees that take float32 add up in ``dtype``."""
     total = tensor(blend.intercept[None])
     for name, coef, models in blend.parts:
@@ -106,7 +106,7 @@ def _member(model: Any, X: Any, dtype: Any) -> Any:
     if isinstance(model, TreesOnStatistics):
         plain, pairs = X.parts
         found = take(model.statistics, pairs.places).reshape((-1, pairs.places.shape[1] * model.statistics.shape[1]))
-        return _member(model.boosted, Blocks(plain, found), dtype)
+        return _member(model.boosted, ColumnBlocks(plain, found), dtype)
     if not isinstance(model, BoostedTrees | Forest):
         raise unknown("member", model)
     dense, feature = X.with_columns(model.trees.feature)

@@ -43,7 +43,7 @@ def usual_width(rows: Iterable[Row]) -> tuple[int, float]:
     return width, count / max(1, widths.total())
 
 
-class Layout:
+class TextLayout:
     """What the first rows of a file show of the rest. ``sample`` holds the first rows of data, as text."""
 
     def __init__(self, rows: Iterator[Row], path: str, header: bool | None, expected: Expected) -> None:

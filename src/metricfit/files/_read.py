@@ -11,7 +11,7 @@ import pandas as pd
 from metricfit.files import _text
 from metricfit.files._delimited import choose_delimiter, split_quickly, split_rows
 from metricfit.files._header import Expected
-from metricfit.files._layout import Layout
+from metricfit.files._layout import TextLayout
 from metricfit.files._workbooks import parquet_pieces, workbook_rows
 from metricfit.model.schema._cells import bare_name, fold
 from metricfit.model.schema._numbers import as_quantities, is_number, mostly_numbers, plain_numbers
@@ -48,14 +48,14 @@ def read_pieces(path: str, options: ReadOptions, expected: Expected) -> Iterator
             dialect = Dialect(options.decimal, options.dates)
         elif kind == "zip archive":
             rows = workbook_rows(stream, path, options.sheet)
-            layout = Layout(iter(rows), path, options.header, expected)
+            layout = TextLayout(iter(rows), path, options.header, expected)
             dialect = _dialect(layout, options, "")
             pieces = iter([layout.table(layout.grid(rows[layout.first_line - 1 :]))])
             layout.tell()
         else:
             blocks = _text.text_blocks(stream, path, options.encoding, _text.BLOCK)
             start, delimiter = _with_delimiter(next(blocks, ""), options.delimiter, expected)
-            layout = Layout(split_rows(start, delimiter, 1, path), path, options.header, expected)
+            layout = TextLayout(split_rows(start, delimiter, 1, path), path, options.header, expected)
             dialect = _dialect(layout, options, delimiter)
             blocks = itertools.chain([start.split("\n", layout.first_line - 1)[-1]], blocks)
             pieces = _text_pieces(blocks, layout, delimiter, _float_columns(layout, delimiter, dialect))
@@ -68,7 +68,7 @@ def read_pieces(path: str, options: ReadOptions, expected: Expected) -> Iterator
         raise ValueError(f"{path} has no rows of data; it needs one for each example.")
 
 
-def _dialect(layout: Layout, options: ReadOptions, delimiter: str) -> Dialect:
+def _dialect(layout: TextLayout, options: ReadOptions, delimiter: str) -> Dialect:
     spelling = Spelling()
     for _, cells in layout.sample.items():
         if mostly_numbers(cells):
@@ -76,7 +76,9 @@ def _dialect(layout: Layout, options: ReadOptions, delimiter: str) -> Dialect:
     return Dialect(options.decimal, options.dates, delimiter == ";", layout.header.size, spelling.usual_mark)
 
 
-def _text_pieces(blocks: Iterator[str], layout: Layout, delimiter: str, numeric: list[int]) -> Iterator[pd.DataFrame]:
+def _text_pieces(
+    blocks: Iterator[str], layout: TextLayout, delimiter: str, numeric: list[int]
+) -> Iterator[pd.DataFrame]:
     line = layout.first_line
     for text, following in itertools.pairwise(itertools.chain(blocks, [None])):
         text = str(text).rstrip("\n") if following is None else str(text)
@@ -102,7 +104,7 @@ def _with_delimiter(text: str, given: str | None, expected: Expected) -> tuple[s
     return text, given or ("\t" if is_alone else choose_delimiter(text))
 
 
-def _float_columns(layout: Layout, delimiter: str, dialect: Dialect) -> list[int]:
+def _float_columns(layout: TextLayout, delimiter: str, dialect: Dialect) -> list[int]:
     """Return the columns that can be parsed while they are split, which is quicker. Their mark must be a point."""
     mark = dialect.decimal or dialect.likely_mark or ("." if delimiter == "," else None)
     if layout.expected.text is None or mark != ".":

@@ -25,7 +25,7 @@ _FOLDS = {"max": "maximum", "min": "minimum"}
 _FUNCTIONS = ("abs", "sqrt", "exp", "log")
 
 
-class Column(NamedTuple):
+class OutsideColumn(NamedTuple):
     name: str
 
 
@@ -34,7 +34,7 @@ class FunctionCall(NamedTuple):
     n_arguments: int
 
 
-Program = tuple[float | str | Column | FunctionCall, ...]
+Program = tuple[float | str | OutsideColumn | FunctionCall, ...]
 
 
 class _CostParser(ArithmeticParser):
@@ -65,7 +65,7 @@ class _CostParser(ArithmeticParser):
         elif token.kind == "name" and self.token.text == "(":
             self.call()
         else:
-            self.program.append(Column(self.since(token).strip("`")))
+            self.program.append(OutsideColumn(self.since(token).strip("`")))
 
     def call(self) -> None:
         name = self.tokens[self.index - 1]
@@ -118,7 +118,7 @@ def evaluate_cost(program: Program, outcome: Any, action: Any, columns: Mapping[
     for step in program:
         if isinstance(step, float):
             stack.append(xp.full((), step, dtype=action.dtype, device=device(action)))
-        elif isinstance(step, Column):
+        elif isinstance(step, OutsideColumn):
             stack.append(columns[step.name])
         elif isinstance(step, FunctionCall) and step.function in _FOLDS:
             arguments = [stack.pop() for _ in range(step.n_arguments)]

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from metricfit._checks import Array, Floats, check_finite, listing, naming, plain
 from metricfit.metrics._base import CostTable, Metric, check_rows
-from metricfit.metrics._cost_formula import Column, evaluate_cost, parse_cost
+from metricfit.metrics._cost_formula import OutsideColumn, evaluate_cost, parse_cost
 from metricfit.metrics._costs import CostMetric
 from metricfit.metrics._decision_cost import DecisionCost
 from metricfit.metrics._labels import declared, factorize, in_order, locate
@@ -260,7 +260,7 @@ def _columns(cell: float | str) -> list[str]:
         program = parse_cost(cell) if isinstance(cell, str) else ()
         if "outcome" in program or "action" in program:
             raise ValueError("its place in the table says what the outcome and the action are; name only columns.")
-    return [step.name for step in program if isinstance(step, Column)]
+    return [step.name for step in program if isinstance(step, OutsideColumn)]
 
 
 def _unpack(frame: pd.DataFrame) -> tuple[pd.DataFrame, list[Any] | None, tuple[Any, ...]]:

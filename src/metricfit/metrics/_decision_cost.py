@@ -15,7 +15,7 @@ from metricfit._caller import in_terms
 from metricfit._checks import Array, Floats, check_aligned, check_finite, check_flag, check_weights, listing, suggestion
 from metricfit.metrics._actions import Actions
 from metricfit.metrics._base import Metric
-from metricfit.metrics._cost_formula import Column, evaluate_cost, parse_cost
+from metricfit.metrics._cost_formula import OutsideColumn, evaluate_cost, parse_cost
 from metricfit.metrics._labels import as_labels
 from metricfit.metrics._lookup import MetricLike, get, register
 from metricfit.metrics._unsaved import UnsavedFunction, function_name
@@ -352,7 +352,7 @@ def as_outcomes(y: Any, name: str) -> Floats:
 
 def _formula_columns(formula: str) -> tuple[str, ...]:
     program = parse_cost(formula)
-    columns = tuple(dict.fromkeys(step.name for step in program if isinstance(step, Column)))
+    columns = tuple(dict.fromkeys(step.name for step in program if isinstance(step, OutsideColumn)))
     for word, meaning in (("action", "what the model decides"), ("outcome", "the value that the target takes")):
         if word not in program:
             raise ValueError(f"The cost {formula!r} ignores the {word}; write `{word}` in it, for {meaning}.")

@@ -27,7 +27,7 @@ from metricfit.report._cases import Cases
 from metricfit.report._classifiers import KINDS, deciding, is_small, likeliest, logistic_regression, new_model
 from metricfit.report._goal import Answers, Goal
 from metricfit.report._judges import MIN_UNITS, LabelJudge
-from metricfit.report._results import Table, constraint_cells
+from metricfit.report._results import TextTable, constraint_cells
 from metricfit.report._validation import OURS, Contender, Dataset, validate, verdict
 from metricfit.storage._atomic import PathLike, replacing
 
@@ -98,13 +98,13 @@ class Comparison:
         classes = np.unique(self._truth) if self._classes is None else self._classes
         return Goal(self.metric, classes, gains=self._gains)
 
-    def _summary(self) -> Table:
+    def _summary(self) -> TextTable:
         goal, rows = self._goal(), []
         for name, value, lead, error, seconds in self.table.itertuples():
             cells = [goal.shown(value), "" if name == RIVAL else f"{lead:+.4f} ± {error:.4f}", f"{seconds:.2f}"]
             rows.append([name, *cells, *constraint_cells(self.constraints[name])])
         headings = [f"{len(self.folds)} folds", goal.heading, "lead over the best decision", "seconds a fit"]
-        return Table(headings + [report["constraint"] for report in self.constraints[OURS]], rows, self.verdict)
+        return TextTable(headings + [report["constraint"] for report in self.constraints[OURS]], rows, self.verdict)
 
     def _page(self) -> str:
         from metricfit.report._pages import comparison_page  # matplotlib is slow to import

@@ -6,10 +6,10 @@ from html import escape
 import numpy as np
 
 from metricfit._checks import Floats
-from metricfit.estimators._watching import Survey
+from metricfit.estimators._watching import Inspection
 from metricfit.model._profile import MISSING, RARE
 from metricfit.report import _html as html
-from metricfit.report._results import Table
+from metricfit.report._results import TextTable
 
 _MOST_DRAWN = 60
 _STYLE = """<style>
@@ -20,7 +20,7 @@ _STYLE = """<style>
 </style>"""
 
 
-def drift_page(title: str, summary: str, tables: Sequence[Table], survey: Survey) -> str:
+def drift_page(title: str, summary: str, tables: Sequence[TextTable], survey: Inspection) -> str:
     columns = survey.columns()
     order = np.lexsort([-columns["shift"], ~columns["moved"], columns["fault"] == ""])
     drawings = []
@@ -41,7 +41,7 @@ def drift_page(title: str, summary: str, tables: Sequence[Table], survey: Survey
     return html.document(title, parts)
 
 
-def _bins(survey: Survey, place: int) -> list[tuple[str, Floats]]:
+def _bins(survey: Inspection, place: int) -> list[tuple[str, Floats]]:
     """Return the name of each bin that holds a row, with its two shares."""
     profile, shares = survey.profile, np.column_stack([survey.shifts.before[place], survey.shifts.after[place]])
     if profile.kinds[place] == "number":

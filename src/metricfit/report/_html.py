@@ -10,7 +10,7 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from metricfit._version import __version__
-from metricfit.report._results import Table
+from metricfit.report._results import TextTable
 
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1c2330; background: #fff; max-width: 62rem; margin: 2rem auto;
@@ -39,7 +39,7 @@ def side_by_side(parts: Iterable[str]) -> str:
     return f"<div class=side>{''.join(parts)}</div>"
 
 
-def table(content: Table, caption: str = "", bars: Sequence[float] = ()) -> str:
+def table(content: TextTable, caption: str = "", bars: Sequence[float] = ()) -> str:
     """Return a table. With ``bars``, each row ends in a bar of that share of the full length."""
 
     def cells(tag: str, texts: Sequence[str]) -> str:

@@ -12,7 +12,7 @@ from metricfit.report import _html as html
 from metricfit.report._charts import MAX_DOTS, calibration_chart, outcome_chart, trade_off, trade_off_chart
 from metricfit.report._goal import Answers, Goal
 from metricfit.report._judges import MAX_CLASSES, BaseJudge, interval
-from metricfit.report._results import Confusion, Table, baseline_of, by_group
+from metricfit.report._results import Confusion, TextTable, baseline_of, by_group
 from metricfit.report._review import periods, ranking, some_cases, terms
 from metricfit.report._validation import MAX_SHUFFLED_COLUMNS, OURS, Dataset, Validation
 
@@ -28,7 +28,7 @@ def model_page(
     source: str,
     kind: str,
     unused: Sequence[str],
-    groups: Sequence[Table],
+    groups: Sequence[TextTable],
     model: Any = None,
     monotone: Mapping[str, int] | None = None,
     time: str | None = None,
@@ -59,7 +59,7 @@ def model_page(
     return html.document(f"A model of {target}, from {source}", parts)
 
 
-def comparison_page(summary: Table, judge: BaseJudge, answers: Mapping[str, Answers]) -> str:
+def comparison_page(summary: TextTable, judge: BaseJudge, answers: Mapping[str, Answers]) -> str:
     goal, cases = judge.goal, judge.cases
     parts = [
         html.paragraph(summary.footnote, "verdict"),
@@ -120,7 +120,7 @@ def _data(goal: Goal, y: Array, target: str, text: str) -> Iterator[str]:
     yield html.heading("The data")
     yield html.paragraph(text)
     if len(rows) <= MAX_CLASSES:
-        yield html.side_by_side([html.table(Table(headings, rows))])
+        yield html.side_by_side([html.table(TextTable(headings, rows))])
 
 
 def _result(validation: Validation) -> Iterator[str]:
@@ -153,7 +153,7 @@ def _actions(validation: Validation) -> Iterator[str]:
             means = np.average(own.cases.y, weights=own.cases.weights), own.value(validation.answers.take(marked))
             rows.append([name, f"{own.share / judge.share:.1%}", *map(goal.shown, means)])
     yield html.heading("What it does")
-    yield html.side_by_side([html.table(Table(["", "share of cases", "mean outcome", goal.name], rows))])
+    yield html.side_by_side([html.table(TextTable(["", "share of cases", "mean outcome", goal.name], rows))])
     yield html.paragraph(f"Each dot below is a held-out case; at most {MAX_DOTS} are drawn.")
     yield html.picture(outcome_chart(outcomes, actions, not listed), "Each held-out outcome against its action")
 
@@ -178,7 +178,7 @@ def _thousand_cases(validation: Validation) -> Iterator[str]:
         )
     rows = [[f"truly {truth}", *map(str, row), str(row.sum())] for truth, row in zip(truths, whole, strict=True)]
     rows.append(["all", *map(str, whole.sum(axis=0)), "1,000"])
-    yield html.side_by_side([html.table(Table(["the model says", *map(str, actions), "all"], rows))])
+    yield html.side_by_side([html.table(TextTable(["the model says", *map(str, actions), "all"], rows))])
 
 
 def _features(validation: Validation) -> Iterator[str]:
@@ -194,7 +194,7 @@ def _features(validation: Validation) -> Iterator[str]:
         return
     rows = [[name, f"{loss:.4f}"] for name, loss in shown]
     bars = [loss / shown[0][1] for _, loss in shown]
-    yield html.side_by_side([html.table(Table(["column", "worse when shuffled, by"], rows), bars=bars)])
+    yield html.side_by_side([html.table(TextTable(["column", "worse when shuffled, by"], rows), bars=bars)])
     yield html.paragraph(
         f"How much worse {measure} gets when a column is shuffled among the held-out rows. That "
         "shows what the model relies on, not what causes the outcome.",
@@ -229,7 +229,7 @@ def _calibration(validation: Validation) -> Iterator[str]:
     yield html.picture(calibration_chart(validation.judge, validation.answers.probabilities), "Calibration")
 
 
-def _by_category(validation: Validation, rows: Dataset) -> list[Table]:
+def _by_category(validation: Validation, rows: Dataset) -> list[TextTable]:
     """Part the held-out rows by each of the most important columns of few categories."""
     groups = {
         column.name: texts[validation.rows]
@@ -240,7 +240,7 @@ def _by_category(validation: Validation, rows: Dataset) -> list[Table]:
     return [by_group(validation.judge, validation.answers, name, groups[name]) for name in names]
 
 
-def _groups(tables: Sequence[Table]) -> Iterator[str]:
+def _groups(tables: Sequence[TextTable]) -> Iterator[str]:
     yield html.heading("Groups")
     if not tables:
         yield html.paragraph(f"No column parts the rows into {_MAX_GROUPS} or fewer named groups.")

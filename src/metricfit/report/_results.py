@@ -15,7 +15,7 @@ from metricfit.report._goal import Answers, Goal
 from metricfit.report._judges import BaseJudge, Judgement, LabelJudge
 
 
-class Table(NamedTuple):
+class TextTable(NamedTuple):
     """Text in columns, for a terminal or a page."""
 
     headings: list[str]
@@ -43,9 +43,9 @@ class Confusion(NamedTuple):
         np.add.at(counts, places, 1 if weights is None else weights)
         return cls(truths, actions, counts)
 
-    def table(self) -> Table:
+    def table(self) -> TextTable:
         rows = [[str(truth), *(f"{n:.10g}" for n in row)] for truth, row in zip(self.truths, self.counts, strict=True)]
-        return Table(["truth \\ predicted", *map(str, self.actions)], rows)
+        return TextTable(["truth \\ predicted", *map(str, self.actions)], rows)
 
 
 def constraint_cells(reports: Sequence[ConstraintReport]) -> list[str]:
@@ -56,7 +56,7 @@ def baseline_of(judge: BaseJudge, results: Mapping[str, Judgement]) -> Judgement
     return next((result for name, result in reversed([*results.items()]) if name.startswith(judge.baseline)), None)
 
 
-def results_table(title: str, judge: BaseJudge, results: Mapping[str, Judgement], footnote: str = "") -> Table:
+def results_table(title: str, judge: BaseJudge, results: Mapping[str, Judgement], footnote: str = "") -> TextTable:
     """Return a row for each result. Money is also summed, and set against the baseline."""
     goal, size, baseline = judge.goal, judge.cases.counted.sum(), baseline_of(judge, results)
     rows = []
@@ -68,14 +68,14 @@ def results_table(title: str, judge: BaseJudge, results: Mapping[str, Judgement]
             cells[f"lead over {judge.baseline}"] = f"{judge.lead(result, baseline)[0] * size:+,.2f}"
         cells |= {detail: figure(value) for detail, value in result.details.items()}
         rows.append([name, *cells.values(), *constraint_cells(result.constraints)])
-    return Table([title, *cells, *(report["constraint"] for report in result.constraints)], rows, footnote)
+    return TextTable([title, *cells, *(report["constraint"] for report in result.constraints)], rows, footnote)
 
 
 def figure(value: float) -> str:
     return "-" if math.isnan(value) else f"{value:.4f}"
 
 
-def by_group(judge: BaseJudge, answers: Answers, name: str, groups: Array) -> Table:
+def by_group(judge: BaseJudge, answers: Answers, name: str, groups: Array) -> TextTable:
     """Return a row for each group: its size, how many are positive, how many are acted on, and its own result."""
     goal = judge.goal
     shares = {}
@@ -96,4 +96,4 @@ def by_group(judge: BaseJudge, answers: Answers, name: str, groups: Array) -> Ta
             value = math.nan
         cells = [f"{np.average(marked[is_member], weights=cases.weights):.1%}" for marked in shares.values()]
         rows.append([str(group) or "(missing)", f"{len(cases):,}", *cells, figure(value)])
-    return Table([name, "rows", *shares, goal.heading], rows)
+    return TextTable([name, "rows", *shares, goal.heading], rows)

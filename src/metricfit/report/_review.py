@@ -11,7 +11,7 @@ from metricfit.model.schema._cells import match_name
 from metricfit.report import _html as html
 from metricfit.report._goal import Goal
 from metricfit.report._judges import MAX_CLASSES
-from metricfit.report._results import Table, figure
+from metricfit.report._results import TextTable, figure
 from metricfit.report._validation import Dataset, Validation
 
 _N_PERIODS, _N_REASONS = 6, 3
@@ -32,7 +32,7 @@ def terms(goal: Goal, signs: Mapping[str, int] | None) -> Iterator[str]:
         costs = goal.costs_of(classes, None)[0] * (-1 if goal.gains else 1) + 0.0
         rows = [[f"truly {label}", *map("{:,.6g}".format, own)] for label, own in zip(classes, costs, strict=True)]
         yield html.heading(f"The {word}s used")
-        yield html.side_by_side([html.table(Table(["the model says", *map(str, goal.actions)], rows))])
+        yield html.side_by_side([html.table(TextTable(["the model says", *map(str, goal.actions)], rows))])
         if goal.metric.columns:
             yield html.paragraph(f"These are means: each case's {word}s depend on {', '.join(goal.metric.columns)}.")
     if signs:
@@ -64,7 +64,7 @@ def periods(validation: Validation, rows: Dataset, column: str | None) -> Iterat
         name = " to ".join(dict.fromkeys(map(shown, [times[is_in].min(), times[is_in].max()])))
         lines.append([name, f"{is_in.sum():,}", figure(value)])
     yield html.heading("Results by period")
-    yield html.side_by_side([html.table(Table([column or "period", "rows", judge.goal.heading], lines))])
+    yield html.side_by_side([html.table(TextTable([column or "period", "rows", judge.goal.heading], lines))])
 
 
 def some_cases(model: Any, rows: Dataset, sensitive: Any) -> Iterator[str]:
@@ -89,7 +89,9 @@ def some_cases(model: Any, rows: Dataset, sensitive: Any) -> Iterator[str]:
         lines.append([action, f"{reasons.iloc[place].sum():.3g}", *cells])
     classes: Any = getattr(watched, "classes_", ())
     yield html.heading("Some cases, and why")
-    yield html.side_by_side([html.table(Table(["the model says", "score", "first reason", "second", "third"], lines))])
+    yield html.side_by_side(
+        [html.table(TextTable(["the model says", "score", "first reason", "second", "third"], lines))]
+    )
     yield html.paragraph(
         "Each reason is what a column adds to the score, against a typical case. The cases are from training."
         + (f" A higher score goes with {classes.tolist()[1]!r}." if len(classes) == 2 else ""),

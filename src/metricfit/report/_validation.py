@@ -20,7 +20,7 @@ from metricfit.metrics._shares import for_share
 from metricfit.report._cases import Cases
 from metricfit.report._goal import Answers, Goal
 from metricfit.report._judges import BaseJudge, Judgement
-from metricfit.report._results import Table, results_table
+from metricfit.report._results import TextTable, results_table
 
 OURS = "metricfit"
 MAX_SHUFFLED_COLUMNS = 200
@@ -133,7 +133,7 @@ class Validation:
             )
         return text
 
-    def table(self) -> Table:
+    def table(self) -> TextTable:
         judge, n_folds = self.judge, len(self.folds)
         title = f"{len(self.rows)} {'held-out' if judge.cases.times is None else 'later'} {judge.unit}"
         if n_folds > 1:

@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 
 from metricfit._checks import listing, naming
-from metricfit.estimators._watching import Check, Survey
+from metricfit.estimators._watching import Check, Inspection
 from metricfit.report._goal import Goal
-from metricfit.report._results import Table, figure
+from metricfit.report._results import TextTable, figure
 from metricfit.tasks import _classify, _forecast
 from metricfit.tasks._choice import task_of
 from metricfit.tasks._roles import read_cases, role_columns
 from metricfit.tasks._saved import SavedClassifier, read_recent
-from metricfit.tasks._task import Options
+from metricfit.tasks._task import CommandOptions
 from metricfit.tasks._watch import watched
 
 
@@ -23,12 +23,12 @@ class Checked(NamedTuple):
 
     record: dict[str, Any]
     summary: str
-    tables: list[Table]
+    tables: list[TextTable]
     has_changed: bool
     page: str | None
 
 
-def check(saved: Any, options: Options) -> Checked:
+def check(saved: Any, options: CommandOptions) -> Checked:
     if (task := task_of(saved)) not in (_classify, _forecast):
         raise ValueError(
             f"{options.model_file} is no classifier for a metric and no forecast, so it cannot be checked."
@@ -55,18 +55,18 @@ def check(saved: Any, options: Options) -> Checked:
 
     source = "standard input" if options.data == "-" else os.path.basename(options.data)
     title = f"{source} against the training rows of {os.path.basename(options.model_file)}"
-    page = drift_page(title, summary, tables, Survey(model, model._read(X)))
+    page = drift_page(title, summary, tables, Inspection(model, model._read(X)))
     return Checked(record, summary, tables, has_changed, page)
 
 
-def _of_classifier(saved: Any, options: Options) -> tuple[Goal, Any, Any, dict[str, Any]]:
+def _of_classifier(saved: Any, options: CommandOptions) -> tuple[Goal, Any, Any, dict[str, Any]]:
     model = SavedClassifier(saved)
     inputs, cases = model.recent(options)
     told = {"sample_weight": cases.weights, "costs": inputs.costs, "sensitive_features": inputs.groups}
     return model.goal, inputs.raw, cases.y, told
 
 
-def _of_forecast(saved: Any, options: Options) -> tuple[Goal, Any, Any, dict[str, Any]]:
+def _of_forecast(saved: Any, options: CommandOptions) -> tuple[Goal, Any, Any, dict[str, Any]]:
     model = _forecast._Saved(saved)
     table, target = read_recent(model.encoder, options)
     roles = role_columns(table, str(target), options)
@@ -95,7 +95,7 @@ def _summary(result: Check, has_labels: bool, can_retune: bool) -> str:
     return f"Verdict: {result.verdict}. {text}"
 
 
-def _figures(result: Check, goal: Goal, record: dict[str, Any]) -> Table:
+def _figures(result: Check, goal: Goal, record: dict[str, Any]) -> TextTable:
     def shown(value: float | None) -> str:
         return "-" if value is None or np.isnan(value) else goal.shown(value)
 
@@ -110,10 +110,10 @@ def _figures(result: Check, goal: Goal, record: dict[str, Any]) -> Table:
     states = {True: "met", False: "missed", None: "estimated"}
     rows += [[one["constraint"], figure(one["value"]), states[one["met"]]] for one in result.constraints]
     footnote = "An estimate trusts the model's probabilities, which drift can spoil." * (how == "estimated")
-    return Table([f"{record['n_samples']:,} rows", "value", ""], rows, footnote * (result.estimate is not None))
+    return TextTable([f"{record['n_samples']:,} rows", "value", ""], rows, footnote * (result.estimate is not None))
 
 
-def _moved(columns: pd.DataFrame) -> list[Table]:
+def _moved(columns: pd.DataFrame) -> list[TextTable]:
     moved = columns[columns["moved"]].sort_values("shift", ascending=False)
     rows = [[str(name), f"{one['shift']:.0%}", "broken" if one["fault"] else "moved"] for name, one in moved.iterrows()]
-    return [Table(["column", "rows that changed bins", ""], rows)] if rows else []
+    return [TextTable(["column", "rows that changed bins", ""], rows)] if rows else []

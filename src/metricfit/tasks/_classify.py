@@ -18,7 +18,7 @@ from metricfit.report._classifiers import deciding, fit_model, is_small, new_mod
 from metricfit.report._comparison import compare_rows
 from metricfit.report._goal import Answers
 from metricfit.report._judges import MAX_CLASSES, LabelJudge
-from metricfit.report._results import Confusion, Table, by_group
+from metricfit.report._results import Confusion, TextTable, by_group
 from metricfit.report._validation import OURS, Dataset
 from metricfit.tasks._cores import sharing_cores
 from metricfit.tasks._labelled import Labelled, read_for_fit
@@ -27,7 +27,7 @@ from metricfit.tasks._reading import read_labelled, read_new_rows, with_ids
 from metricfit.tasks._rivals import INNER_FOLDS, label_rivals
 from metricfit.tasks._saved import SavedClassifier
 from metricfit.tasks._target import group_codes
-from metricfit.tasks._task import CHOOSING, READING, Evaluated, Fitted, Options
+from metricfit.tasks._task import CHOOSING, READING, CommandOptions, Evaluated, Fitted
 from metricfit.tasks._validation import evaluation, held_out_results
 from metricfit.tasks._watch import Watch, note_if_trained_on, note_leaks
 
@@ -43,7 +43,7 @@ TAKES = {
 NEEDS = ("target",)
 
 
-def fit(options: Options) -> Fitted:
+def fit(options: CommandOptions) -> Fitted:
     if options.monotone or options.time_limit is not None:
         if options.model not in (None, "auto"):
             raise ValueError(f"--monotone and --time-limit are for --model auto, not {options.model}; leave them out.")
@@ -63,7 +63,7 @@ def fit(options: Options) -> Fitted:
         return _fit_and_validate(labelled, options)
 
 
-def _fit_and_validate(labelled: Labelled, options: Options) -> Fitted:
+def _fit_and_validate(labelled: Labelled, options: CommandOptions) -> Fitted:
     features = labelled.encoder.encode(labelled.values)
     classifier = _fit(
         _new_classifier(labelled, features.shape, options), features, labelled, np.arange(len(labelled.cases))
@@ -103,7 +103,7 @@ def _fit_and_validate(labelled: Labelled, options: Options) -> Fitted:
     return Fitted(saved, f"all {len(rows.cases)} rows", *results)
 
 
-def _new_classifier(labelled: Labelled, shape: tuple[int, ...], options: Options) -> Any:
+def _new_classifier(labelled: Labelled, shape: tuple[int, ...], options: CommandOptions) -> Any:
     kind, goal, seed = options.model or "linear", labelled.goal, options.seed or 0
     search = options.search
     if search is None:
@@ -129,7 +129,7 @@ def _rival_C(classifier: Any) -> float:
     return float(results["param_C"][np.lexsort([results["mean_test_score"], results["param_smoothing"]])[-1]])
 
 
-def compare(options: Options) -> tuple[Table, str | None]:
+def compare(options: CommandOptions) -> tuple[TextTable, str | None]:
     """Return the results, and the page of ``--report``."""
     labelled, seed = read_for_fit(options), options.seed or 0
     rows = Dataset(labelled.cases, labelled.values, labelled.encoder)
@@ -143,7 +143,7 @@ def compare(options: Options) -> tuple[Table, str | None]:
     return comparison._summary(), comparison._page() if options.report else None
 
 
-def predict(saved: Any, options: Options) -> Iterator[pd.DataFrame]:
+def predict(saved: Any, options: CommandOptions) -> Iterator[pd.DataFrame]:
     model = SavedClassifier(saved)
     if model.goal.metric.takes_scores and not options.scores:
         note(f"This model was trained to rank rows ({model.goal.name}); --scores writes the score to sort them by.")
@@ -160,7 +160,7 @@ def predict(saved: Any, options: Options) -> Iterator[pd.DataFrame]:
     model.reading.tell()
 
 
-def evaluate(saved: Any, options: Options) -> Evaluated:
+def evaluate(saved: Any, options: CommandOptions) -> Evaluated:
     model = SavedClassifier(saved)
     goal = model.goal
     if hasattr(model.classifier, "estimators_"):

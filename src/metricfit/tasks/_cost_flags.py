@@ -5,10 +5,10 @@ import re
 from typing import Any
 
 from metricfit.metrics._decision_cost import DecisionCost, as_decision_cost
-from metricfit.tasks._task import Options
+from metricfit.tasks._task import CommandOptions
 
 
-def cost_of(options: Options) -> DecisionCost:
+def cost_of(options: CommandOptions) -> DecisionCost:
     text = str(options.metric if options.cost is None else options.cost)
     is_name = re.fullmatch(r"\s*\w+\s*(@.*)?", text) and not re.search(r"(?i)\b(outcome|action)\b", text)
     if os.path.isfile(text) and not is_name:

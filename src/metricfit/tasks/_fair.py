@@ -23,7 +23,7 @@ from metricfit.report._classifiers import likeliest, logistic_regression
 from metricfit.report._goal import Answers, Goal
 from metricfit.report._judges import LabelJudge
 from metricfit.report._plots import plot_fairness
-from metricfit.report._results import Table, figure
+from metricfit.report._results import TextTable, figure
 from metricfit.report._validation import OURS, Answerer, Contender, Dataset
 from metricfit.tasks._labelled import with_sampling
 from metricfit.tasks._reading import (
@@ -46,7 +46,7 @@ from metricfit.tasks._target import (
     sensitive_columns,
     two_classes,
 )
-from metricfit.tasks._task import CHOOSING, READING, Evaluated, Fitted, Options
+from metricfit.tasks._task import CHOOSING, READING, CommandOptions, Evaluated, Fitted
 from metricfit.tasks._validation import evaluation, held_out_results
 
 SAVED = (FairTable, FairClassifier)
@@ -80,7 +80,7 @@ class FairJudge(LabelJudge):
         return {f"violation of {self.criterion}": judged.violation}
 
 
-def fit(options: Options) -> Fitted:
+def fit(options: CommandOptions) -> Fitted:
     if options.model not in (None, "linear"):
         raise ValueError(f"A fair classifier is linear; leave out --model {options.model}.")
     criterion = options.fairness or "demographic_parity"
@@ -149,7 +149,7 @@ def _inputs(saved: FairTable, table: pd.DataFrame) -> tuple[Any, pd.DataFrame]:
     return X, groups
 
 
-def predict(saved: FairTable | FairClassifier, options: Options) -> Iterator[pd.DataFrame]:
+def predict(saved: FairTable | FairClassifier, options: CommandOptions) -> Iterator[pd.DataFrame]:
     saved = _as_table(saved, options.model_file)
     classifier = saved.classifier
     [(table, ids)] = read_new_rows(saved.encoder, options, saved.sensitive, whole=True)
@@ -164,7 +164,7 @@ def predict(saved: FairTable | FairClassifier, options: Options) -> Iterator[pd.
     yield with_ids(ids, {"prediction": labels, **scores, "probability": probabilities})
 
 
-def evaluate(saved: FairTable | FairClassifier, options: Options) -> Evaluated:
+def evaluate(saved: FairTable | FairClassifier, options: CommandOptions) -> Evaluated:
     if options.plot is not None and Path(options.plot).suffix.lower() not in _PICTURES:
         raise ValueError(f"--plot is {options.plot}; end the name with one of {', '.join(_PICTURES)}.")
     saved = _as_table(saved, options.model_file)
@@ -187,12 +187,12 @@ def evaluate(saved: FairTable | FairClassifier, options: Options) -> Evaluated:
     return Evaluated(record, tables, None if options.plot is None else _draw(saved, X, y, groups, report, options.plot))
 
 
-def _rates(way: str, rates: pd.DataFrame) -> Table:
+def _rates(way: str, rates: pd.DataFrame) -> TextTable:
     rows = [
         [", ".join(map(str, group)) if isinstance(group, tuple) else str(group), f"{size:.0f}", *map(figure, own)]
         for group, size, *own in rates.itertuples(name=None)
     ]
-    return Table([way, *(name.replace("_", " ") for name in rates)], rows)
+    return TextTable([way, *(name.replace("_", " ") for name in rates)], rows)
 
 
 def _draw(saved: FairTable, X: Any, y: Array, groups: pd.DataFrame, report: FairnessReport, path: str) -> bytes:

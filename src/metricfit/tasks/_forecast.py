@@ -20,7 +20,7 @@ from metricfit.model.schema._schema import Reading, Schema
 from metricfit.report._cases import Cases
 from metricfit.report._goal import Answers, Goal
 from metricfit.report._judges import OutcomeJudge
-from metricfit.report._results import Table
+from metricfit.report._results import TextTable
 from metricfit.report._validation import OURS, Answerer, Dataset
 from metricfit.tasks._cores import sharing_cores
 from metricfit.tasks._cost_flags import cost_of
@@ -38,7 +38,7 @@ from metricfit.tasks._reading import (
 )
 from metricfit.tasks._rivals import INNER_FOLDS, forecast_rivals
 from metricfit.tasks._roles import read_cases, role_columns
-from metricfit.tasks._task import READING, Evaluated, Fitted, Options
+from metricfit.tasks._task import READING, CommandOptions, Evaluated, Fitted
 from metricfit.tasks._validation import evaluation, held_out_results
 from metricfit.tasks._watch import Watch, note_if_trained_on
 
@@ -58,7 +58,7 @@ TAKES = {
 NEEDS = ("target",)
 
 
-def fit(options: Options) -> Fitted:
+def fit(options: CommandOptions) -> Fitted:
     model, rows, unused, censored = _read_job(options)
     with sharing_cores(options.jobs, len(rows.cases) * len(rows.values)):
         saved = clone(model).set_params(verbose=options.verbose)
@@ -71,7 +71,7 @@ def fit(options: Options) -> Fitted:
     return Fitted(whole, f"all {len(rows.cases)} rows", *results)
 
 
-def compare(options: Options) -> tuple[Table, str | None]:
+def compare(options: CommandOptions) -> tuple[TextTable, str | None]:
     """Return the results, and the page of ``--report``."""
     model, rows, unused, censored = _read_job(options)
     with sharing_cores(options.jobs, len(rows.cases) * len(rows.values)):
@@ -97,8 +97,8 @@ def _fit(model: Any, rows: Dataset, censored: Array | None = None) -> Dataset:
 
 
 def _validate(
-    model: Any, rows: Dataset, unused: list[str], options: Options, fitted: Any = None
-) -> tuple[list[Table], str | None]:
+    model: Any, rows: Dataset, unused: list[str], options: CommandOptions, fitted: Any = None
+) -> tuple[list[TextTable], str | None]:
     cost, seed = cost_of(options), options.seed or 0
 
     def learn(training: Dataset) -> Answerer:
@@ -123,7 +123,7 @@ def _stacked(context: Context, cost: DecisionCost) -> Floats | None:
     return np.column_stack([context[name] for name in cost.columns]) if cost.columns else None
 
 
-def _read_job(options: Options) -> tuple[MetricRegressor, Dataset, list[str], Array | None]:
+def _read_job(options: CommandOptions) -> tuple[MetricRegressor, Dataset, list[str], Array | None]:
     """Return an unfitted model, the rows that have an outcome, the columns left out, and which rows are censored."""
     cost, kind, seed = cost_of(options), options.model or "linear", options.seed or 0
     if kind not in ("linear", "boosted", "auto"):
@@ -162,7 +162,7 @@ def _censored(cells: pd.Series) -> Array:
 
 
 def _fit_encoder(
-    table: pd.DataFrame, target: str, roles: dict[str, str], outside: Sequence[str], options: Options
+    table: pd.DataFrame, target: str, roles: dict[str, str], outside: Sequence[str], options: CommandOptions
 ) -> TableEncoder:
     """Fit an encoder that keeps the cost's ``outside`` columns, as numbers."""
     dropped = named_columns(table, options.drop, options.data, "--drop")
@@ -211,7 +211,7 @@ class _Saved:
         return X, context
 
 
-def predict(saved: Any, options: Options) -> Iterator[pd.DataFrame]:
+def predict(saved: Any, options: CommandOptions) -> Iterator[pd.DataFrame]:
     model, levels, watch = _Saved(saved), _levels(options.quantiles), Watch(saved, options)
     for table, ids in read_new_rows(model.encoder, options):
         with naming(options.data):
@@ -232,7 +232,7 @@ def _levels(text: str | None) -> list[float]:
     return levels
 
 
-def evaluate(saved: Any, options: Options) -> Evaluated:
+def evaluate(saved: Any, options: CommandOptions) -> Evaluated:
     model = _Saved(saved)
     cost = model.cost
     table, target = read_labelled(model.encoder, options, [options.split_by])

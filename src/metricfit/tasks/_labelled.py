@@ -30,7 +30,7 @@ from metricfit.tasks._target import (
     positive_class,
     sensitive_columns,
 )
-from metricfit.tasks._task import Options
+from metricfit.tasks._task import CommandOptions
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Labelled:
     sensitive: pd.DataFrame | None = None
 
 
-def read_for_fit(options: Options) -> Labelled:
+def read_for_fit(options: CommandOptions) -> Labelled:
     metric = get("accuracy" if options.metric is None else options.metric)
     if options.levels is not None and not metric.is_ordered:
         raise ValueError("--levels orders the classes for --metric absolute, squared or qwk; pass one of those.")

@@ -26,7 +26,7 @@ from metricfit.report._cases import Cases
 from metricfit.report._classifiers import logistic_regression
 from metricfit.report._goal import Answers, Goal
 from metricfit.report._judges import MIN_UNITS, LabelJudge
-from metricfit.report._results import Table
+from metricfit.report._results import TextTable
 from metricfit.report._validation import OURS, Answerer, Dataset
 from metricfit.tasks._reading import (
     find_column,
@@ -38,7 +38,7 @@ from metricfit.tasks._reading import (
     with_ids,
 )
 from metricfit.tasks._target import check_seen, labelled_rows, positive_class, two_classes
-from metricfit.tasks._task import CHOOSING, READING, Evaluated, Fitted, Options
+from metricfit.tasks._task import CHOOSING, READING, CommandOptions, Evaluated, Fitted
 from metricfit.tasks._validation import evaluation, held_out_results
 
 SAVED = (PairTable, Matcher)
@@ -102,7 +102,7 @@ def _links(lines: PairLines, partners: Ints) -> Answers:
     return Answers((partners[lines.pairs.rows] == lines.pairs.columns).astype(np.intp))
 
 
-def fit(options: Options) -> Fitted:
+def fit(options: CommandOptions) -> Fitted:
     if options.model not in (None, "matching"):
         raise ValueError(f"--group, --left and --right are for matching; leave out --model {options.model}.")
     matcher = Matcher(**options.given("metric", "confidence", "C", "smoothing", "verbose"))
@@ -134,7 +134,9 @@ def _labels(y: Array, target: str, positive: str | None) -> list[Any]:
     return sorted(classes.tolist(), key=lambda label: label == match)
 
 
-def _validate(model: PairTable, table: pd.DataFrame, y: Array, options: Options) -> tuple[list[Table], str | None]:
+def _validate(
+    model: PairTable, table: pd.DataFrame, y: Array, options: CommandOptions
+) -> tuple[list[TextTable], str | None]:
     every_line, matcher = model.lines(table), model.matcher
     judge = LinkJudge.of(model, every_line, y, options.seed or 0)
     # Left items that are parted from their competitors may have to stay unmatched.
@@ -178,7 +180,7 @@ def _as_table(saved: PairTable | Matcher, model: str) -> PairTable:
     return saved
 
 
-def predict(saved: PairTable | Matcher, options: Options) -> Iterator[pd.DataFrame]:
+def predict(saved: PairTable | Matcher, options: CommandOptions) -> Iterator[pd.DataFrame]:
     saved = _as_table(saved, options.model_file)
     [(table, ids)] = read_new_rows(saved.encoder, options, saved.columns.names, whole=True)
     with naming(options.data):
@@ -191,7 +193,7 @@ def predict(saved: PairTable | Matcher, options: Options) -> Iterator[pd.DataFra
     yield with_ids(ids.assign(**lines.identifiers), answers)
 
 
-def evaluate(saved: PairTable | Matcher, options: Options) -> Evaluated:
+def evaluate(saved: PairTable | Matcher, options: CommandOptions) -> Evaluated:
     saved = _as_table(saved, options.model_file)
     table, target = read_labelled(saved.encoder, options, saved.columns.names)
     table, y = labelled_rows(table, target, saved.encoder.conventions_.exact_labels, saved.labels)

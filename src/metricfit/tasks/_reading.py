@@ -14,7 +14,7 @@ from metricfit.model.schema._cells import blanked, match_name, written
 from metricfit.model.schema._columns import NumberColumn
 from metricfit.model.schema._schema import read_and_tell
 from metricfit.model.schema._spelling import Spelling
-from metricfit.tasks._task import Options
+from metricfit.tasks._task import CommandOptions
 
 
 def _each_name(given: Iterable[str | None]) -> list[str]:
@@ -26,13 +26,13 @@ def _blanked(table: pd.DataFrame, marks: Sequence[str]) -> pd.DataFrame:
     return table.apply(blanked, marks=marks) if marks else table
 
 
-def read_training(options: Options, labels: Iterable[str | None]) -> pd.DataFrame:
+def read_training(options: CommandOptions, labels: Iterable[str | None]) -> pd.DataFrame:
     """Read a table to fit on. The columns of ``labels``, the target and codes keep their text."""
     expected = Expected(_each_name([options.target, *labels, *options.category]), missing=options.reading.missing)
     return _labelled_table(options, expected)
 
 
-def _labelled_table(options: Options, expected: Expected) -> pd.DataFrame:
+def _labelled_table(options: CommandOptions, expected: Expected) -> pd.DataFrame:
     table = _blanked(read_table(options.data, options.reading, expected), expected.missing)
     if not ends_with_totals(table):
         return table
@@ -40,7 +40,9 @@ def _labelled_table(options: Options, expected: Expected) -> pd.DataFrame:
     return table.iloc[:-1]
 
 
-def _expected(encoder: TableEncoder, options: Options, labels: Iterable[str | None], every_row: bool) -> Expected:
+def _expected(
+    encoder: TableEncoder, options: CommandOptions, labels: Iterable[str | None], every_row: bool
+) -> Expected:
     text = _each_name(labels)
     columns = (*encoder.columns_, *encoder.schema_.others)
     as_written = [column.name for column in columns if not isinstance(column, NumberColumn) or column.decimal == ","]
@@ -54,7 +56,7 @@ def _expected(encoder: TableEncoder, options: Options, labels: Iterable[str | No
 
 
 def read_new_rows(
-    encoder: TableEncoder, options: Options, labels: Sequence[str] = (), whole: bool = False
+    encoder: TableEncoder, options: CommandOptions, labels: Sequence[str] = (), whole: bool = False
 ) -> Iterator[tuple[pd.DataFrame, pd.DataFrame]]:
     """Yield the rows that ``predict`` must answer, in pieces or ``whole``, with their ``--id`` columns as written."""
     expected = _expected(encoder, options, [*labels, *options.id], every_row=True)
@@ -71,7 +73,7 @@ def with_ids(ids: pd.DataFrame, answers: dict[str, Array]) -> pd.DataFrame:
 
 
 def read_labelled(
-    encoder: TableEncoder, options: Options, labels: Iterable[str | None] = ()
+    encoder: TableEncoder, options: CommandOptions, labels: Iterable[str | None] = ()
 ) -> tuple[pd.DataFrame, str]:
     """Read a table to evaluate a saved model on, and find its target: the given one, or that of training."""
     if (target := options.target or encoder.target) is None:
@@ -112,7 +114,7 @@ def refuse_missing(cells: pd.DataFrame) -> None:
 def fit_encoder(
     table: pd.DataFrame,
     target: str,
-    options: Options,
+    options: CommandOptions,
     roles: Mapping[str, str] | None = None,
     forecast: bool = False,
 ) -> TableEncoder:

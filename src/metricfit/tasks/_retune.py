@@ -14,14 +14,14 @@ from metricfit.files._costs import read_costs
 from metricfit.metrics import Metric, get
 from metricfit.model.schema._labels import as_target
 from metricfit.report._goal import Goal
-from metricfit.report._results import Table, constraint_cells
+from metricfit.report._results import TextTable, constraint_cells
 from metricfit.tasks._labelled import check_metric_fits, in_order
 from metricfit.tasks._saved import SavedClassifier
-from metricfit.tasks._task import Fitted, Options
+from metricfit.tasks._task import CommandOptions, Fitted
 from metricfit.tasks._watch import watched
 
 
-def retune(saved: Any, options: Options) -> Fitted:
+def retune(saved: Any, options: CommandOptions) -> Fitted:
     if not options.given("metric", "costs", "gains", "confidence", "prevalence") and not options.data:
         raise ValueError("Nothing would change; pass --data, --metric, --costs, --gains, --confidence or --prevalence.")
     if not options.data and (flags := options.given("target", "weight", "split_by")):
@@ -69,7 +69,7 @@ def retune(saved: Any, options: Options) -> Fitted:
         states = {True: "if only the base rate changed", False: "unproven"}
         cells = [f"{report['value']:.4f} {states[report['met']]}" for report in retuned.constraints_]
         footnote = "These figures assume that only the base rate has changed. --data with recent labels does not."
-    table = Table(
+    table = TextTable(
         [rows, goal.heading, *(report["constraint"] for report in retuned.constraints_)],
         [[options.output, f"{value:.4f}", *cells]],
         footnote,
@@ -77,7 +77,7 @@ def retune(saved: Any, options: Options) -> Fitted:
     return Fitted(pipeline, rows, [table])
 
 
-def _recent(old: SavedClassifier, metric: Metric | None, options: Options) -> dict[str, Any]:
+def _recent(old: SavedClassifier, metric: Metric | None, options: CommandOptions) -> dict[str, Any]:
     """Return the rows of ``--data`` as arguments of ``retune``."""
     if metric is not None:  # the rows must bring the costs and the groups that the new metric needs
         old = copy.copy(old)
@@ -92,7 +92,7 @@ def _recent(old: SavedClassifier, metric: Metric | None, options: Options) -> di
     return {"X": inputs.raw, "y": cases.y, "groups": cases.groups, **told}
 
 
-def _new_metric(old: SavedClassifier, classifier: Any, options: Options) -> Metric:
+def _new_metric(old: SavedClassifier, classifier: Any, options: CommandOptions) -> Metric:
     metric = get(str(options.metric))
     target = str(old.encoder.target)
     check_metric_fits(metric, old.goal.classes, target)
@@ -103,7 +103,7 @@ def _new_metric(old: SavedClassifier, classifier: Any, options: Options) -> Metr
     return metric.with_pos_label(old.goal.pos_label)
 
 
-def _prevalence(goal: Goal, options: Options) -> dict[Any, float] | None:
+def _prevalence(goal: Goal, options: CommandOptions) -> dict[Any, float] | None:
     """Return each class's share, given that of the positive class or a list such as a=0.7,b=0.2,c=0.1."""
     if options.prevalence is None:
         return None

@@ -11,13 +11,13 @@ from metricfit.model.schema._schema import Reading, Schema
 from metricfit.model.schema._spelling import Spelling
 from metricfit.report._cases import Cases
 from metricfit.tasks._reading import find_column
-from metricfit.tasks._task import Options
+from metricfit.tasks._task import CommandOptions
 
 # Months, quarters and weeks that start with the year sort as text does.
 _PERIOD = r"\d{4}[-/ ]?(?:q[1-4]|w?\d\d)"
 
 
-def role_columns(table: pd.DataFrame, target: str, options: Options) -> dict[str, str]:
+def role_columns(table: pd.DataFrame, target: str, options: CommandOptions) -> dict[str, str]:
     """Return the column of each flag that was given."""
     given = {
         "--weight": options.weight,

@@ -23,7 +23,7 @@ from metricfit.report._goal import Answers, Goal
 from metricfit.tasks._reading import _expected, _labelled_table, read_labelled, refuse_missing
 from metricfit.tasks._roles import read_cases, role_columns
 from metricfit.tasks._target import check_seen, grouped_rows, labelled_rows
-from metricfit.tasks._task import Options
+from metricfit.tasks._task import CommandOptions
 
 
 class Inputs(NamedTuple):
@@ -80,7 +80,7 @@ class SavedClassifier:
         X = self._numbers(table, names)
         return Inputs(X, X, names, costs, groups)
 
-    def labelled(self, table: pd.DataFrame, target: str | None, options: Options) -> tuple[Inputs, Cases]:
+    def labelled(self, table: pd.DataFrame, target: str | None, options: CommandOptions) -> tuple[Inputs, Cases]:
         """Read the rows that have a label and a group. Without a ``target``, the labels are None."""
         roles, classes = role_columns(table, str(target), options), self.goal.classes.tolist()
         y: Any = None
@@ -93,7 +93,7 @@ class SavedClassifier:
             inputs = self.inputs(table, [*filter(None, [target]), *roles.values()])
         return inputs, read_cases(table, y, inputs.costs, roles, options.data)
 
-    def recent(self, options: Options) -> tuple[Inputs, Cases]:
+    def recent(self, options: CommandOptions) -> tuple[Inputs, Cases]:
         return self.labelled(*read_recent(self.encoder, options, [*self.text_columns, options.split_by]), options)
 
     def towards(self, actions: Array) -> Floats:
@@ -161,7 +161,7 @@ class SavedClassifier:
 
 
 def read_recent(
-    encoder: TableEncoder, options: Options, labels: Iterable[str | None] = ()
+    encoder: TableEncoder, options: CommandOptions, labels: Iterable[str | None] = ()
 ) -> tuple[pd.DataFrame, str | None]:
     """Read a table whose labels may not be known yet. The target is None if its column is absent or empty."""
     if options.target is not None:

@@ -25,9 +25,9 @@ from metricfit.metrics._spans import SpanCounts, SpanMetric, count_spans, marks_
 from metricfit.report._cases import Cases
 from metricfit.report._goal import Answers, Goal
 from metricfit.report._judges import LabelJudge
-from metricfit.report._results import Table, figure
+from metricfit.report._results import TextTable, figure
 from metricfit.report._validation import OURS, Answerer, Contender, Dataset
-from metricfit.tasks._task import Evaluated, Fitted, Options
+from metricfit.tasks._task import CommandOptions, Evaluated, Fitted
 from metricfit.tasks._validation import evaluation, held_out_results
 
 SAVED = (TextTagger, SequenceTagger, GraphTagger)
@@ -98,7 +98,7 @@ def _flat(y: Tags) -> Array:
     return label_array(tag for tags in y for tag in tags)
 
 
-def fit(options: Options) -> Fitted:
+def fit(options: CommandOptions) -> Fitted:
     model = options.model or "sequence"
     if options.format == "table" or model not in ("sequence", "tree"):
         raise ValueError(
@@ -208,7 +208,7 @@ def _tags(corpus: Corpus, column: int, metric: Metric) -> Tags:
     return y
 
 
-def _read_for(saved: Any, options: Options) -> Corpus:
+def _read_for(saved: Any, options: CommandOptions) -> Corpus:
     if not isinstance(saved, TextTagger):
         raise ValueError(
             f"{options.model_file} holds a {type(saved).__name__} whose features were made in Python; "
@@ -217,7 +217,7 @@ def _read_for(saved: Any, options: Options) -> Corpus:
     return read_corpus(options.data, encoding=options.reading.encoding)
 
 
-def predict(saved: Any, options: Options) -> Iterator[pd.DataFrame] | str:
+def predict(saved: Any, options: CommandOptions) -> Iterator[pd.DataFrame] | str:
     corpus = _read_for(saved, options)
     sentences, heads = _inputs(saved, corpus)
     predicted = saved.predict(sentences, heads)
@@ -235,7 +235,7 @@ def predict(saved: Any, options: Options) -> Iterator[pd.DataFrame] | str:
     return iter([pd.DataFrame(columns)])
 
 
-def evaluate(saved: Any, options: Options) -> Evaluated:
+def evaluate(saved: Any, options: CommandOptions) -> Evaluated:
     corpus = _read_for(saved, options)
     if options.target is None and corpus.format != saved.format:
         raise ValueError(
@@ -261,5 +261,5 @@ def evaluate(saved: Any, options: Options) -> Evaluated:
             [kind, str(counts.actual), *map(figure, (counts.precision, counts.recall, counts.f1))]
             for kind, counts in spans[1].items()
         ]
-        tables.append(Table(["kind", "spans", "precision", "recall", "F1"], rows))
+        tables.append(TextTable(["kind", "spans", "precision", "recall", "F1"], rows))
     return Evaluated(record, tables)

@@ -13,7 +13,7 @@ from metricfit.model.schema._labels import as_target, group_labels, spellings_of
 from metricfit.model.schema._numbers import as_quantities, bare_number
 from metricfit.model.schema._spelling import Spelling
 from metricfit.tasks._reading import known_rows, named_columns
-from metricfit.tasks._task import Options
+from metricfit.tasks._task import CommandOptions
 
 _KEEP_APART = "fit with --exact-labels to keep labels as written"
 
@@ -93,7 +93,7 @@ def grouped_rows(table: pd.DataFrame, sensitive: Sequence[str]) -> pd.DataFrame:
     return known_rows(table, missing, sensitive)
 
 
-def sensitive_columns(table: pd.DataFrame, target: str, options: Options) -> list[str]:
+def sensitive_columns(table: pd.DataFrame, target: str, options: CommandOptions) -> list[str]:
     names = named_columns(table, options.sensitive, options.data, "--sensitive")
     if target in names:
         raise ValueError(f"--sensitive names the target {target!r}; name the column that defines the groups.")

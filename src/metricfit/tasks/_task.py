@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import pandas as pd
 
 from metricfit.files._read import ReadOptions
-from metricfit.report._results import Table
+from metricfit.report._results import TextTable
 
 # The options that say how a table is read, and those that choose its columns for a fit.
 READING = frozenset(option.name for option in fields(ReadOptions))
@@ -15,7 +15,7 @@ CHOOSING = frozenset({"target", "positive", "drop", "keep", "category", "exact_l
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class CommandOptions:
     """What the user asked for, under the names of the flags. None leaves the choice to the job."""
 
     data: str = ""
@@ -81,7 +81,7 @@ class Fitted(NamedTuple):
 
     model: Any
     fitted_on: str
-    tables: list[Table]
+    tables: list[TextTable]
     page: str | None = None
 
 
@@ -89,7 +89,7 @@ class Evaluated(NamedTuple):
     """The results of ``evaluate``, for programs and for people. ``picture`` is the file that ``--plot`` asks for."""
 
     record: dict[str, Any]
-    tables: list[Table]
+    tables: list[TextTable]
     picture: bytes | None = None
 
 
@@ -108,9 +108,9 @@ class Task(Protocol):
     def NEEDS(self) -> tuple[str, ...]:
         """The options that a fit cannot do without."""
 
-    def fit(self, options: Options) -> Fitted: ...
+    def fit(self, options: CommandOptions) -> Fitted: ...
 
-    def predict(self, saved: Any, options: Options) -> Iterator[pd.DataFrame] | str:
+    def predict(self, saved: Any, options: CommandOptions) -> Iterator[pd.DataFrame] | str:
         """Return a table of answers, piece by piece, or the whole text of a file in another format."""
 
-    def evaluate(self, saved: Any, options: Options) -> Evaluated: ...
+    def evaluate(self, saved: Any, options: CommandOptions) -> Evaluated: ...

@@ -11,10 +11,10 @@ import pandas as pd
 from metricfit._caller import note
 from metricfit.report._goal import Answers
 from metricfit.report._judges import BaseJudge
-from metricfit.report._results import Table, by_group, results_table
+from metricfit.report._results import TextTable, by_group, results_table
 from metricfit.report._validation import Contender, Dataset, Validation, validate
 from metricfit.tasks._monotone import monotone_of
-from metricfit.tasks._task import Evaluated, Options
+from metricfit.tasks._task import CommandOptions, Evaluated
 
 _MIN_TESTED = 10
 # With more rows, one split gives a narrow enough interval, for a fifth of the work.
@@ -26,11 +26,11 @@ def held_out_results(
     contenders: Mapping[str, Contender],
     rows: Dataset,
     judge: BaseJudge,
-    options: Options,
+    options: CommandOptions,
     unused: Sequence[str] = (),
     sensitive: pd.DataFrame | None = None,
     model: Any = None,
-) -> tuple[list[Table], str | None]:
+) -> tuple[list[TextTable], str | None]:
     """Return the tables of a fit, and the page of ``--report``. There are none if no rows can be held out."""
     if (validation := _validate(contenders, rows, judge, options)) is None:
         return [], None
@@ -46,7 +46,7 @@ def held_out_results(
 
 
 def _validate(
-    contenders: Mapping[str, Contender], rows: Dataset, judge: BaseJudge, options: Options
+    contenders: Mapping[str, Contender], rows: Dataset, judge: BaseJudge, options: CommandOptions
 ) -> Validation | None:
     """Cross-validate on ``--folds``, or on as many as are affordable. Say so if too few rows can be held out."""
     cases, is_linear = rows.cases, options.model in (None, "linear", "matching")

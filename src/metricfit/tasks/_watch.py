@@ -8,11 +8,11 @@ from sklearn.pipeline import Pipeline
 
 from metricfit._caller import note
 from metricfit._checks import Array, Floats, listing
-from metricfit.estimators._watching import Survey
+from metricfit.estimators._watching import Inspection
 from metricfit.model._profile import Profile
 from metricfit.model._raw_rows import joined, take
 from metricfit.model.schema._cells import match_name, written
-from metricfit.tasks._task import Options
+from metricfit.tasks._task import CommandOptions
 
 _SAMPLE = 10_000
 # A column nearly settles the target if it explains this share of its variance or, of two classes, has this AUC.
@@ -27,7 +27,7 @@ def watched(saved: Any) -> Any:
 class Watch:
     """It keeps a random sample of a file's pieces, so that a sorted file is judged as a whole."""
 
-    def __init__(self, saved: Any, options: Options) -> None:
+    def __init__(self, saved: Any, options: CommandOptions) -> None:
         self.model, self.options = watched(saved), options
         if options.reasons:
             self.model._own_profile("--reasons")
@@ -61,7 +61,7 @@ class Watch:
     def finish(self) -> None:
         if not self.pieces:
             return
-        survey, path = Survey(self.model, self.pieces[0]), self.options.data
+        survey, path = Inspection(self.model, self.pieces[0]), self.options.data
         if survey.faults and not self.options.force:
             raise ValueError(
                 f"{path} looks broken: {survey.faults_in_words}. Correct the file, or pass --force to predict anyway."
@@ -111,5 +111,5 @@ def note_leaks(profile: Profile, names: list[str], target: str) -> None:
 
 def note_if_trained_on(saved: Any, X: Any, path: str) -> None:
     model = watched(saved)
-    if model._profile and model._profile.kinds and Survey(model, model._read(X)).is_of_training:
+    if model._profile and model._profile.kinds and Inspection(model, model._read(X)).is_of_training:
         note(f"{path} holds the rows of training, so this result flatters the model; `metricfit fit` shows a fair one.")

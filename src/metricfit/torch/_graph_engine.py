@@ -25,7 +25,7 @@ class _Gradient(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Batch:
+class PaddedGraphs:
     """The unpadded nodes and edges of a batch, end to end. ``tables`` is (1, k, k) if the game shares it.
 
     ``kept`` marks those nodes in the padded batch. An example without any has no graph.

@@ -13,7 +13,7 @@ from metricfit.games._runs import starts_of
 from metricfit.games.graph._decoding import Forbidden
 from metricfit.games.graph._schedule import INFERENCE, Graphs, check_edges
 from metricfit.metrics._lookup import MetricLike
-from metricfit.torch._graph_engine import Batch
+from metricfit.torch._graph_engine import PaddedGraphs
 from metricfit.torch._operations import to_array
 from metricfit.torch._structured import StructuredLoss, example_names, finite_scores, is_banned, select
 
@@ -114,7 +114,7 @@ class ChainLoss(StructuredLoss):
         banned[: self.num_tags, -1] |= is_banned(self.end_transitions)
         return banned
 
-    def _pack(self, emissions: Tensor, edge_scores: Tensor | None, weights: Tensor | None, kept: Array) -> Batch:
+    def _pack(self, emissions: Tensor, edge_scores: Tensor | None, weights: Tensor | None, kept: Array) -> PaddedGraphs:
         scores = self._node_scores(emissions, kept)
         lengths = kept.sum(axis=1)
         graphs = Graphs.chains(lengths[lengths > 0], self.num_tags, example_names(kept))
@@ -322,7 +322,7 @@ class GraphLoss(StructuredLoss):
 
     def _pack(
         self, emissions: Tensor, edges: Tensor, edge_scores: Tensor | None, weights: Tensor | None, kept: Array
-    ) -> Batch:
+    ) -> PaddedGraphs:
         given = to_array(edges) if isinstance(edges, Tensor) else np.asarray(edges)
         if given.ndim not in (2, 3) or given.shape[-1] != 2 or given.shape[:-2] not in ((), (len(kept),)):
             raise ValueError(f"edges has shape {given.shape}; pass (n_edges, 2), or ({len(kept)}, n_edges, 2).")

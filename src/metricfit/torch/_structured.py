@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from metricfit._checks import Array, Floats, Ints, check_choice, check_count, check_number
 from metricfit._warnings import warn, warn_unconverged
-from metricfit.decisions._tags import HeldOut, Scored, TagRule, rule_for, tagger_metric
+from metricfit.decisions._tags import HeldOutTags, Scored, TagRule, rule_for, tagger_metric
 from metricfit.games._losses import check_smoothing, temperature_of
 from metricfit.games._runs import owners_of, rows_of
 from metricfit.games.cost._game import CostGame
@@ -22,7 +22,7 @@ from metricfit.metrics._base import CostTable
 from metricfit.metrics._labels import declared
 from metricfit.metrics._lookup import MetricLike
 from metricfit.torch._calibrated import CalibratedLoss
-from metricfit.torch._graph_engine import Batch
+from metricfit.torch._graph_engine import PaddedGraphs
 from metricfit.torch._operations import to_array
 from metricfit.torch._tensors import check_scores, check_tensor
 
@@ -178,7 +178,7 @@ class StructuredLoss(CalibratedLoss):
 
     def _batch(
         self, graphs: Graphs, scores: Tensor, edge_scores: Tensor | None, kept: Array, weights: Tensor | None
-    ) -> Batch:
+    ) -> PaddedGraphs:
         node_weights = np.ones(len(scores))
         if weights is not None:
             shape = self._batch_major(torch.from_numpy(kept)).shape
@@ -191,9 +191,11 @@ class StructuredLoss(CalibratedLoss):
         if edge_scores is not None:
             tables = tables + edge_scores.to(scores.dtype)
         node_weights *= 1 - temperature_of(self.smoothing)
-        return Batch(GraphGame(self._costs, graphs, node_weights, shared=edge_scores is None), scores, tables, kept)
+        return PaddedGraphs(
+            GraphGame(self._costs, graphs, node_weights, shared=edge_scores is None), scores, tables, kept
+        )
 
-    def _fault(self, batch: Batch) -> str | None:
+    def _fault(self, batch: PaddedGraphs) -> str | None:
         """Say where a score is not finite, if any is not."""
         graphs = batch.game.graphs
         if not (self.transitions < np.inf).all():
@@ -209,7 +211,7 @@ class StructuredLoss(CalibratedLoss):
         banned[: self.num_tags, : self.num_tags] |= is_banned(self.transitions)
         return banned
 
-    def _scored(self, batch: Batch) -> list[Scored]:
+    def _scored(self, batch: PaddedGraphs) -> list[Scored]:
         if fault := self._fault(batch):
             raise ValueError(fault)
         banned = self._bans()
@@ -226,7 +228,12 @@ class StructuredLoss(CalibratedLoss):
         return plays
 
     def _loss(
-        self, emissions: Tensor, tags: Tensor, mask: Tensor | None, reduction: str, pack: Callable[[Array], Batch]
+        self,
+        emissions: Tensor,
+        tags: Tensor,
+        mask: Tensor | None,
+        reduction: str,
+        pack: Callable[[Array], PaddedGraphs],
     ) -> Tensor:
         """Return the loss. ``pack`` makes the batch of the nodes that an array marks."""
         check_choice(reduction, "reduction", ("sum", "mean", "token_mean", "none"))
@@ -261,10 +268,10 @@ class StructuredLoss(CalibratedLoss):
             warn(f"Decisions follow the metric {str(self.metric)!r} only after calibrate() has seen held-out examples.")
         return [rule.decide(part) for part in parts]
 
-    def _as_lists(self, batch: Batch, actions: list[Ints]) -> list[list[int]]:
+    def _as_lists(self, batch: PaddedGraphs, actions: list[Ints]) -> list[list[int]]:
         return [part.tolist() for part in np.split(np.concatenate(actions), batch.game.graphs.node_starts[1:-1])]
 
-    def _marginals(self, batch: Batch) -> Tensor:
+    def _marginals(self, batch: PaddedGraphs) -> Tensor:
         parts = self._scored(batch)
         if self.metric.is_cost:
             marginals = [play.adversary for play in self._solve(parts)]
@@ -274,7 +281,9 @@ class StructuredLoss(CalibratedLoss):
         padded[batch.kept] = np.concatenate(marginals)
         return self._batch_major(torch.from_numpy(padded).to(batch.scores.dtype).to(batch.scores.device))
 
-    def _calibrate(self, emissions: Tensor, tags: Tensor, mask: Tensor | None, pack: Callable[[Array], Batch]) -> None:
+    def _calibrate(
+        self, emissions: Tensor, tags: Tensor, mask: Tensor | None, pack: Callable[[Array], PaddedGraphs]
+    ) -> None:
         self._check_can_calibrate()
         kept, labels = self._labelled(emissions, tags, mask)
         if not len(labels):
@@ -283,7 +292,9 @@ class StructuredLoss(CalibratedLoss):
         assert rule is not None
         assert self._labels is not None
         held_out = [
-            HeldOut(part, labels[rows_of(part.graphs.node_starts, part.batch)], np.ones(len(part.batch)), self._labels)
+            HeldOutTags(
+                part, labels[rows_of(part.graphs.node_starts, part.batch)], np.ones(len(part.batch)), self._labels
+            )
             for part in self._scored(pack(kept))
         ]
         result = rule.tune(held_out, self.confidence)

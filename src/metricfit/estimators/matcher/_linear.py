@@ -28,7 +28,7 @@ class NothingToLearnError(ValueError):
 
 
 @dataclass(frozen=True)
-class Training:
+class MatchTraining:
     """Examples with each row's true column or -1. If ``partial``, rows and columns may stay unmatched at will."""
 
     candidates: Candidates
@@ -65,7 +65,7 @@ class Training:
             probabilities = link_probabilities(candidates.pairs, self.partial, scores, self.temperature)
         return HeldOutLinks(candidates.pairs, probabilities, partners, row_weights, candidates.owners)
 
-    def _of_rows(self, kept: Array) -> "Training":
+    def _of_rows(self, kept: Array) -> "MatchTraining":
         partners = np.where(kept, self.partners, -1)
         candidates = self.candidates.of_rows(kept)
         return replace(self, candidates=candidates, partners=partners, row_weights=self.row_weights * kept)

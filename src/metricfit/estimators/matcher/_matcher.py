@@ -22,9 +22,9 @@ from metricfit.decisions._links import (
 from metricfit.estimators._convergence import record_convergence, solver_settings, solving, warn_if_short
 from metricfit.estimators._stored import Stored
 from metricfit.estimators.matcher._candidates import Candidates, read_examples, read_matchings
-from metricfit.estimators.matcher._linear import Training, choice_scores
+from metricfit.estimators.matcher._linear import MatchTraining, choice_scores
 from metricfit.games._losses import check_smoothing, temperature_of
-from metricfit.games.matching._decoding import Decision, decide
+from metricfit.games.matching._decoding import LinkChoice, decide
 from metricfit.metrics._base import ConstraintReport
 from metricfit.metrics._confusion import ConfusionMetric
 from metricfit.metrics._counts import Counts
@@ -208,7 +208,7 @@ class Matcher(Stored):
         if not row_weights[candidates.pairs.rows].any():
             raise ValueError("X holds no allowed pair of any weight, so there is nothing to learn from.")
         partial = metric is not None or self._is_partial(candidates, partners, row_weights)
-        training = Training(
+        training = MatchTraining(
             candidates, partners, row_weights, partial, temperature_of(self.smoothing), metric and link_prices(metric)
         )
         n_features = candidates.features.shape[1]
@@ -256,14 +256,14 @@ class Matcher(Stored):
         check_is_fitted(self, "coef_")
         return read_examples(X, self.n_features_in_)
 
-    def _decide(self, candidates: Candidates) -> Decision:
+    def _decide(self, candidates: Candidates) -> LinkChoice:
         partial = self.unmatched_score_ > -math.inf
         scores = choice_scores(candidates, self.coef_, self.unmatched_score_)
         with candidates.naming_large():
             if self.threshold_ is None:
                 return decide(candidates.pairs, partial, scores, self._temperature)
             probabilities = link_probabilities(candidates.pairs, partial, scores, self._temperature)
-        return Decision(select_links(candidates.pairs, probabilities, self.threshold_), probabilities)
+        return LinkChoice(select_links(candidates.pairs, probabilities, self.threshold_), probabilities)
 
     def predict(self, X: Any) -> list[Ints]:
         """Return the matching that is best for the metric.

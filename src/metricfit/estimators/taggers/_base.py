@@ -22,7 +22,7 @@ from metricfit.estimators.taggers._examples import (
     read_node_weights,
     read_sample_weight,
 )
-from metricfit.estimators.taggers._linear import Labelled, LinearModel, default_C
+from metricfit.estimators.taggers._linear import LinearModel, TaggedExamples, default_C
 from metricfit.games._losses import check_smoothing, temperature_of
 from metricfit.games.cost._game import CostGame
 from metricfit.games.graph._decoding import Forbidden, Transitions
@@ -452,7 +452,7 @@ def _check_node_weights_count(metric: Metric, node_weights: Any) -> None:
 
 def _read_training(
     X: Any, y: Any, sample_weight: ArrayLike | None, chains: bool, metric: Metric
-) -> tuple[Labelled, list[Any]]:
+) -> tuple[TaggedExamples, list[Any]]:
     """Return the training examples and their sorted classes."""
     examples = Examples.read(X, chains)
     labels = read_labels(y, examples.n_nodes)
@@ -462,7 +462,7 @@ def _read_training(
     if metric.is_zero_one or not (metric.is_cost or metric.takes_fractional_labels):
         check_not_continuous(labels)
     classes, codes = code_labels(labels, limit=MAX_CLASSES)
-    return Labelled(examples, codes, weights), classes.tolist()
+    return TaggedExamples(examples, codes, weights), classes.tolist()
 
 
 def _read_dev(X_dev: Any, y_dev: Any, chains: bool, spaces: FeatureSpaces) -> tuple[Examples, Array] | None:
@@ -478,12 +478,12 @@ def _read_dev(X_dev: Any, y_dev: Any, chains: bool, spaces: FeatureSpaces) -> tu
     return examples, labels
 
 
-def _number_labels(examples: Examples, labels: Array, classes: list[Any]) -> tuple[Labelled, list[Any]]:
+def _number_labels(examples: Examples, labels: Array, classes: list[Any]) -> tuple[TaggedExamples, list[Any]]:
     """Return held-out examples and their classes: the model's own, and then any that training did not see."""
     codes, seen = factorize(labels)
     classes = list(dict.fromkeys([*classes, *seen]))
     numbers = np.array([classes.index(label) for label in seen], np.intp)
-    return Labelled(examples, numbers[codes], np.ones(len(examples.n_nodes))), classes
+    return TaggedExamples(examples, numbers[codes], np.ones(len(examples.n_nodes))), classes
 
 
 def _solved(batches: Iterator[Scored]) -> Iterator[tuple[Scored, Floats]]:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from metricfit._checks import Array, Floats, Ints
-from metricfit.decisions._tags import HeldOut, Scored, TagRule
+from metricfit.decisions._tags import HeldOutTags, Scored, TagRule
 from metricfit.estimators.taggers._examples import Examples
 from metricfit.games._runs import rows_of, starts_of
 from metricfit.games.cost._game import CostGame
@@ -44,16 +44,16 @@ def default_C(nodes: sparse.csr_array) -> float:
         return float(np.clip(_C_FACTOR * n_rare / (nodes.data @ nodes.data), *_C_RANGE))
 
 
-class Labelled(NamedTuple):
+class TaggedExamples(NamedTuple):
     """Examples with a number for the label of each node, and a weight for each example."""
 
     examples: Examples
     labels: Ints
     sample_weight: Floats
 
-    def subset(self, numbers: Ints) -> "Labelled":
+    def subset(self, numbers: Ints) -> "TaggedExamples":
         nodes = rows_of(starts_of(self.examples.n_nodes), numbers)
-        return Labelled(self.examples.subset(numbers), self.labels[nodes], self.sample_weight[numbers])
+        return TaggedExamples(self.examples.subset(numbers), self.labels[nodes], self.sample_weight[numbers])
 
 
 def _widened(X: sparse.csr_array, columns: Array) -> sparse.csr_array:
@@ -99,11 +99,11 @@ class LinearModel:
                 raise ValueError(f"{game.graphs.name(graph)} has features too large to compute with; scale them down.")
             yield Scored(game, batch, scores, tables, self.temperature, self.transitions)
 
-    def held_out(self, data: Labelled, coef: Floats, classes: Sequence[Any]) -> list[HeldOut]:
+    def held_out(self, data: TaggedExamples, coef: Floats, classes: Sequence[Any]) -> list[HeldOutTags]:
         """Score examples that the coefficients were not fitted to."""
         sample_weight = data.sample_weight[data.examples.filled]
         return [
-            HeldOut(
+            HeldOutTags(
                 scored,
                 data.labels[rows_of(scored.graphs.node_starts, scored.batch)],
                 sample_weight[scored.batch],
@@ -113,8 +113,8 @@ class LinearModel:
         ]
 
     def cross_fit(
-        self, data: Labelled, classes: Sequence[Any], rule: TagRule, settings: Settings, every_fold: bool
-    ) -> list[HeldOut]:
+        self, data: TaggedExamples, classes: Sequence[Any], rule: TagRule, settings: Settings, every_fold: bool
+    ) -> list[HeldOutTags]:
         """Return training examples with the scores of models that were fitted without them."""
         usable = np.flatnonzero(data.examples.n_nodes * data.sample_weight)
         if len(usable) < 2:
@@ -124,7 +124,7 @@ class LinearModel:
             )
         if not every_fold:
             settings = replace(settings, tol=max(settings.tol, _FOLD_TOL))
-        parts: list[HeldOut] = []
+        parts: list[HeldOutTags] = []
         n_positives = 0
         for held in folds_of_runs(len(usable)):
             train, test = data.subset(usable[~held]), data.subset(usable[held])

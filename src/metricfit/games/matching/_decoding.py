@@ -14,7 +14,7 @@ _TOL = 1e-7
 _TIE_BREAK = 0.01
 
 
-class Decision(NamedTuple):
+class LinkChoice(NamedTuple):
     """Each row's column or -1, and the adversary's probability of each pair."""
 
     partners: Ints
@@ -58,7 +58,7 @@ def assign(network: Network, values: Floats) -> Ints:
     return partners
 
 
-def decide(pairs: Pairs, partial: bool, scores: Floats, temperature: float) -> Decision:
+def decide(pairs: Pairs, partial: bool, scores: Floats, temperature: float) -> LinkChoice:
     """Play the training game at the given scores of the choices, and answer it.
 
     The game is played in an order that the scores alone settle, so that exact ties fall the same way after a shuffle.
@@ -78,4 +78,4 @@ def decide(pairs: Pairs, partial: bool, scores: Floats, temperature: float) -> D
     partners = assign(network, solution.adversary + _TIE_BREAK * (1 - temperature) * solution.predictor)
     marginals = np.empty(n_pairs)
     marginals[order] = solution.adversary[:n_pairs]
-    return Decision(np.append(np.argsort(column_ranks), -1)[partners[row_ranks]], marginals)
+    return LinkChoice(np.append(np.argsort(column_ranks), -1)[partners[row_ranks]], marginals)

@@ -37,7 +37,7 @@ _WORK = 5e8
 _LARGEST_SCORE = 1e50
 
 
-class Bounds(NamedTuple):
+class ValueBounds(NamedTuple):
     """For each block, a payoff, and how far above and below it the value may be: infinitely, if nothing is proven."""
 
     payoff: Floats
@@ -102,7 +102,7 @@ class CentralPath:
             surplus=np.zeros((n_nodes, 2)),
         )
         self._system = kernels.System(np.zeros((3, n_edges)), np.empty(cells.sum()), np.zeros((n_nodes, 3)))
-        self._step = kernels.Step(np.zeros((4, n_edges)), np.zeros((n_nodes, 2)), np.zeros((n_nodes, 2)))
+        self._step = kernels.NewtonStep(np.zeros((4, n_edges)), np.zeros((n_nodes, 2)), np.zeros((n_nodes, 2)))
         self._measured = np.zeros((5, network.n_blocks))
         self.select(np.arange(network.n_blocks))
 
@@ -127,7 +127,7 @@ class CentralPath:
         for blocks in self._batches:
             kernel(blocks, self._layout, *arguments)
 
-    def measure(self, scores: Floats) -> Bounds:
+    def measure(self, scores: Floats) -> ValueBounds:
         """Bound the value of each block at the given scores of the edges."""
         with np.errstate(all="ignore"):
             logs = np.log(self.adversary) if self.temperature else scores
@@ -137,7 +137,7 @@ class CentralPath:
         payoff, above, below, _, surplus = self._measured
         proven = (surplus <= _FEASIBLE) & np.isfinite(above + below)
         above, below = (np.where(proven, np.maximum(side, 0), np.inf) for side in (above, below))
-        return Bounds(payoff + self._constants, above, below)
+        return ValueBounds(payoff + self._constants, above, below)
 
     def _factorise(self, coupling: Coupling | None) -> None:
         self._run(kernels.assemble, self._costs, self.temperature, self._point, self._system)

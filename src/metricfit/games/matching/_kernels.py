@@ -67,7 +67,7 @@ class System(NamedTuple):
     pivots: Floats  # (n_nodes, 3), inverted
 
 
-class Step(NamedTuple):
+class NewtonStep(NamedTuple):
     """A Newton step. ``solution`` ends as the change of the potentials."""
 
     moves: Floats  # (4, n_edges): the change of the variables
@@ -337,7 +337,7 @@ def eliminate_features(
 
 @kernel
 def begin_step(
-    blocks: Ints, layout: Layout, targets: Floats, corrections: Floats, point: Point, system: System, step: Step
+    blocks: Ints, layout: Layout, targets: Floats, corrections: Floats, point: Point, system: System, step: NewtonStep
 ) -> None:
     """Begin a step towards each block's target for mu: how flows would move if scores and potentials stayed.
 
@@ -372,7 +372,7 @@ def begin_step(
 
 @vector_kernel
 def finish_step(
-    blocks: Ints, layout: Layout, changes: Floats, point: Point, system: System, step: Step, out: Floats
+    blocks: Ints, layout: Layout, changes: Floats, point: Point, system: System, step: NewtonStep, out: Floats
 ) -> None:
     """Finish the step, given the changes of the scores.
 
@@ -409,7 +409,7 @@ def finish_step(
 
 
 @kernel
-def advance(blocks: Ints, layout: Layout, lengths: Floats, step: Step, point: Point) -> None:
+def advance(blocks: Ints, layout: Layout, lengths: Floats, step: NewtonStep, point: Point) -> None:
     """Move each block along the step, by its own length."""
     variables, potentials, _, _ = point
     moves, _, solution = step
