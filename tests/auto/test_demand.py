@@ -102,7 +102,8 @@ def test_quantiles_hold_on_new_rows_and_never_cross():
     is_below = y[:, None] <= model.predict_quantiles(X, levels)
     for half in (X[:, 1] < 0.5, X[:, 1] >= 0.5):
         assert_allclose(is_below[half].mean(axis=0), levels, atol=0.04)
-    wild = model.predict_quantiles(20 * X - 10, np.linspace(0.001, 0.999, 99))
+    with pytest.warns(UserWarning, match="looks broken"):
+        wild = model.predict_quantiles(20 * X - 10, np.linspace(0.001, 0.999, 99))
     assert np.diff(wild).min() >= 0 == wild.min()
     assert model.feature_importances_[0] > model.feature_importances_[1] > 3 * abs(model.feature_importances_[2])
     for wrong in ([], [0.5, 1], [[0.5]]):
