@@ -64,13 +64,17 @@ def test_a_constraint_out_of_reach_warns_with_the_best_value():
     assert not model.constraints_[0]["met"]
 
 
-@pytest.mark.parametrize("metric", ["span_f1", "f1", "macro_f1", "qwk", "accuracy"])
-@pytest.mark.filterwarnings("ignore:qwk needs the order")
+@pytest.mark.parametrize("metric", ["span_f1", "f1", "macro_f1", "kappa", "accuracy"])
 def test_the_held_out_score_is_that_of_the_development_set_even_with_unseen_tags(metric):
     X_dev, y_dev = sentences(60, 2)
     y_dev[0] = ["B-0", *y_dev[0][1:]]
     model = SequenceTagger(metric, forbidden="bio").fit(*TRAIN, X_dev=X_dev, y_dev=y_dev)
     assert model.held_out_score_ == pytest.approx(model.score(X_dev, y_dev))
+
+
+def test_qwk_is_refused_on_tags_that_have_no_order():
+    with pytest.raises(ValueError, match="qwk needs the order"):
+        SequenceTagger("qwk").fit(*TRAIN)
 
 
 @pytest.mark.parametrize("ends", ["ES", "LU"])

@@ -201,7 +201,7 @@ def test_feature_dicts_mean_what_they_do_to_crfsuite():
     token = {"word": "cat", "size": 2, "title": True, "upper": False, "near": {"word": "a", "n": 0.5}, "in": ["x", "y"]}
     flat = {"word:cat": 1.0, "size": 2.0, "title": 1.0, "near:word:a": 1.0, "near:n": 0.5, "in:x": 1.0, "in:y": 1.0}
     model, plain = (SequenceTagger().fit([[first, ["odd"]]], [["a", "b"]]) for first in (token, flat))
-    assert model.feature_names_in_.tolist() == [*flat, "odd"]
+    assert model.feature_names_in_.tolist() == sorted([*flat, "odd"])
     assert_allclose(model.coef_, plain.coef_)
     marginals = model.predict_marginals_single([{"new": "word"}, {"odd": 1}])
     assert marginals == model.predict_marginals([[{}, ["odd"]]])[0]

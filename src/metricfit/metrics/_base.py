@@ -104,6 +104,8 @@ class Metric(ABC):
     takes_outcomes = False
     # The columns of the data that its costs depend on.
     columns: tuple[str, ...] = ()
+    # The actions on offer, if the classes are not among them.
+    own_actions: tuple[Any, ...] = ()
 
     def __call__(self, y_true: ArrayLike, y_pred: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """Return the metric of the predictions.

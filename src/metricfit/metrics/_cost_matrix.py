@@ -59,8 +59,6 @@ class CostMatrix(CostMetric):
     cells: list[list[float | str]] | None = None
     # False until that mean is known.
     is_settled = True
-    # The actions on offer, if the classes are not among them.
-    own_actions: tuple[Any, ...] = ()
 
     def __init__(self, costs: ArrayLike, labels: Iterable[Any] | None = None) -> None:
         if isinstance(costs, pd.DataFrame) and labels is None:

@@ -53,7 +53,7 @@ class Goal:
     @property
     def own_actions(self) -> tuple[Any, ...]:
         """The actions of a table of costs, if they are not the classes."""
-        return self.metric.own_actions if isinstance(self.metric, CostMatrix) else ()
+        return self.metric.own_actions
 
     @property
     def name(self) -> str:

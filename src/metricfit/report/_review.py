@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from metricfit.metrics import CostMatrix, get
+from metricfit.metrics import get
 from metricfit.model.schema._cells import match_name
 from metricfit.report import _html as html
 from metricfit.report._goal import Goal
@@ -27,7 +27,7 @@ def ranking(validation: Validation) -> Iterator[str]:
 
 def terms(goal: Goal, signs: Mapping[str, int] | None) -> Iterator[str]:
     """Say what the model was told: its costs, and the columns in which it is monotone."""
-    if isinstance(goal.metric, CostMatrix) and len(goal.classes) <= MAX_CLASSES:
+    if goal.is_money and not goal.metric.takes_outcomes and len(goal.classes) <= MAX_CLASSES:
         classes, word = goal.classes.tolist(), "gain" if goal.gains else "cost"
         costs = goal.costs_of(classes, None)[0] * (-1 if goal.gains else 1) + 0.0
         rows = [[f"truly {label}", *map("{:,.6g}".format, own)] for label, own in zip(classes, costs, strict=True)]

@@ -15,7 +15,7 @@ from metricfit._checks import Array
 from metricfit.games.tangent._kernels import class_step, label_step
 from metricfit.games.tangent._operations import Played
 from metricfit.games.tangent._tape import Tape
-from metricfit.losses._base import CLASSES, ROWS, Call
+from metricfit.losses._base import CLASSES, PIXELS, ROWS, Call
 from metricfit.losses._choice import TABLES, MetricLosses
 from metricfit.losses._device import TangentLoss
 from metricfit.problems import Batch
@@ -39,6 +39,9 @@ class Shortcut:
         if loss.layout == CLASSES:
             is_plain &= target.dtype == torch.int64 and target.ndim == 1
             is_plain &= not 0 <= options.ignore_index < scores.shape[1]
+            is_plain &= not (self._tape and loss.metric.averages_rows)
+        elif loss.layout == PIXELS:  # the kernel would play each column apart
+            is_plain = False
         self._is_open = is_plain and target.is_cpu and target.dtype != torch.bfloat16 and (self._tape or self._costs)
 
     def takes(self, scores: Any, target: Any) -> bool:

@@ -185,11 +185,11 @@ class Tagger(Stored):
         self._transitions = transitions
         self._has_intercept = model.fit_intercept
         self._rule_parameters = rule.parameters if rule else None
-        self._sort_features(columns)
         self.constraints_ = result.constraints if result else []
         self.held_out_score_ = metric.sign * result.value if result else None
         if dev and not rule:
             self.held_out_score_ = self._score(*dev, None, None)
+        self._sort_features(columns)
         warn_if_short(self)
         return self
 
