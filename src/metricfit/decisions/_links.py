@@ -88,7 +88,7 @@ class HeldOutLinks(NamedTuple):
         predicted = select_links(self.pairs, self.probabilities, threshold)
         clusters = self.owners if by_example else self._contending(predicted)
         cells = count_links(self.pairs, self.truth, predicted) * self.row_weights
-        counts = np.array([np.bincount(clusters, cell) for cell in cells])
+        counts = np.array([np.bincount(clusters, cell) for cell in cells], np.float64)
         return counts[:, counts.any(axis=0)]
 
     def _contending(self, predicted: Ints) -> Ints:

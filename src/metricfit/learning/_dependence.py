@@ -55,7 +55,7 @@ def find_originals(X: Any, y: Array) -> Ints:
 
 
 def _n_repeats(codes: Ints) -> int:
-    return len(codes) - np.count_nonzero(np.bincount(codes))
+    return len(codes) - int(np.count_nonzero(np.bincount(codes)))
 
 
 def _unlikely_repeats(left: Ints, right: Ints) -> tuple[Ints, Array]:

@@ -108,7 +108,8 @@ class Call(NamedTuple):
 
     def mapped(self, function: Callable[[Any], Any]) -> Self:
         """Apply a function to each of the arrays that there are."""
-        return self._make([*(None if part is None else function(part) for part in self[:4]), *self[4:]])
+        parts: list[Any] = [*(None if part is None else function(part) for part in self[:4]), *self[4:]]
+        return type(self)(*parts)
 
 
 class StepLoss:

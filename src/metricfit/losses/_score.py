@@ -84,7 +84,7 @@ class Judge:
         width = int(answers.max(initial=0)) + 1
         pairs, weights = (truth * width + answers).ravel(), weights.ravel()
         if pairs.max(initial=0) < 2**22:
-            weights = 1.0 * np.bincount(pairs, weights)
+            weights = np.bincount(pairs, weights).astype(np.float64)
             pairs = np.arange(len(weights))
         return *np.divmod(pairs[weights > 0], width), weights[weights > 0]
 

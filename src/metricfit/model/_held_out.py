@@ -61,8 +61,8 @@ class HeldOutScores:
             bins, edges = _bins_of_ranks(self.scores[:, 0], self.codes, size)
         else:
             bins, edges = _bins_of_halves(self.scores, size), None
-        centres = np.column_stack([np.bincount(bins, self.weights * own) for own in self.scores.T])
-        centres = centres / np.bincount(bins, self.weights)[:, None]
+        sums = np.column_stack([np.bincount(bins, self.weights * own) for own in self.scores.T])
+        centres = sums / np.bincount(bins, self.weights)[:, None]
         groups = np.zeros_like(bins) if self.groups is None else self.groups
         shape = (len(centres), self.codes.max() + 1, groups.max() + 1)
         keys, entries, counts = np.unique(

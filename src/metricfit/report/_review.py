@@ -74,6 +74,7 @@ def some_cases(model: Any, rows: Dataset, sensitive: Any) -> Iterator[str]:
     order = np.argsort(watched._unwatched()._scores_of(rows.frame[places]).max(axis=1))
     places = np.unique(places[order[np.linspace(0, len(places) - 1, 5).astype(int)]])
     sample, cases = rows.frame[places], rows.cases[places]
+    told: dict[str, Any]
     if watched._metric.takes_outcomes:
         told = {"context": cases.context(watched._metric.columns) or None}
     else:

@@ -20,7 +20,7 @@ from metricfit._checks import Array, Floats, Ints
 READERS: dict[type, Callable[[Any], Any]] = {}
 _DTYPES = {Floats: "f", Ints: "i", Array: "biufUMmO"}
 
-hints_of = cache(get_type_hints)
+hints_of: Callable[[Any], dict[str, Any]] = cache(get_type_hints)
 
 
 def encode(value: Any) -> Any:

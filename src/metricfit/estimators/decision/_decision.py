@@ -155,7 +155,8 @@ class MetricDecision(MetaEstimatorMixin, Classifier):
         y = column_or_1d(given.y, warn=True) if np.asarray(given.y, dtype=object).ndim == 2 else given.y
         known = getattr(self.estimator, "classes_", None) if not self._trains and self._output is None else None
         data = check_target(metric, None, y, given.sample_weight, given.costs, known, self.pos_label)
-        X, given, siblings = indexable(X, y)[0], given._replace(y=y), []
+        X, given = indexable(X, y)[0], given._replace(y=y)
+        siblings: list[Floats] = []
         if self._trains:
             held_out, siblings = self._cross_validate(X, data, given)
         else:
@@ -174,7 +175,8 @@ class MetricDecision(MetaEstimatorMixin, Classifier):
         if not self._trains:
             refuse_reversed(held_out.rows.scores, held_out.rows.codes, data.classes)
         if siblings:
-            factor = stretch(*map(self._scorer.scores, siblings), len(self.models_))
+            own, of_sibling = map(self._scorer.scores, siblings)
+            factor = stretch(own, of_sibling, len(self.models_))
             self._scorer = self._scorer._replace(stretch=factor, offset=(1 - factor) * held_out.rows.scores.mean())
         self._policy = fit_policy(held_out, data.metric, self.confidence)
 

@@ -208,9 +208,8 @@ class Matcher(Stored):
         if not row_weights[candidates.pairs.rows].any():
             raise ValueError("X holds no allowed pair of any weight, so there is nothing to learn from.")
         partial = metric is not None or self._is_partial(candidates, partners, row_weights)
-        training = MatchTraining(
-            candidates, partners, row_weights, partial, temperature_of(self.smoothing), metric and link_prices(metric)
-        )
+        prices = None if metric is None else link_prices(metric)
+        training = MatchTraining(candidates, partners, row_weights, partial, temperature_of(self.smoothing), prices)
         n_features = candidates.features.shape[1]
         threshold, result = None, None
         with solving(self) as settings:

@@ -190,8 +190,10 @@ class _Rounds:
 
     def train(self, is_alone: bool, verbose: int) -> Regression:
         """If it ``is_alone``, the recipe's one direct model decides, and nothing is added to it."""
-        lone = self._direct(*self.recipe.direct, is_needed=True) if is_alone else None
-        gap = lone and lone.makers[0](None) and self._gap
+        lone = self._direct(self.recipe.direct[0], is_needed=True) if is_alone else None
+        if lone is not None:
+            lone.makers[0](None)  # the fit on all rows sets the gap
+        gap = None if lone is None else self._gap
         forecast, make_forecast = self._forecast(self.rows.outcome, of_sizes=self._has_zeros)
         jobs = self._jobs(forecast, is_alone)
         with count_progress(verbose, len(jobs)) as tick:
@@ -241,7 +243,7 @@ class _Rounds:
         is_stuck = self._has_zeros and abs(self.survey.start) < 1e-3 * self.survey.scale
         direct = recipe.direct if self.survey.is_convex and not (is_alone or is_stuck) else ()
         games = () if self.survey.is_convex else recipe.games
-        chances = [self._forecast(1.0 * (self.rows.outcome > 0))] if self._has_zeros else []
+        chances = [self._forecast((self.rows.outcome > 0).astype(np.float64))] if self._has_zeros else []
         ones = np.ones(len(forecast)), lambda fold: Blend([], np.ones(1))
         jobs: list[Callable[[], Proposal | None]] = [partial(self._residuals, "residuals", forecast, [ones, *chances])]
         jobs += [partial(self._spread, member, second, forecast, chances) for member in recipe.spreads if second.folds]
@@ -253,9 +255,11 @@ class _Rounds:
 
     def _forecast(self, outcome: Floats, of_sizes: bool = False) -> tuple[Floats, Maker]:
         """Return the held-out forecasts of the best blend under squared error, and its maker."""
-        first, tested, counted = self.first, _tested(self.first), np.ones(len(outcome))
+        first, tested = self.first, _tested(self.first)
+        counted: Floats = np.ones(len(outcome))
         if of_sizes:  # rows with 0 keep a trace of weight, for a fold that has no others
-            outcome, counted = np.where(outcome > 0, outcome, outcome[outcome > 0].mean()), (outcome > 0) + 1e-6
+            counted = counted * (outcome > 0) + 1e-6
+            outcome = np.where(outcome > 0, outcome, outcome[outcome > 0].mean())
         weights = self.rows.weights * counted
 
         def outcomes(member: Member, fold: int | None, rows: Ints) -> SquaredTarget:
