@@ -143,7 +143,7 @@ def macro_f1(truth, predicted):
         (Abstain(0.3), 3, lambda truth, action: torch.where(action == 3, 0.3, 1.0 * (action != truth)).mean().item()),
         (CostMatrix([[0, 1], [5, 0]]), 2, lambda truth, action: ((action != truth) * (1.0 + 4 * truth)).mean().item()),
     ],
-    ids=str,
+    ids=lambda value: "reference" if callable(value) else str(value),
 )
 def test_a_meter_gives_the_metric_of_all_its_batches_without_their_padding(metric, k, reference):
     scores, target = draw(6, k, 4, 5), torch.randint(k, (6, 4, 5))
