@@ -32,6 +32,7 @@ def test_the_public_names_are_the_released_ones():
         "MetricDecision",
         "MetricRegressor",
         "SequenceTagger",
+        "export",
         "load",
         "metrics",
         "save",
