@@ -505,7 +505,7 @@ class Classifier(ClassifierMixin, WatchedClassifier):
 
     def _check_restored(self) -> None:
         super()._check_restored()
-        check_arrays(sound=self.__sklearn_is_fitted__() and self.n_features_in_ > 0)
+        check_arrays(sound=self.__sklearn_is_fitted__() and self.n_features_in_ > 0 and self._n_threads >= 0)
         if self._outputs is None:
             self._check_scorer(self._policy.n_scores)
 

@@ -27,16 +27,19 @@ def current_attributes(state: dict[str, Any]) -> dict[str, Any]:
     return _matching_loss(state) if "_full" in state else _structured_loss(state)
 
 
+def _lacks_smoothing(parts: dict[str, Tensor]) -> bool:
+    """A partial load leaves the smoothing at 0, and so does training on many labels, which has no use for it."""
+    return "class_smoothing" not in parts or bool(parts["class_smoothing"] == 0 and parts.get("multilabel", 0) <= 0)
+
+
 def current_state(parts: dict[str, Tensor], version: int | None) -> dict[str, Tensor]:
     """Take a ``MetricLoss``'s buffers. Both releases saved them as version 1, where a checkpoint keeps that."""
-    counts, smoothing, survey = (parts.get(name) for name in ("class_counts", "class_smoothing", "survey"))
+    counts, survey = parts.get("class_counts"), parts.get("survey")
     if version == 1 and counts is None and "multilabel" not in parts:
         # Format 1 decided by the largest score, as equal counts do. These are too few to steer further training.
         parts = parts | {"class_counts": torch.full((4, 1024), 1e-20), "class_smoothing": torch.tensor(0.3)}
-    elif counts is not None and not counts.is_meta and counts.any():
-        # A partial load leaves the smoothing at 0, and so does training on many labels, which has no use for it.
-        if smoothing is None or (smoothing == 0 and not parts.get("multilabel", 0) > 0):
-            parts = parts | {"class_smoothing": torch.tensor(0.3)}
+    elif counts is not None and not counts.is_meta and counts.any() and _lacks_smoothing(parts):
+        parts = parts | {"class_smoothing": torch.tensor(0.3)}
     if survey is not None and not survey.is_meta and survey.any() and not parts.get("n_studied", 0):
         parts = parts | {
             "n_studied": torch.tensor(math.inf, dtype=torch.float64)
