@@ -126,7 +126,9 @@ def _solve(bins: list[_Bins], costs: Floats, tolerance: float, whole: Array) -> 
     """Return each bin's probability, which is 0 or 1 if it is ``whole``. The other unknowns are each rate's floor."""
     n_bins, n_rates = len(costs), len(bins[0].shares)
     floors = np.tile(-np.eye(n_rates), (len(bins), 1))
-    above_floor = sparse.hstack([sparse.block_diag([own.shares for own in bins]), sparse.csr_array(floors)])
+    above_floor = sparse.hstack(
+        [sparse.block_diag([sparse.coo_array(own.shares) for own in bins]), sparse.csr_array(floors)]
+    )
     free = np.flatnonzero(~whole)
     groups = np.repeat(np.arange(len(bins)), [len(own.costs) for own in bins])[free]
     units, is_pair = sparse.eye_array(n_bins + n_rates, format="csr"), groups[:-1] == groups[1:]
