@@ -25,7 +25,7 @@ def fewest_flips(game: FairGame, proba: Floats, groups: Ints) -> Floats:
         return np.zeros((n_groups, 2))
     # The unknowns are every group's first rate, every group's second, and the lower end of each rate's band.
     moves = [sparse.hstack([sparse.diags_array(1 - rate), sparse.diags_array(-rate)]) for rate in rates]
-    above = sparse.hstack([sparse.vstack(moves), sparse.kron(-np.eye(n_rates), np.ones((n_groups, 1)))])
+    above = sparse.hstack([sparse.vstack(moves), sparse.kron(-sparse.eye_array(n_rates), np.ones((n_groups, 1)))])
     both = sparse.eye_array(n_groups, above.shape[1]) + sparse.eye_array(n_groups, above.shape[1], k=n_groups)
     flippable = [
         np.bincount(groups, game.sample_weight * mass) / game.sample_weight.sum() for mass in (1 - proba, proba)
