@@ -17,6 +17,9 @@ from metricfit.learning.blends import _members
 from metricfit.learning.trees import _boosting
 from metricfit.metrics import Abstain
 
+SIZES = [(_boosting, "_MAX_ROUNDS"), (_members, "_MAX_EPOCHS"), (_members, "_FOREST_SIZE")]
+FULL_SIZES = [(module, name, getattr(module, name)) for module, name in SIZES]
+
 
 @pytest.fixture(autouse=True, scope="module")
 def small_members():
@@ -229,7 +232,9 @@ def test_a_time_limit_that_leaves_no_time_to_start_is_refused(monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-def test_processes_that_return_no_generator_give_the_same_model():
+def test_processes_that_return_no_generator_give_the_same_model(monkeypatch):
+    for size in FULL_SIZES:  # only a forked process would share the small ones
+        monkeypatch.setattr(*size)
     X, y = rings(2, 0, 100)
     expected = AutoMetricClassifier("f1", cv=2).fit(X, y).decision_function(X)
     with joblib.parallel_config(backend="multiprocessing"):
