@@ -26,6 +26,7 @@ from metricfit.learning._averaging import sibling_fold, stretch
 from metricfit.learning._deciding import fit_policy
 from metricfit.learning._folds import held_out_rows, make_folds
 from metricfit.learning._held_out import HeldOut
+from metricfit.learning._own_folds import offer_blend
 from metricfit.learning._scoring import validation_value
 from metricfit.learning._stages import Clock, Stage, Trained, Trainer
 from metricfit.learning._training import Given, check_target, refuse_dask
@@ -190,6 +191,7 @@ class AutoMetricClassifier(Classifier):
         trial = first_fold_trial(folds, data) if math.isinf(limit) else None
         trained = trainer.train(members, targets, self.verbose, trial)
         kept = self._blend(trained, reader, views, held_out, places, data.metric)
+        offer_blend(trained, data, folds, splits.groups, given.sensitive_features, self.confidence)
         self.leaderboard_ = self.leaderboard_.reindex([member.name for member in members]).fillna({"weight": 0.0})
 
         seconds_a_row = sum(one.predict_seconds for one in kept) / len(trained[0].scores)
