@@ -2,9 +2,27 @@
 
 import inspect
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+_held: ContextVar[list[str] | None] = ContextVar("held_warnings", default=None)
+
+
+@contextmanager
+def held_back() -> Iterator[list[str]]:
+    """Collect this thread's warnings in a list, since nobody would see those of a worker on another machine."""
+    texts: list[str] = []
+    token = _held.set(texts)
+    try:
+        yield texts
+    finally:
+        _held.reset(token)
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    if (texts := _held.get()) is not None:
+        return texts.append(message)
     frame, level = inspect.currentframe(), 1
     while frame is not None and frame.f_globals.get("__name__", "").startswith(("metricfit.", "torch.")):
         frame, level = frame.f_back, level + 1

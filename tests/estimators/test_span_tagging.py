@@ -145,7 +145,6 @@ def test_the_decision_survives_a_model_file_and_a_pickle(metric, tmp_path):
         assert twin.predict_spans(words) == text.predict_spans(words)
         for name in ("threshold_", "C_", "held_out_score_", "constraints_"):
             assert getattr(twin.tagger, name) == getattr(text.tagger, name)
-    assert text.metric_value(TRAIN[1][:90], TRAIN[1][:90]) == 1
 
 
 TWO = [np.eye(2), np.eye(2)]

@@ -4,12 +4,26 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
+from command_support import run
 from dask.distributed import Client, LocalCluster
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import is_regressor
+from sklearn.compose import make_column_transformer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
 from support import binary_data, multiclass_data
 
-from metricfit import FairClassifier, MetricClassifier, MetricClassifierCV
+from metricfit import (
+    AutoMetricClassifier,
+    FairClassifier,
+    MetricClassifier,
+    MetricClassifierCV,
+    MetricDecision,
+    MetricRegressor,
+    load,
+)
 from metricfit.boosting import BoostedMetricClassifier
+from metricfit.metrics import CostMatrix, DecisionCost
 from metricfit.solvers.spaces._blocks import Blocks
 
 
@@ -71,3 +85,83 @@ def test_a_cluster_gives_the_same_fit_when_a_worker_is_lost_and_the_same_search(
     assert (passes[0], min(passes)) == (2, 1)
     assert model.objective_ == pytest.approx(whole.objective_, rel=1e-9)
     assert model.feature_names_in_.tolist() == list("abcd")
+
+
+def shop(n_rows=240):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(
+        {
+            "price": rng.uniform(1, 9, n_rows),
+            "age": np.where(rng.random(n_rows) < 0.1, np.nan, rng.normal(40, 9, n_rows)),
+            "town": rng.choice(["Lund", "Kiel", None], n_rows),
+            "day": pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(0, 300, n_rows), "D"),
+        }
+    )
+    return table, table["price"] + 2 * (table["town"] == "Lund") + rng.normal(size=n_rows)
+
+
+def in_pieces(table):
+    """The second piece is empty."""
+    return dd.from_map(
+        lambda rows: table[rows], [slice(0, 70), slice(0, 0), slice(70, 71), slice(71, None)], meta=table[:0]
+    )
+
+
+BY_PRICE = CostMatrix([[0, 3], ["price", 0]])
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        AutoMetricClassifier(BY_PRICE, cv=2, n_jobs=1),
+        BoostedMetricClassifier("f1", n_estimators=10, smoothing=1, cv=2),
+        MetricDecision(make_pipeline(make_column_transformer(("passthrough", ["price"])), LogisticRegression()), "f2"),
+        MetricRegressor(DecisionCost("price*max(outcome - action, 0) + max(action - outcome, 0)")),
+    ],
+    ids=lambda model: type(model).__name__,
+)
+def test_a_frame_is_predicted_piece_by_piece(model, monkeypatch):
+    table, outcome = shop()
+    model.fit(table, outcome if is_regressor(model) else outcome > 7)
+    frame = in_pieces(table)
+    monkeypatch.setattr(type(frame), "compute", None)
+    assert_allclose(model.predict(frame), model.predict(table))
+    if is_regressor(model):
+        for context in ({"price": np.linspace(1, 9, 240)}, {"price": 3.0}, table[["price"]] * 2):
+            assert_allclose(model.predict(frame, context), model.predict(table, context))
+        assert_allclose(model.predict_quantiles(frame, [0.2, 0.7]), model.predict_quantiles(table, [0.2, 0.7]))
+        with pytest.raises(ValueError, match="X has 240 rows and context"):
+            model.predict(frame, {"price": np.ones(241)})
+        with pytest.raises(ValueError, match="in another order"):
+            model.predict(frame, table[["price"]][::-1])
+    else:
+        assert_allclose(model.predict_proba(frame), model.predict_proba(table))
+        assert model.score(frame, outcome > 7) == pytest.approx(model.score(table, outcome > 7))
+    with pytest.raises(ValueError, match="in memory"):
+        model.explain(frame)
+
+
+def test_groups_go_with_their_rows():
+    X, y = binary_data(240)
+    table, groups = pd.DataFrame(X, columns=list("abcd")), pd.Series(np.where(X[:, 0] > 0, "north", "south"))
+    for model in (FairClassifier(), MetricClassifier("f1 given gap(tpr) <= 0.1")):
+        expected = model.fit(table, y, sensitive_features=groups).predict(table, sensitive_features=groups)
+        for given in (groups, groups.tolist(), dd.from_pandas(groups, 5)):
+            assert_array_equal(model.predict(in_pieces(table), sensitive_features=given), expected)
+
+
+@pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
+def test_workers_score_the_pieces_and_their_warnings_and_errors_reach_the_user(tmp_path):
+    table, outcome = shop()
+    table.assign(sold=outcome > 7).to_csv(tmp_path / "shop.csv", index=False)
+    run(f"fit {tmp_path}/shop.csv --target sold --model linear --no-search -o {tmp_path}/m")
+    model, later = load(tmp_path / "m"), table.assign(town=table["town"].mask(table.index % 50 == 0, "Riga"))
+    with pytest.warns(UserWarning, match="5 value"):
+        expected = model.predict(later)
+    options = {"n_workers": 1, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with LocalCluster(**options, silence_logs=60) as cluster, Client(cluster):
+        with pytest.warns(UserWarning, match="In piece 0 of X, and likewise in 1 more: 2 value.*'town'") as warnings:
+            assert_array_equal(model.predict(in_pieces(later)), expected)
+        assert len(warnings) == 1
+        with pytest.raises(ValueError, match="(?s)'age'.*piece 3 of X"):
+            model.predict(in_pieces(table.assign(age=table["age"].astype(str).mask(table.index == 99, "#REF!"))))

@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import replace
+from functools import partial
 from numbers import Real
 from typing import Any, ClassVar, Self
 
@@ -21,12 +22,13 @@ from metricfit.decisions._constraints import check_confidence_for
 from metricfit.decisions._joint import LabelScores
 from metricfit.estimators._encoder import read_rows
 from metricfit.estimators._outputs import Outputs, fit_outputs, retuned_outputs
+from metricfit.estimators._pieces import by_pieces, in_memory
 from metricfit.estimators._watched_classifier import WatchedClassifier
 from metricfit.estimators._watching import refuse_unused
 from metricfit.learning._deciding import retuned
 from metricfit.learning._renewing import at_new_base_rate, depend_on_base_rate, renewed
-from metricfit.learning._training import Given, with_class_weight
-from metricfit.metrics import Metric, PerOutput, get
+from metricfit.learning._training import Given, as_one_column, with_class_weight
+from metricfit.metrics import CostMatrix, Metric, PerOutput, get
 from metricfit.metrics._base import ConstraintReport
 from metricfit.metrics._labels import positive_sign, settled_positive
 from metricfit.metrics._lookup import MetricLike
@@ -35,7 +37,7 @@ from metricfit.model._policy import Policy
 from metricfit.model.schema._cost_columns import row_costs
 from metricfit.model.schema._schema import Schema
 from metricfit.problems import family
-from metricfit.solvers.spaces._blocks import Blocks, is_dask
+from metricfit.solvers.spaces._blocks import is_dask
 from metricfit.storage._records import Record, check_arrays
 
 
@@ -118,8 +120,7 @@ class Classifier(ClassifierMixin, WatchedClassifier):
     def _raw_scores(self, X: Any) -> Floats:
         """Return one column that rises with the second class, or else a column for each class."""
         rows = self._rows(X)
-        if not isinstance(rows, Blocks):
-            self._warn_if_broken(rows)
+        self._warn_if_broken(rows)
         return self._model.scores(rows, self._n_threads)
 
     def _is_table(self, X: Any) -> bool:
@@ -188,7 +189,7 @@ class Classifier(ClassifierMixin, WatchedClassifier):
         elif metric.needs_groups and not self._calibrates:
             self._fit_for_groups(metric, X, given)
         else:
-            self._fit(metric, X, given)
+            self._fit(metric, X, given._replace(y=as_one_column(y)))
             if self._is_table(X):
                 self._describe(X, y, sample_weight)
         return self
@@ -198,6 +199,8 @@ class Classifier(ClassifierMixin, WatchedClassifier):
 
     def _keep_outputs(self, outputs: Outputs) -> Self:
         self._outputs = outputs
+        if all(hasattr(one, "exact_") for one in outputs.models):
+            self.exact_ = outputs.is_exact
         for name in ("n_features_in_", "feature_names_in_"):
             if hasattr(outputs.first_trained, name):
                 setattr(self, name, getattr(outputs.first_trained, name))
@@ -246,15 +249,16 @@ class Classifier(ClassifierMixin, WatchedClassifier):
     def _scores_and_groups(self, X: Any, sensitive_features: Any) -> tuple[Floats, Ints | None]:
         check_is_fitted(self)
         check_aligned(X, sensitive_features=sensitive_features)
-        scores = self._raw_scores(X)
-        return scores, self._policy.locate_groups(sensitive_features, len(scores))
+        scores = by_pieces(self._raw_scores, X)
+        return scores, self._policy.locate_groups(in_memory(sensitive_features), len(scores))
 
     @property
     def _raw_schema(self) -> Schema | None:
         return self._schema if self._encoder is None else self._encoder.schema_
 
     def _costs(self, X: Any, costs: Any) -> Any:
-        costs = row_costs(self._metric, X, self._raw_schema) if costs is None else costs
+        if costs is None and isinstance(self._metric, CostMatrix) and self._metric.columns:
+            costs = by_pieces(partial(row_costs, self._metric, schema=self._raw_schema), X)
         if costs is None and self._policy.needs_costs:
             raise ValueError(
                 "The model was fitted with costs for each row, so it needs the costs of these rows too. "
@@ -354,7 +358,7 @@ class Classifier(ClassifierMixin, WatchedClassifier):
         check_is_fitted(self)
         if self._outputs is not None:
             return self._outputs.predict_proba(X)
-        return self._policy.probabilities(self._raw_scores(X))
+        return self._policy.probabilities(by_pieces(self._raw_scores, X))
 
     def score(
         self,
@@ -505,7 +509,7 @@ class Classifier(ClassifierMixin, WatchedClassifier):
 
     def _check_restored(self) -> None:
         super()._check_restored()
-        check_arrays(sound=self.__sklearn_is_fitted__() and self.n_features_in_ > 0 and self._n_threads >= 0)
+        check_arrays(sound=self.__sklearn_is_fitted__() and self.n_features_in_ > 0)
         if self._outputs is None:
             self._check_scorer(self._policy.n_scores)
 

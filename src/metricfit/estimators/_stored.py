@@ -71,6 +71,7 @@ class Stored(BaseEstimator):
     @classmethod
     def _restored_parameters(cls, record: Record) -> Record:
         parameters = {name: tuple(value) if isinstance(value, list) else value for name, value in record.items()}
+        check_arrays(sound=isinstance(n_jobs := record.get("n_jobs"), int | None) and n_jobs != 0)
         if "kernel" in record:
             parameters["kernel"] = restored_function(record["kernel"], "kernel")
         return parameters | ({"metric": restore_metric(record["metric"])} if "metric" in record else {})

@@ -1,13 +1,16 @@
 """What the command line saves: a model of a table's raw columns."""
 
+import copy
 from typing import Any, Self
 
 import pandas as pd
+from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 from sklearn.utils.metaestimators import available_if
 
 from metricfit._checks import Array, Floats
 from metricfit.estimators._encoder import TableEncoder
+from metricfit.estimators._pieces import by_pieces
 from metricfit.estimators._stored import Stored
 from metricfit.estimators._watching import Check
 from metricfit.model.schema._cells import as_table
@@ -30,18 +33,32 @@ class TableModel(Stored, Pipeline):
         # Costs and groups need the raw columns and the model, so a part that lacks either is a plain pipeline.
         return type(self)(part.steps) if isinstance(index, slice) and len(part) == len(self) else part
 
+    def __sklearn_clone__(self) -> Self:
+        """Which columns are features, of what kind, and which hold the groups are settings, so a clone keeps them."""
+        twin = type(self)([(self.steps[0][0], copy.copy(self[0])), (self.steps[1][0], clone(self[1]))])
+        twin._cloned_group_names = self._group_names
+        return twin
+
+    @property
+    def _group_names(self) -> list[str]:
+        return (
+            sensitive_names(self[1]) if self[1].__sklearn_is_fitted__() else vars(self).get("_cloned_group_names", [])
+        )
+
     def _told(self, X: Any, costs: Any = None) -> dict[str, Any]:
         """Return the arguments that the model needs beside the features."""
         costs = row_costs(self[1]._metric, X, self[0].schema_) if costs is None else costs
-        told = {"costs": costs, "sensitive_features": groups_in(as_table(X), self[1])}
-        return {name: value for name, value in told.items() if value is not None}
+        return self._groups(X) | ({} if costs is None else {"costs": costs})
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, costs: Any = None) -> Self:
-        features = self[0].fit_transform(X)
-        costs = row_costs(self[1].metric, X, self[0].schema_) if costs is None else costs
-        told = self._told(X, costs) if self[1].__sklearn_is_fitted__() else {} if costs is None else {"costs": costs}
-        self[1].fit(features, y, sample_weight, **told)
-        return self.described(self[0].schema_.read(X), y, sample_weight)
+        values, names = self[0].read(X), self._group_names
+        self.steps[0] = self.steps[0][0], (encoder := self[0].fitted_to(values))
+        told = {
+            "costs": row_costs(self[1].metric, X, encoder.schema_) if costs is None else costs,
+            "sensitive_features": group_labels(as_table(X), names) if names else None,
+        }
+        self[1].fit(encoder.encode(values), y, sample_weight, **{k: own for k, own in told.items() if own is not None})
+        return self.described(encoder.frame(values), y, sample_weight)
 
     def described(self, columns: Columns, y: Any, sample_weight: Any = None) -> Self:
         """Give a classifier the profile of the raw columns, in place of that of their features."""
@@ -75,15 +92,22 @@ class TableModel(Stored, Pipeline):
         groups = {} if y is None or X is None else self._groups(X)
         return self.of(self[0], self._watched.retune(metric, X=X, y=y, **groups | options))
 
-    def predict(self, X: Any, costs: Any = None) -> Array:
+    def _answer(self, X: Any, costs: Any) -> Array:
         return self[1].predict(self._features(X), **self._told(X, costs))
+
+    def predict(self, X: Any, costs: Any = None) -> Array:
+        return by_pieces(self._answer, X, costs=costs)
+
+    @available_if(lambda model: hasattr(model[1], "predict_proba"))
+    def predict_proba(self, X: Any) -> Floats:
+        return by_pieces(lambda rows: self[1].predict_proba(self._features(rows)), X)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, costs: Any = None) -> float:
         return self[1].score(self[0].transform(X), y, sample_weight, **self._told(X, costs))
 
     @available_if(lambda model: hasattr(model[1], "decision_function"))
     def decision_function(self, X: Any) -> Floats:
-        return self[1].decision_function(self._features(X), groups_in(as_table(X), self[1]))
+        return by_pieces(lambda rows: self[1].decision_function(self._features(rows), **self._groups(rows)), X)
 
     def _saved_parameters(self) -> Record:
         return {"steps": self.steps}

@@ -10,7 +10,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils import get_tags
 from sklearn.utils.class_weight import compute_class_weight
-from sklearn.utils.validation import validate_data
+from sklearn.utils.validation import column_or_1d, validate_data
 
 from metricfit._caller import in_terms
 from metricfit._checks import Array, Floats, Ints, Matrix, check_weights, plain
@@ -151,6 +151,12 @@ def with_class_weight(class_weight: Any, y: Any, sample_weight: Any, known: Any 
     with np.errstate(divide="ignore"):  # a class may have no weight at all
         factors = compute_class_weight(class_weight, classes=classes, y=labels, sample_weight=weights)
     return weights * check_weights(np.where(weights > 0, factors[codes], 0.0), len(labels), "class_weight")
+
+
+def as_one_column(y: Any) -> Any:
+    """Return a target that is shaped as a column as a vector, with scikit-learn's warning."""
+    n_dimensions = getattr(y, "ndim", None) or np.asarray(y, dtype=object).ndim
+    return column_or_1d(y, warn=True) if n_dimensions == 2 else y
 
 
 def refuse_dask(X: Any, user: str) -> None:

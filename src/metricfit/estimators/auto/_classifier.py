@@ -12,7 +12,6 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 from sklearn.utils import Tags
-from sklearn.utils.validation import column_or_1d
 
 from metricfit._caller import in_terms
 from metricfit._checks import Floats, Ints, check_number, listing
@@ -161,7 +160,6 @@ class AutoMetricClassifier(Classifier):
         table, y = read_training(self, X), given.y
         reader = TableReader.fit(table)
         features = reader.read(table)
-        y = column_or_1d(y, warn=True) if np.ndim(np.asarray(y)) == 2 else y
         data = check_target(metric, features.cells, y, given.sample_weight, given.costs, pos_label=self.pos_label)
         if len(data.rows) < features.n_rows:
             features = features.of_rows(data.rows)

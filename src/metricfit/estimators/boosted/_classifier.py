@@ -2,20 +2,19 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 from joblib import effective_n_jobs
 from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted, column_or_1d
+from sklearn.utils.validation import check_is_fitted
 
 from metricfit._checks import Array, Floats, Matrix, check_choice, check_count, check_number
 from metricfit.estimators._base import Classifier
 from metricfit.estimators._convergence import draw_seed
 from metricfit.estimators._encoder import read_training
-from metricfit.estimators._outputs import Outputs
 from metricfit.estimators.boosted._parameters import main_parameters
 from metricfit.games._losses import check_smoothing
 from metricfit.learning._averaging import sibling_fold, stretch
@@ -171,15 +170,16 @@ class BoostedMetricClassifier(Classifier):
 
     def _fit(self, metric: Metric, X: Any, given: Given) -> None:
         refuse_dask(X, "BoostedMetricClassifier")
-        y = column_or_1d(given.y, warn=True) if np.ndim(np.asarray(given.y)) == 2 else given.y
         table = read_training(self, X, free_text=False, counters=True)
         self._schema, is_sparse = getattr(table, "schema", None), sparse.issparse(table)
         data = check_target(
-            metric, tree_matrix(table, is_sparse), y, given.sample_weight, given.costs, pos_label=self.pos_label
+            metric, tree_matrix(table, is_sparse), given.y, given.sample_weight, given.costs, pos_label=self.pos_label
         )
         seed = draw_seed(self)
         plan = self._plan(seed)
-        splits = make_folds(self.cv, table, y, given.groups, seed, data.rows, data.codes, self.confidence is not None)
+        splits = make_folds(
+            self.cv, table, given.y, given.groups, seed, data.rows, data.codes, self.confidence is not None
+        )
         smoothings = [math.inf] if family(data.metric).is_log_loss else self._smoothings()
         with count_progress(self.verbose, len(smoothings)) as tick:
             runs = [tick(self._grow(data, splits.folds, smoothing, plan)) for smoothing in smoothings]
@@ -203,11 +203,6 @@ class BoostedMetricClassifier(Classifier):
         self.n_estimators_ = best.n_rounds
         self.best_score_ = best.value
         self._policy = trained_policy(data, decided, held_out.with_scores(head.apply(held_out.rows.scores)))
-
-    def _keep_outputs(self, outputs: Outputs) -> Self:
-        if all(hasattr(one, "exact_") for one in outputs.models):  # a model of format 1 does not know
-            self.exact_ = outputs.is_exact
-        return super()._keep_outputs(outputs)
 
     def _started(self, rows: Training, X: Matrix, smoothing: float, start: Floats, plan: _Plan) -> tuple[Any, Target]:
         booster, target = BACKENDS[self.backend](), Target(rows, smoothing)

@@ -21,7 +21,7 @@ from metricfit._checks import (
 )
 from metricfit.estimators._base import Classifier
 from metricfit.estimators._convergence import draw_seed, record_convergence, solver_settings, solving, warn_if_short
-from metricfit.estimators._outputs import Outputs, partial_fit_outputs
+from metricfit.estimators._outputs import partial_fit_outputs
 from metricfit.estimators._stored import restored_function, saved_function
 from metricfit.estimators.classifier._cross_fitting import (
     MOST_CLASSES_HELD_OUT,
@@ -38,7 +38,7 @@ from metricfit.games._losses import DEFAULT_SMOOTHING
 from metricfit.learning._deciding import trained_policy
 from metricfit.learning._folds import make_folds
 from metricfit.learning._held_out import HeldOut
-from metricfit.learning._training import Given, Training, check_blocks, check_training, refuse_dask
+from metricfit.learning._training import Given, Training, check_training, refuse_dask
 from metricfit.metrics import Metric
 from metricfit.metrics._labels import as_labels
 from metricfit.metrics._lookup import MetricLike
@@ -289,10 +289,6 @@ class MetricClassifier(Classifier):
             self._start = fit.solution.weights, data.batch.total, fit.decided.threshold
         warn_if_short(self)
 
-    def _keep_outputs(self, outputs: Outputs) -> Self:
-        self.exact_ = outputs.is_exact
-        return super()._keep_outputs(outputs)
-
     def _problem(self, data: Training, options: Options) -> Problem:
         problem = data.problem(options)
         if problem.is_log_loss and self.smoothing not in (DEFAULT_SMOOTHING, np.inf):
@@ -403,8 +399,6 @@ class MetricClassifier(Classifier):
         return KernelExpansion(Kernel(**self._kernel), self.support_, self.support_vectors_, self.dual_coef_, intercept)
 
     def _rows(self, X: Any) -> Any:
-        if is_dask(X) and hasattr(self, "coef_"):
-            return check_blocks(self, X, reset=False)
         return validate_data(self, X, accept_sparse="csr", dtype=np.float64, reset=False)
 
     def _fitted_record(self) -> Record:

@@ -5,7 +5,7 @@ import itertools
 import math
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.stats import rankdata
@@ -17,7 +17,6 @@ from metricfit._checks import Floats, Ints
 from metricfit._warnings import warn_unconverged
 from metricfit.estimators._base import Classifier
 from metricfit.estimators._convergence import draw_seed, solving
-from metricfit.estimators._outputs import Outputs
 from metricfit.estimators.classifier._classifier import MetricClassifier
 from metricfit.estimators.classifier._cross_fitting import Spread, can_overfit, decide_from, needs_held_out
 from metricfit.estimators.classifier._kernels import check_kernel_size, resolve_gamma
@@ -231,10 +230,6 @@ class MetricClassifierCV(Classifier):
             used = [(data.rows[train], data.rows[test]) for train, test in folds]
             base.set_params(cv=used if isinstance(self.cv, Iterator) else self.cv)
         self.best_estimator_ = base.fit(X, *given)
-
-    def _keep_outputs(self, outputs: Outputs) -> Self:
-        self.exact_ = outputs.is_exact
-        return super()._keep_outputs(outputs)
 
     def _set_policy(self, policy: Policy) -> None:
         self.best_estimator_ = copy.copy(self.best_estimator_)

@@ -12,7 +12,7 @@ from sklearn.base import MetaEstimatorMixin, clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, _safe_indexing, get_tags, indexable
-from sklearn.utils.validation import column_or_1d, has_fit_parameter, validate_data
+from sklearn.utils.validation import has_fit_parameter, validate_data
 
 from metricfit._checks import Array, Floats, Ints, check_choice
 from metricfit._warnings import warn
@@ -152,10 +152,9 @@ class MetricDecision(MetaEstimatorMixin, Classifier):
 
     def _fit(self, metric: Metric, X: Any, given: Given) -> None:
         refuse_dask(X, "MetricDecision")
-        y = column_or_1d(given.y, warn=True) if np.asarray(given.y, dtype=object).ndim == 2 else given.y
         known = getattr(self.estimator, "classes_", None) if not self._trains and self._output is None else None
-        data = check_target(metric, None, y, given.sample_weight, given.costs, known, self.pos_label)
-        X, given = indexable(X, y)[0], given._replace(y=y)
+        data = check_target(metric, None, given.y, given.sample_weight, given.costs, known, self.pos_label)
+        X = indexable(X, given.y)[0]
         siblings: list[Floats] = []
         if self._trains:
             held_out, siblings = self._cross_validate(X, data, given)

@@ -1,5 +1,6 @@
 """``FairClassifier``."""
 
+from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -26,6 +27,7 @@ from metricfit._checks import (
 from metricfit._warnings import warn
 from metricfit.decisions._parity import fair_rule
 from metricfit.estimators._convergence import record_convergence, solver_settings, solving, warn_if_short
+from metricfit.estimators._pieces import by_pieces
 from metricfit.estimators._stored import Stored
 from metricfit.estimators.fair._new_rows import scores_as_if_new
 from metricfit.estimators.fair._report import FairnessReport, outcome
@@ -275,6 +277,11 @@ class FairClassifier(ClassifierMixin, Stored):
         columns = as_columns(sensitive_features, features.shape[0])
         return features, locate_groups(columns, self.groups_, self._sensitive_names)
 
+    def _of_rows(self, answer: Callable[[Matrix, Ints], Array], X: ArrayLike, sensitive_features: Any) -> Array:
+        return by_pieces(
+            lambda rows, **groups: answer(*self._rows(rows, **groups)), X, sensitive_features=sensitive_features
+        )
+
     def _decisions(self, features: Matrix, codes: Ints) -> Ints:
         if self._rule is None:
             return (self._probabilities(features, codes) > 0.5).astype(np.intp)
@@ -300,7 +307,7 @@ class FairClassifier(ClassifierMixin, Stored):
         ndarray of shape (n_samples, 2)
             The columns are in the order of ``classes_``.
         """
-        proba = self._probabilities(*self._rows(X, sensitive_features))
+        proba = self._of_rows(self._probabilities, X, sensitive_features)
         return np.column_stack([1 - proba, proba])
 
     def predict(self, X: ArrayLike, *, sensitive_features: Any = None) -> Array:
@@ -317,8 +324,8 @@ class FairClassifier(ClassifierMixin, Stored):
         ndarray of shape (n_samples,)
             Each row's label.
         """
-        rows = self._rows(X, sensitive_features)
-        return self.classes_[self._decisions(*rows)]
+        decisions = self._of_rows(self._decisions, X, sensitive_features)
+        return self.classes_[decisions]
 
     def sample_decisions(
         self, X: ArrayLike, *, sensitive_features: Any = None, random_state: int | np.random.RandomState | None = None

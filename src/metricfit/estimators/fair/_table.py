@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -10,6 +11,7 @@ from sklearn.base import clone
 
 from metricfit._checks import Array, Floats
 from metricfit.estimators._encoder import TableEncoder
+from metricfit.estimators._pieces import by_pieces
 from metricfit.estimators._stored import Stored
 from metricfit.estimators.fair._classifier import FairClassifier
 from metricfit.model.schema._labels import group_labels
@@ -68,10 +70,12 @@ class FairTable(Stored):
         names = getattr(self.classifier, "feature_names_in_", None)
         return X if names is None else pd.DataFrame(X, columns=names), groups
 
-    def predict(self, table: pd.DataFrame) -> Array:
+    def _answer(self, method: str, table: pd.DataFrame) -> Array:
         X, groups = self.inputs(table)
-        return self.classifier.predict(X, sensitive_features=groups)
+        return getattr(self.classifier, method)(X, sensitive_features=groups)
+
+    def predict(self, table: pd.DataFrame) -> Array:
+        return by_pieces(partial(self._answer, "predict"), table)
 
     def predict_proba(self, table: pd.DataFrame) -> Floats:
-        X, groups = self.inputs(table)
-        return self.classifier.predict_proba(X, sensitive_features=groups)
+        return by_pieces(partial(self._answer, "predict_proba"), table)

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -12,18 +13,19 @@ from joblib import effective_n_jobs
 from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted, column_or_1d
+from sklearn.utils.validation import check_is_fitted
 
 from metricfit._checks import Array, Floats, check_aligned, check_choice, check_finite, check_number, check_weights
 from metricfit._warnings import warn_unconverged
 from metricfit.estimators._convergence import draw_seed
 from metricfit.estimators._encoder import read_outside, read_rows, read_training, with_context
+from metricfit.estimators._pieces import by_pieces
 from metricfit.estimators._watching import WatchedForecast
 from metricfit.estimators.auto._monotone import cell_signs
 from metricfit.games.outcome._rows import Rows, context_of
 from metricfit.learning._folds import make_folds
 from metricfit.learning._stages import Clock, Trainer
-from metricfit.learning._training import refuse_dask
+from metricfit.learning._training import as_one_column, refuse_dask
 from metricfit.learning.blends._importances import PREDICTIONS
 from metricfit.learning.forecasts._censoring import filled
 from metricfit.learning.forecasts._importances import importances
@@ -181,7 +183,7 @@ class MetricRegressor(RegressorMixin, WatchedForecast):
         columns = read_training(self, with_context(X, cost, context), keep=cost.columns, counters=True)
         table = TableReader.fit(columns)
         features = table.read(columns)
-        outcome = as_outcomes(column_or_1d(y, warn=True) if np.ndim(np.asarray(y)) == 2 else y, "y")
+        outcome = as_outcomes(as_one_column(y), "y")
         if len(outcome) != features.n_rows:
             raise ValueError(f"X has {features.n_rows} rows and y has {len(outcome)}; they must agree.")
         outside = read_outside(cost, table.schema, X, context, len(outcome))
@@ -234,6 +236,9 @@ class MetricRegressor(RegressorMixin, WatchedForecast):
         ndarray of shape (n_samples,)
             Floats, or the whole numbers or listed actions that the cost allows.
         """
+        return by_pieces(self._actions, X, context=context)
+
+    def _actions(self, X: Any, context: Any) -> Array:
         rows, model = self._priced(X, context), self._model
         scores = model.scores(rows, effective_n_jobs(self.n_jobs))
         return self._metric.open_actions.as_written(model.policy.actions(scores, rows.context))
@@ -259,6 +264,9 @@ class MetricRegressor(RegressorMixin, WatchedForecast):
             raise ValueError(f"levels is {levels.tolist()}; pass numbers between 0 and 1, such as [0.1, 0.9].")
         if self._policy.distribution is None:
             raise ValueError("This model is from an earlier release, which kept no quantiles; fit it again.")
+        return by_pieces(partial(self._quantiles, levels=levels), X, context=context)
+
+    def _quantiles(self, X: Any, context: Any, levels: Floats) -> Floats:
         rows, model = self._priced(X, context), replace(self._model, scorer=self._scorer.without_rules())
         return model.policy.quantiles(model.scores(rows, effective_n_jobs(self.n_jobs)), levels)
 

@@ -6,12 +6,9 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any, Literal, Self
 
-import numpy as np
-
 from metricfit.decisions._tags import Span
 from metricfit.estimators._stored import Stored
 from metricfit.estimators.taggers._base import Tagger
-from metricfit.estimators.taggers._examples import read_labels
 from metricfit.estimators.taggers._taggers import GraphTagger, SequenceTagger
 from metricfit.storage._codec import decode
 from metricfit.storage._records import Record, check_arrays
@@ -121,11 +118,6 @@ class TextTagger(Stored):
         if not isinstance(self.tagger, SequenceTagger):
             raise ValueError("This is a tree model, and only a sequence model finds spans.")
         return self.tagger.predict_spans(self._examples(sentences))
-
-    def metric_value(self, y: Sequence[Sequence[Any]], predicted: Sequence[Sequence[Any]]) -> float:
-        """Return the tagger's own metric of predicted tags."""
-        n_nodes = np.array([len(tags) for tags in y], np.intp)
-        return self.tagger._value(n_nodes, read_labels(y, n_nodes), read_labels(predicted, n_nodes))
 
     def __sklearn_is_fitted__(self) -> bool:
         return self.tagger.__sklearn_is_fitted__()

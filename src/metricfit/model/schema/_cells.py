@@ -21,6 +21,10 @@ _ERRORS = frozenset({"#ref!", "#div/0!", "#value!", "#name?", "#num!", "#null!",
 
 def as_table(X: Any) -> Any:
     """Return a frame of any library, or an array that holds text, as a pandas frame. Leave anything else as it is."""
+    if hasattr(X, "__dask_graph__") and hasattr(X, "columns"):
+        raise ValueError(
+            "X is a Dask data frame, but these rows are needed in memory; call X.compute(), or a sample's."
+        )
     if not isinstance(X, pd.DataFrame) and nw.dependencies.is_into_dataframe(X):
         return pd.DataFrame({one.name: _as_pandas(one) for one in nw.from_native(X, eager_only=True).iter_columns()})
     if isinstance(X, list | np.ndarray):

@@ -18,6 +18,13 @@ def is_dask(X: Any) -> bool:
     return hasattr(X, "__dask_graph__")
 
 
+def pieces_of(X: Any) -> list[Any]:
+    """Return a delayed block of whole rows for each piece of a collection."""
+    if not hasattr(X, "rechunk"):
+        return X.to_delayed()
+    return list(np.ravel(X.rechunk(dict.fromkeys(range(1, X.ndim), -1)).to_delayed()))
+
+
 def _read(block: Any, kept: Ints | None) -> Matrix:
     block = check_array(block, accept_sparse="csr", dtype=np.float64, ensure_min_samples=0, input_name="X")
     return block if kept is None else block[kept]
@@ -44,7 +51,7 @@ class Blocks:
         for name, dtype in X.dtypes.items() if self.names else ():
             if dtype.kind not in "biuf":
                 raise ValueError(f"The column {name!r} of X is of type {dtype}; encode it as numbers, or drop it.")
-        self.parts = list(np.ravel(X.rechunk({1: -1}).to_delayed())) if self.names is None else X.to_delayed()
+        self.parts = pieces_of(X)
         self.kept: list[Ints | None] = [None] * len(self.parts)
         self.starts = np.zeros(len(self.parts) + 1, np.intp)
         shapes = self.map(np.shape, lambda rows: ())
