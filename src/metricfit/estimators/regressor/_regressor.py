@@ -24,6 +24,7 @@ from metricfit.estimators._watching import WatchedForecast
 from metricfit.estimators.auto._monotone import cell_signs
 from metricfit.games.outcome._rows import Rows, context_of
 from metricfit.learning._folds import make_folds
+from metricfit.learning._own_folds import offer_folds
 from metricfit.learning._stages import Clock, Trainer
 from metricfit.learning._training import as_one_column, refuse_dask
 from metricfit.learning.blends._importances import PREDICTIONS
@@ -205,6 +206,7 @@ class MetricRegressor(RegressorMixin, WatchedForecast):
         if is_bound[kept].any():
             rows = replace(rows, outcome=filled(rows.outcome, rows.weights, is_bound[kept], trainer, kind))
         trained = fit_regression(rows, trainer, kind, self.verbose)
+        offer_folds(folds, kept, trained.choose)
 
         self._scorer, self._policy = trained.scorer_of(None), trained.policy
         n_predictions = PREDICTIONS * min(1, limit / 5)

@@ -6,7 +6,7 @@ own rows are too small, and is itself judged by a second round of folds among th
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
@@ -38,7 +38,7 @@ from metricfit.model._features import centre_and_scale
 from metricfit.model._pooling import pooled
 from metricfit.model._views import MAX_CELLS
 from metricfit.model.forecasts._inputs import ForecastInputs, usual_range
-from metricfit.model.forecasts._policy import ActionPolicy, Forecaster
+from metricfit.model.forecasts._policy import ActionPolicy, Forecaster, settled
 from metricfit.model.forecasts._rules import TEMPERATURE, DirectRule, GridRule, ResidualRule, Rule, spreads_of
 
 # A game learns from at most this many rows, or half as many if each has a table of its own.
@@ -79,19 +79,24 @@ Maker = Callable[[int | None], Blend]
 
 
 class Proposal(NamedTuple):
-    """A rule, its actions on the held-out rows, and what makes its scores. A distribution has its ``pinball`` loss."""
+    """A rule, its actions on the held-out rows, and what makes its scores.
+
+    A distribution has its ``pinball`` loss, and the held-out values and the maker of each of its scores.
+    """
 
     name: str
     rule: Rule
     actions: Floats
     makers: list[Maker]
     pinball: float = math.inf
+    columns: Sequence[tuple[Floats, Maker]] = ()
 
 
 class Regression(NamedTuple):
     """A fit and its held-out score, each member's score and weight, and the gap of a lone convex fit.
 
-    ``scorer_of`` gives the scorer of a fold's models or, for None, the final one.
+    ``scorer_of`` gives the scorer of a fold's models or, for None, the final one. ``choose`` makes the blend and its
+    decision again on some held-out rows, and returns the actions of others.
     """
 
     scorer_of: Callable[[int | None], Forecaster]
@@ -99,6 +104,7 @@ class Regression(NamedTuple):
     score: float
     leaderboard: pd.DataFrame
     gap: float | None
+    choose: Callable[[Ints, Ints], Floats]
 
 
 def fit_regression(rows: Rows, trainer: Trainer, kind: str, verbose: int) -> Regression:
@@ -121,7 +127,8 @@ def fit_regression(rows: Rows, trainer: Trainer, kind: str, verbose: int) -> Reg
         found, recipe = _for_monotone(rows, found), recipe._replace(games=())
     rounds = _Rounds(rows, found, trainer, recipe, floor if log_shift is None else None)
     fit = rounds.train(kind == "linear" and found.is_convex, verbose)
-    return fit._replace(policy=replace(fit.policy, cost=cost, floor=floor, log_shift=log_shift))
+    policy = replace(fit.policy, cost=cost, floor=floor, log_shift=log_shift)
+    return fit._replace(policy=policy, choose=lambda *places: policy._unscaled(fit.choose(*places)))
 
 
 def _for_monotone(rows: Rows, found: Survey) -> Survey:
@@ -194,7 +201,7 @@ class _Rounds:
         if lone is not None:
             lone.makers[0](None)  # the fit on all rows sets the gap
         gap = None if lone is None else self._gap
-        forecast, make_forecast = self._forecast(self.rows.outcome, of_sizes=self._has_zeros)
+        forecast, make_forecast, forecast_by = self._forecast(self.rows.outcome, of_sizes=self._has_zeros)
         jobs = self._jobs(forecast, is_alone)
         with count_progress(verbose, len(jobs)) as tick:
             proposals = list(filter(None, (tick(job()) for job in jobs)))
@@ -204,12 +211,7 @@ class _Rounds:
         proposals = [lone] if lone else proposals
 
         each = np.array([one.actions for one in proposals])
-        weights = greedy_weights(self._judged, each)
-        offset, support = 0.0, NO_SUPPORT
-        if not is_alone:
-            offset, support = offset_and_support(
-                self._judged, self.survey, weights @ each, self.rows.outcome, self._has_zeros
-            )
+        weights, offset, support = self._blend(each, is_alone, np.arange(len(forecast)))
         kept = [one for one, weight in zip(proposals, weights, strict=True) if weight]
 
         def scorer_of(fold: int | None) -> Forecaster:
@@ -219,13 +221,28 @@ class _Rounds:
                 self._inputs.reader, forecaster, blends, sees, [make(fold) for make in distribution.makers]
             )
 
+        def choose(choosing: Ints, judged: Ints) -> Floats:
+            centres = forecast_by(choosing)
+            anew = [self._residuals("", centres, one.columns, choosing) if one.columns else one for one in proposals]
+            each = np.array([one.actions for one in anew])
+            weights, offset, support = self._blend(each, is_alone, choosing)
+            return settled(self.rows.cost, weights @ each[:, judged] + offset, support)
+
         assert isinstance(distribution.rule, ResidualRule)
         usual = {name: usual_range(values) for name, values in self.rows.context.items() if not self._is_monotone}
         rules = [one.rule for one in kept], weights[weights > 0], offset, support
         policy = ActionPolicy(self.rows.cost, self.survey, *rules, self.floor, None, distribution.rule, usual)
         columns = {"score": [self._score(one.actions) for one in proposals], "weight": weights}
         leaderboard = pd.DataFrame(columns, pd.Index([one.name for one in proposals], name="member"))
-        return Regression(scorer_of, policy, self._score(weights @ each + offset, support), leaderboard, gap)
+        return Regression(scorer_of, policy, self._score(weights @ each + offset, support), leaderboard, gap, choose)
+
+    def _blend(self, each: Floats, is_alone: bool, choosing: Ints) -> tuple[Floats, float, Floats]:
+        """Return the weights of the proposals' actions, the offset and the support that some held-out rows choose."""
+        rows, each = self._judged[choosing], each[:, choosing]
+        weights = greedy_weights(rows, each)
+        if is_alone:
+            return weights, 0.0, NO_SUPPORT
+        return weights, *offset_and_support(rows, self.survey, weights @ each, self.rows.outcome, self._has_zeros)
 
     @property
     def _inputs(self) -> ForecastInputs:
@@ -243,7 +260,7 @@ class _Rounds:
         is_stuck = self._has_zeros and abs(self.survey.start) < 1e-3 * self.survey.scale
         direct = recipe.direct if self.survey.is_convex and not (is_alone or is_stuck) else ()
         games = () if self.survey.is_convex else recipe.games
-        chances = [self._forecast((self.rows.outcome > 0).astype(np.float64))] if self._has_zeros else []
+        chances = [self._forecast((self.rows.outcome > 0).astype(np.float64))[:2]] if self._has_zeros else []
         ones = np.ones(len(forecast)), lambda fold: Blend([], np.ones(1))
         jobs: list[Callable[[], Proposal | None]] = [partial(self._residuals, "residuals", forecast, [ones, *chances])]
         jobs += [partial(self._spread, member, second, forecast, chances) for member in recipe.spreads if second.folds]
@@ -253,8 +270,11 @@ class _Rounds:
             partial(self._game, member, second, self._held_out, forecast) for member in games if second.folds
         ]
 
-    def _forecast(self, outcome: Floats, of_sizes: bool = False) -> tuple[Floats, Maker]:
-        """Return the held-out forecasts of the best blend under squared error, and its maker."""
+    def _forecast(self, outcome: Floats, of_sizes: bool = False) -> tuple[Floats, Maker, Callable[[Ints], Floats]]:
+        """Return the held-out forecasts of the best blend under squared error, and its maker.
+
+        Last comes a function of some held-out rows, which gives the forecasts of the blend that those alone choose.
+        """
         first, tested = self.first, _tested(self.first)
         counted: Floats = np.ones(len(outcome))
         if of_sizes:  # rows with 0 keep a trace of weight, for a fold that has no others
@@ -276,13 +296,14 @@ class _Rounds:
         candidates = np.eye(len(fits))
         candidates[n_forecasts:, 0] = 1
         each = candidates @ np.array([scores[:, 0] for scores, _ in fits])
-        shares = greedy_weights(SquaredTarget(outcome[tested], self._held_out.weights * counted[tested]).rows, each)
+        squared = SquaredTarget(outcome[tested], self._held_out.weights * counted[tested]).rows
+        shares = greedy_weights(squared, each)
 
         def make_all(fold: int | None) -> Blend:
             used = zip(fits, (shares @ candidates).tolist(), strict=True)
             return Blend([make(fold).parts[0]._replace(coef=coef) for (_, make), coef in used if coef], np.zeros(1))
 
-        return shares @ each, make_all
+        return shares @ each, make_all, lambda own: greedy_weights(squared[own], each[:, own]) @ each
 
     @cached_property
     def _has_residual(self) -> Array:
@@ -290,15 +311,19 @@ class _Rounds:
         is_positive = self._held_out.outcome > 0
         return is_positive | (not self._has_zeros or not is_positive.any())
 
-    def _residuals(self, name: str, forecast: Floats, columns: list[tuple[Floats, Maker]]) -> Proposal:
+    def _residuals(
+        self, name: str, forecast: Floats, columns: Sequence[tuple[Floats, Maker]], choosing: Ints | None = None
+    ) -> Proposal:
         """Return the distribution of the residuals, given the held-out values and the maker of each of its scores."""
         rows, own, scores = self._held_out, self._has_residual, np.column_stack([values for values, _ in columns])
+        if choosing is not None:
+            own = choosing[own[choosing] | ~own[choosing].any()]
         residuals = _residuals_of(rows, forecast) / spreads_of(scores)
         rule = ResidualRule.of(rows.cost, self.survey, residuals[own], rows.weights[own], self._has_zeros)
         actions = rule.actions(rows.cost, self.survey, scores, forecast, rows.context)
         errors = rows.outcome[:, None] - rule.quantiles(scores, forecast, _LEVELS)
         pinball = rows.mean(errors * (_LEVELS - (errors < 0))).sum()
-        return Proposal(f"forecast and {name}", rule, actions, [make for _, make in columns], pinball)
+        return Proposal(f"forecast and {name}", rule, actions, [make for _, make in columns], pinball, columns)
 
     def _spread(
         self, member: Member, second: Trainer, forecast: Floats, chances: list[tuple[Floats, Maker]]
