@@ -17,9 +17,6 @@ from metricfit.estimators._base import Classifier
 from metricfit.estimators._encoder import TableEncoder
 from metricfit.estimators._stored import Stored, restore
 from metricfit.estimators._table_model import TableModel
-from metricfit.estimators.fair import _table as _fair_table  # noqa: F401  (it registers FairTable)
-from metricfit.estimators.matcher import _table  # noqa: F401  (it registers the matchers)
-from metricfit.estimators.taggers import _text  # noqa: F401  (it registers the taggers)
 from metricfit.metrics import Metric, get
 from metricfit.metrics._lookup import MetricLike
 from metricfit.metrics._unsaved import UnsavedFunction

@@ -13,8 +13,7 @@ from metricfit._model_files import is_model_file, load, save
 from metricfit.cli._output import check_output, write_output, write_table
 from metricfit.cli._terminal import print_json, print_tables, print_text
 from metricfit.files._read import ReadOptions
-from metricfit.tasks import _check, _classify, _forecast, _retune
-from metricfit.tasks._choice import is_about_outcomes, task_of, task_to_fit
+from metricfit.tasks._choice import is_about_outcomes, task_named, task_of, task_to_fit
 from metricfit.tasks._task import READING, CommandOptions, Task
 
 Flags = dict[str, Any]
@@ -82,6 +81,8 @@ def fit(flags: Flags) -> None:
 
 
 def retune(flags: Flags) -> None:
+    from metricfit.tasks import _retune
+
     options = _options(flags)
     if not options.data and (unused := sorted(READING & _given(flags).keys() - {"encoding", "decimal"})):
         raise ValueError(f"--{unused[0]} says how to read recent rows; pass their file as --data.")
@@ -115,6 +116,8 @@ def evaluate(flags: Flags) -> None:
 
 def check(flags: Flags) -> bool:
     """Return whether the rows have changed."""
+    from metricfit.tasks import _check
+
     options = _options(flags)
     checked = _check.check(_load("check", flags), options)
     if flags["as_json"]:
@@ -129,7 +132,7 @@ def check(flags: Flags) -> bool:
 
 def compare(flags: Flags) -> None:
     options = _options(flags)
-    task = _forecast if is_about_outcomes(options) else _classify
+    task: Any = task_named("forecast" if is_about_outcomes(options) else "classify")
     _check_flags(flags, task.TAKES["compare"], task.NEEDS)
     table, page = task.compare(options)
     print_tables([table._replace(footnote="")])

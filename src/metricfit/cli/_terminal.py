@@ -1,6 +1,8 @@
 """What reaches the terminal: results on standard output; notes, warnings and refusals on standard error."""
 
+import atexit
 import errno
+import gc
 import json
 import os
 import re
@@ -28,6 +30,12 @@ def visible(text: str) -> str:
 
 class Commands(click.Group):
     """Shows each note and warning once as a line of text, and bad input as one message."""
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        """Run as the program. Looking for garbage among its imports would take a fifth of a short command's time."""
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)
+        return super().__call__(*arguments, **options)
 
     def invoke(self, ctx: click.Context) -> Any:
         shown = set()

@@ -19,6 +19,16 @@ from metricfit.storage._records import Record, check_arrays
 from metricfit.storage.migrations._versions import FORMAT_VERSION, migrate
 
 _KINDS: dict[str, type["Stored"]] = {}
+# A class is imported when a record first names it. These are the ones that the package itself does not offer.
+_HOMES = {
+    "BoostedMetricClassifier": "metricfit.boosting",
+    "ConstantLabel": "metricfit.estimators._constant",
+    "FairTable": "metricfit.estimators.fair._table",
+    "PairTable": "metricfit.estimators.matcher._table",
+    "TableEncoder": "metricfit.estimators._encoder",
+    "TableModel": "metricfit.estimators._table_model",
+    "TextTagger": "metricfit.estimators.taggers._text",
+}
 
 
 class Stored(BaseEstimator):
@@ -29,7 +39,8 @@ class Stored(BaseEstimator):
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        _KINDS.setdefault(cls.__name__, cls)
+        if cls.__module__.partition(".")[0] == "metricfit":
+            _KINDS.setdefault(cls.__name__, cls)
 
     def _check_restored(self) -> None:
         """Refuse fitted attributes that are sound one by one, but do not fit together."""
@@ -123,9 +134,8 @@ def restored_function(record: Any, argument: str) -> Any:
 
 
 def class_of(kind: str) -> type[Stored]:
-    for package in ("metricfit", "metricfit.boosting", "metricfit._model_files"):  # classes load when first asked for
-        if kind not in _KINDS:
-            getattr(import_module(package), kind, None)
+    if kind not in _KINDS:
+        getattr(import_module(_HOMES.get(kind, "metricfit")), kind, None)
     if kind not in _KINDS:
         raise NewerFileError(f"holds a model of the unknown kind {kind!r}")
     return _KINDS[kind]

@@ -3,59 +3,60 @@
 import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import suppress
-from typing import Any, TypeVar
+from functools import cached_property, update_wrapper
+from typing import Any, TypeVar, cast
 
-import numba
 import numpy as np
-from numba.core.caching import FunctionCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-class _OptionalCache(FunctionCache):
-    """numba's cache of compiled code, except that a disk which fails, such as a full one, only costs a compilation."""
+class Kernel:
+    """A function that numba compiles when it is first needed, since importing numba alone takes a third of a second.
 
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        try:
-            return super().load_overload(signature, context)
-        except OSError:
-            return None
-        except (AttributeError, ImportError):  # an older version's index names a class that is gone
-            with suppress(OSError):
-                self.flush()
-            return None
+    ``interpreted`` is the function as it was written, for work so small that loading its code would take longer.
+    """
 
-    def save_overload(self, signature: Any, compiled: Any) -> None:
-        try:
-            super().save_overload(signature, compiled)
-        except (OSError, AttributeError, ImportError):
-            # The index is written first, and may now name a file that holds an older version's code.
-            with suppress(OSError):
-                self.flush()
+    def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
+        self.interpreted, self._options = function, options
+        update_wrapper(self, function, updated=())
+
+    @cached_property
+    def _compiled(self) -> Any:
+        from metricfit.games._compiler import compiled
+
+        return compiled(self.interpreted, **self._options)
+
+    def __call__(self, *arguments: Any, **named: Any) -> Any:
+        return self._compiled(*arguments, **named)
+
+    def __getattr__(self, name: str) -> Any:
+        """Through this, numba sees its own kind of function where one kernel calls another."""
+        if name.startswith("__") or name == "_compiled":
+            raise AttributeError(name)
+        return getattr(self._compiled, name)
+
+    def __reduce__(self) -> str:
+        return self.interpreted.__name__
 
 
-def _compile(function: Function, **options: Any) -> Function:
-    compiled = numba.njit(function, nogil=True, error_model="numpy", **options)
-    # numba raises this if no folder is writable, beside the package or under the user's home.
-    with suppress(RuntimeError):
-        compiled._cache = _OptionalCache(function)  # as cache=True does, which takes no class
-    return compiled
+def compiled_with(**options: Any) -> Callable[[Function], Function]:
+    return lambda function: cast(Function, Kernel(function, options))
 
 
 def kernel(function: Function) -> Function:
     """Compile a serial function over arrays. It must share a file with the kernels that it calls."""
-    return _compile(function)
+    return compiled_with()(function)
 
 
 def vector_kernel(function: Function) -> Function:
     """Compile a kernel whose sums may be reordered, which lets them use vector instructions."""
-    return _compile(function, fastmath={"reassoc", "contract", "nsz"})
+    return compiled_with(fastmath={"reassoc", "contract", "nsz"})(function)
 
 
 def inline_kernel(function: Function) -> Function:
     """Compile a short step of another kernel, over a few numbers, for which a call would cost more than the work."""
-    return _compile(function, forceinline=True, fastmath={"contract", "nsz", "arcp"})
+    return compiled_with(forceinline=True, fastmath={"contract", "nsz", "arcp"})(function)
 
 
 def run_interruptibly(function: Callable[..., None], *arguments: Any) -> None:
@@ -77,7 +78,7 @@ _LOG2_LOW = 1.9082149292705877e-10
 _TAYLOR = np.array([1 / math.factorial(power) for power in range(12, -1, -1)])
 
 
-@numba.njit(forceinline=True, fastmath={"contract"}, error_model="numpy")
+@compiled_with(forceinline=True, fastmath={"contract"})
 def exp(x: float) -> float:
     """``math.exp`` to within two units in the last place, in a form that a loop can run on vector instructions.
 

@@ -88,14 +88,14 @@ def _decode_one_of(hints: tuple[Any, ...], stored: Any, name: str) -> Any:
     """Try each type in turn, and report the failure of the last one that the record's kind allows."""
     if stored is None and type(None) in hints:
         return None
-    error: Exception = _wrong(stored, name)
+    error = None
     for hint in hints:
         if hint is not type(None) and not (_field_names(hint) and _class_of_kind(hint, stored) is None):
             try:
                 return decode(hint, stored, name)
             except ValueError as failure:
                 error = failure
-    raise error
+    raise error or _wrong(stored, name)
 
 
 def _class_of_kind(cls: type, record: Any) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, clone
+from sklearn.base import clone
 
 from metricfit._caller import note
 from metricfit._checks import Ints, naming
@@ -31,7 +31,6 @@ from metricfit.tasks._task import CHOOSING, READING, CommandOptions, Evaluated, 
 from metricfit.tasks._validation import evaluation, held_out_results
 from metricfit.tasks._watch import Watch, note_if_trained_on, note_leaks
 
-SAVED = (BaseEstimator,)  # whatever no other job applies
 _JUDGING = {"metric", "costs", "gains", "levels", "weight", "time", "split_by", "model", "confidence", "seed", "report"}
 _AUTO = {"monotone", "time_limit"}
 TAKES = {

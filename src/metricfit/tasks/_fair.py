@@ -49,7 +49,6 @@ from metricfit.tasks._target import (
 from metricfit.tasks._task import CHOOSING, READING, CommandOptions, Evaluated, Fitted
 from metricfit.tasks._validation import evaluation, held_out_results
 
-SAVED = (FairTable, FairClassifier)
 _FITTING = {"sensitive", "fairness", "tolerance", "model", "C", "seed", "report", "split_by", "time"}
 TAKES = {
     "fit": READING | CHOOSING | _FITTING,

@@ -42,7 +42,6 @@ from metricfit.tasks._task import READING, CommandOptions, Evaluated, Fitted
 from metricfit.tasks._validation import evaluation, held_out_results
 from metricfit.tasks._watch import Watch, note_if_trained_on
 
-SAVED = (MetricRegressor,)
 _COLUMNS = {"target", "drop", "keep", "category", "weight", "time", "split_by", "censored"}
 _FITTING = (
     READING

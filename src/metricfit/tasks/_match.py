@@ -41,7 +41,6 @@ from metricfit.tasks._target import check_seen, labelled_rows, positive_class, t
 from metricfit.tasks._task import CHOOSING, READING, CommandOptions, Evaluated, Fitted
 from metricfit.tasks._validation import evaluation, held_out_results
 
-SAVED = (PairTable, Matcher)
 TAKES = {
     "fit": READING | CHOOSING | {"group", "left", "right", "metric", "confidence", "model", "C", "smoothing", "seed"},
     "predict": READING | {"id"},

@@ -30,7 +30,6 @@ from metricfit.report._validation import OURS, Answerer, Contender, Dataset
 from metricfit.tasks._task import CommandOptions, Evaluated, Fitted
 from metricfit.tasks._validation import evaluation, held_out_results
 
-SAVED = (TextTagger, SequenceTagger, GraphTagger)
 TAKES = {
     "fit": frozenset(
         {"target", "metric", "costs", "confidence", "drop", "model", "format", "C", "smoothing", "seed", "encoding"}

@@ -97,10 +97,6 @@ class Task(Protocol):
     """One kind of job. Each is a module with these names, listed in ``_choice.py``."""
 
     @property
-    def SAVED(self) -> tuple[type, ...]:
-        """The classes of saved model that it applies."""
-
-    @property
     def TAKES(self) -> Mapping[str, frozenset[str]]:
         """For each command, the options that have an effect. Any other is refused."""
 

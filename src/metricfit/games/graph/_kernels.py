@@ -25,11 +25,10 @@ junction trees and tree-reweighted messages.
 import math
 from typing import NamedTuple
 
-import numba
 import numpy as np
 
 from metricfit._checks import Array, Floats, Ints
-from metricfit.games._jit import exp, kernel, vector_kernel
+from metricfit.games._jit import compiled_with, exp, kernel, vector_kernel
 from metricfit.games.graph._junction_tree import Junction
 from metricfit.games.graph._schedule import Schedule
 
@@ -102,7 +101,7 @@ class Play(NamedTuple):
 # Arithmetic
 
 
-@numba.njit(forceinline=True, fastmath={"contract"}, error_model="numpy")
+@compiled_with(forceinline=True, fastmath={"contract"})
 def _log(x: float) -> float:
     """``math.log`` of a normal positive number, in a form that a loop can run on vector instructions."""
     # Write x as mantissa * 2^exponent, with the mantissa between sqrt(1/2) and sqrt(2).
@@ -547,7 +546,7 @@ def _edge_marginals(graph: _Graph, temperature: float, q: Floats, pairs: Floats)
     return entropy
 
 
-@numba.njit(inline="always")
+@compiled_with(inline="always")
 def _start_beliefs(graph: _Graph, costs: Costs, scores: Floats) -> None:
     """Set each belief from the node's scores, the predictor, and the messages that a relaxed graph has kept."""
     beliefs, messages = graph.beliefs, graph.messages
@@ -789,7 +788,7 @@ def _pass_clique_messages(
             beliefs[starts[target] + entry] += reduced[places[entry]]
 
 
-@numba.njit(inline="always")
+@compiled_with(inline="always")
 def _start_cliques(
     junction: Junction, costs: Costs, node_weights: Floats, predictor: Floats, scores: Floats, tables: Floats
 ) -> _Cliques:
@@ -825,7 +824,7 @@ def _start_cliques(
     return cliques
 
 
-@numba.njit(inline="always")
+@compiled_with(inline="always")
 def _clique_edge_marginals(junction: Junction, cliques: _Cliques, temperature: float, pairs: Floats) -> None:
     """Set the edge marginals, summed if there is one table."""
     starts = junction.table_starts
