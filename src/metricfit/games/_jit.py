@@ -41,7 +41,10 @@ class Kernel:
 
 
 def compiled_with(**options: Any) -> Callable[[Function], Function]:
-    return lambda function: cast(Function, Kernel(function, options))
+    def decorate(function: Function) -> Function:
+        return cast(Function, Kernel(function, options))
+
+    return decorate
 
 
 def kernel(function: Function) -> Function:
