@@ -12,20 +12,22 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class Kernel:
-    """A function that numba compiles when it is first needed, since importing numba alone takes a third of a second.
-
-    ``interpreted`` is the function as it was written, for work so small that loading its code would take longer.
-    """
+    """A function that numba compiles when it is first needed, since importing numba alone takes a while."""
 
     def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
-        self.interpreted, self._options = function, options
+        self._function, self._options = function, options
         update_wrapper(self, function, updated=())
 
     @cached_property
     def _compiled(self) -> Any:
         from metricfit.games._compiler import compiled
 
-        return compiled(self.interpreted, **self._options)
+        return compiled(self._function, **self._options)
+
+    @property
+    def signatures(self) -> list[Any]:
+        """The types of arguments for which its code is loaded already."""
+        return self._compiled.signatures if "_compiled" in vars(self) else []
 
     def __call__(self, *arguments: Any, **named: Any) -> Any:
         return self._compiled(*arguments, **named)
@@ -37,7 +39,7 @@ class Kernel:
         return getattr(self._compiled, name)
 
     def __reduce__(self) -> str:
-        return self.interpreted.__name__
+        return self._function.__name__
 
 
 def compiled_with(**options: Any) -> Callable[[Function], Function]:
