@@ -9,12 +9,13 @@ import pandas as pd
 import pytest
 from command_support import output_table, run
 from numpy.testing import assert_allclose
+from scipy.stats import norm
 
 from metricfit import MetricRegressor, load, save
 from metricfit.metrics import DecisionCost
 
 FORMULA = "price*max(outcome - action, 0) + max(action - outcome, 0)"
-FIT = f"fit shop.csv --target sold --cost '{FORMULA}' --time date"
+FIT = f"fit shop.csv --target sold --cost '{FORMULA}' --time date --model linear"
 
 
 def shop(n_rows=240):
@@ -95,7 +96,9 @@ def test_no_fit_sees_a_later_row(monkeypatch):
 def test_rmse_is_shown_as_the_root_and_has_no_total():
     table = shop(60)
     table.to_csv("few.csv", index=False)
-    shown = run("fit few.csv --target sold --metric rmse --drop date --report rmse.html -o rmse.model").stdout
+    shown = run(
+        "fit few.csv --target sold --metric rmse --model linear --drop date --report p.html -o rmse.model"
+    ).stdout
     record = json.loads(run("evaluate rmse.model few.csv --json").stdout)
     assert record["value"] == pytest.approx(np.sqrt(np.mean((table["sold"] - load("rmse.model").predict(table)) ** 2)))
     assert record["interval"][0] < float(shown.splitlines()[2].split()[1]) < 1.2 * record["interval"][1]
@@ -112,7 +115,7 @@ def test_copies_and_an_order_of_dates_are_found_without_a_flag():
 def test_listed_actions_are_written_by_name():
     cost = "'action*(27 - outcome) + abs(action)' --actions sell=-1,hold=0,buy=1"
     shop(18).to_csv("few.csv", index=False)
-    run(f"fit few.csv --target sold --cost {cost} --time date --drop Price -o trade.model")
+    run(f"fit few.csv --target sold --cost {cost} --time date --drop Price --model linear -o trade.model")
     actions = output_table("predict trade.model shop.csv")["prediction"]
     assert (actions == np.where(shop()["<b>town"] == "A", "buy", "sell")).all()
 
@@ -165,11 +168,11 @@ def test_censored_sales_and_quantiles_are_those_of_python():
     table = shop().drop(columns="date")
     table = table.assign(out=np.where(table["sold"] > 36, "Yes", "no"), sold=table["sold"].clip(upper=36))
     table.to_csv("cut.csv", index=False)
-    run("fit cut.csv --target sold --cost pinball@0.9 --censored out --time-limit 600 -o cut.model")
+    run("fit cut.csv --target sold --cost pinball@0.9 --censored out --time-limit 600 --model linear -o cut.model")
     written = output_table("predict cut.model cut.csv --quantiles 0.9,.1")
     assert list(written) == ["prediction", "quantile_0.9", "quantile_0.1"]
     X = table[["<b>town", "Price"]]
-    model = MetricRegressor("pinball@0.9", model="linear", random_state=0)
+    model = MetricRegressor("pinball@0.9", model="linear")
     model.fit(X, table["sold"], censored=table["out"] == "Yes")
     assert_allclose(written, np.column_stack([model.predict(X), model.predict_quantiles(X, [0.9, 0.1])]), rtol=1e-5)
     assert written["prediction"].max() > 38
@@ -183,3 +186,22 @@ def test_a_monotone_fit_gives_reasons():
     written = output_table("predict falling.model shop.csv --reasons 1")
     assert written["prediction"].round(3).nunique() == 2  # the price may not raise the order, so only the town counts
     assert written.iloc[:, 1].str.contains("town").any()
+
+
+def test_a_column_that_nearly_settles_the_outcome_is_named(fitted, monkeypatch):
+    monkeypatch.setattr("metricfit.tasks._forecast.cross_validate", lambda *arguments: None)
+    assert "leak" not in fitted[1].stderr
+    table, noise = shop(), np.random.default_rng(1).normal(size=240)
+    table = table.assign(revenue=table["sold"] ** 2 + 20 * noise, planned=table["sold"] + 3 * noise)
+    table.assign(band=pd.qcut(table["sold"], 12).astype(str)).to_csv("leaky.csv", index=False)
+    notes = run("fit leaky.csv --target sold --cost rmse --model linear -o leaky.model").stderr
+    assert set(re.search("(?m)^(.*) each nearly settles 'sold' alone", notes)[1].split(", ")) == {"'revenue'", "'band'"}
+
+
+@pytest.mark.parametrize("prices", [[1.5, 24.75], [24.75], [99.99]])
+def test_a_batch_of_far_higher_prices_is_not_broken_and_gets_the_cheapest_action(prices):
+    table = shop().assign(Price=np.resize(prices, 240))
+    table.to_csv("dear.csv", index=False)
+    orders = output_table("predict shop.model dear.csv")["prediction"]
+    cheapest = 20 + 15 * (table["<b>town"] == "A") + 4 * norm.ppf(table["Price"] / (1 + table["Price"]))
+    assert_allclose(orders, cheapest, atol=2)

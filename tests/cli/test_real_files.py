@@ -172,7 +172,7 @@ def test_a_column_that_only_the_costs_name_keeps_its_unit(table):
 def test_an_outcome_keeps_its_decimal_mark(table):
     table = table.assign(state=[f"{2 + row / 1000:.3f}" for row in range(60)], dose=1)
     table.to_csv("data", sep=";", index=False)
-    run("fit", "data", "--target", "state", "--cost", "absolute", "--decimal", ",", "-o", "m")
+    run("fit", "data", "--target", "state", "--cost", "absolute", "--model", "linear", "--decimal", ",", "-o", "m")
     told, untold = (run("evaluate", "m", "data", "--json", *more).stdout for more in (["--decimal", ","], []))
     assert told == untold
 
@@ -187,6 +187,8 @@ def test_a_file_on_standard_input_is_not_overwritten(table, monkeypatch):
 
 def test_a_forecast_uses_a_counter_and_what_is_kept(table):
     table.assign(n=range(60), state=np.arange(60) * 2.5, name=[f"p{row}" for row in range(60)]).to_csv("data")
-    notes = run("fit", "data", "--target", "state", "--cost", "absolute", "--keep", "name", "-o", "m").stderr
+    notes = run(
+        "fit", "data", "--target", "state", "--cost", "absolute", "--model", "linear", "--keep", "name", "-o", "m"
+    ).stderr
     assert re.findall(r"Left out the column '(\w+)'", notes) == ["1"]
     assert_allclose(load("m").predict(table[:1].assign(n=100, name="")), 250, rtol=0.05)

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from watching_support import blobs, loans
 
 import metricfit
-from metricfit.tasks._validation import held_out_results
+from metricfit.tasks._validation import cross_validate
 
 
 def write(name, X, y=None):
@@ -21,7 +21,7 @@ def write(name, X, y=None):
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     with contextlib.chdir(folder := tmp_path_factory.mktemp("loans")), pytest.MonkeyPatch.context() as patch:
-        patch.setattr("metricfit.tasks._classify.held_out_results", lambda *arguments, **named: ([], None))
+        patch.setattr("metricfit.tasks._classify.cross_validate", lambda *arguments: None)
         write("old.csv", *loans(3000))
         assert "leak" not in run("fit old.csv --target bad --metric f1 --no-search -o a.model").stderr
     return folder
@@ -30,7 +30,7 @@ def folder(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _in_folder(folder, monkeypatch):
     monkeypatch.chdir(folder)
-    monkeypatch.setattr("metricfit.tasks._classify.held_out_results", lambda *arguments, **named: ([], None))
+    monkeypatch.setattr("metricfit.tasks._classify.cross_validate", lambda *arguments: None)
 
 
 def test_reasons_are_the_raw_columns_that_push_towards_the_decision():
@@ -123,10 +123,10 @@ def test_a_model_of_an_array_is_watched_too():
 
 
 def test_a_forecast_is_checked_and_gives_reasons(monkeypatch):
-    monkeypatch.setattr("metricfit.tasks._forecast.held_out_results", lambda *arguments, **named: ([], None))
+    monkeypatch.setattr("metricfit.tasks._forecast.cross_validate", lambda *arguments: None)
     X, new = loans(400)[0], loans(400, 1)[0]
     write("sales.csv", X.assign(sold=X["amount"] / 1000 + X["late"]))
-    run("fit sales.csv --target sold --cost squared -o b.model")
+    run("fit sales.csv --target sold --cost squared --model linear -o b.model")
     write("new.csv", new)
     assert output_table("predict b.model new.csv --reasons 1")["reason_1"].mode()[0] == "amount"
     assert json.loads(run("check b.model new.csv --json").stdout)["estimate"] is None
@@ -138,7 +138,7 @@ def test_a_forecast_is_checked_and_gives_reasons(monkeypatch):
 
 
 def test_the_report_of_a_fit_can_be_filed(monkeypatch):
-    monkeypatch.setattr("metricfit.tasks._classify.held_out_results", held_out_results)
+    monkeypatch.setattr("metricfit.tasks._classify.cross_validate", cross_validate)
     monkeypatch.setattr("metricfit.tasks._classify.label_rivals", lambda *arguments: {})
     X, y = loans(600)
     write("dated.csv", X.assign(day=pd.date_range("2023-01-01", periods=600)), y)

@@ -105,7 +105,7 @@ _task_options = _together(
     ),
     _rows_options,
     click.option("--time", metavar="COLUMN", help="Validate on later rows, by this column of dates or numbers."),
-    click.option("--seed", type=_SEED, metavar="N", help="Seeds the splits.  [default: 0]"),
+    click.option("--seed", type=_SEED, metavar="N", help="As random_state in Python.  [default: a fixed seed]"),
 )
 
 
@@ -127,16 +127,16 @@ def main() -> None:
 @click.option(
     "--model",
     type=click.Choice([*_TABLE_MODELS, "sequence", "tree", "matching"]),
-    help="The kind of model.  [default: linear; sequence for sentences]",
+    help="The kind of model.  [default: auto; sequence for sentences]",
 )
 @click.option("--format", type=click.Choice(["table", "conll", "conllu"]), help="What DATA is.  [default: detect]")
-@click.option("-C", "C", type=float, help="The weight of the loss against the penalty.")
+@click.option("-C", "C", type=float, help="Linear or kernel: the weight of the loss against the penalty.")
 @click.option("--smoothing", type=float, help="From 0, the published loss, to inf, log loss.")
 @click.option("--gamma", type=float, help="The scale of an rbf or poly kernel.")
 @click.option("--monotone", metavar="COLUMN=+", multiple=True, help="The score only rises with it, or with =- falls.")
-@click.option("--time-limit", type=float, metavar="SECONDS", help="For the fit of an automatic model.")
+@click.option("--time-limit", type=float, metavar="SECONDS", help="For the automatic model; the rivals come on top.")
 @click.option("--censored", metavar="COLUMN", help="With --cost: true where the outcome is only a lower bound.")
-@click.option("--search/--no-search", default=None, help="Cross-validate those left open.  [default: on small data]")
+@click.option("--search/--no-search", default=None, help="Linear or kernel: tune.  [default: on small data]")
 @_report_option
 @click.option(
     "--sensitive", metavar="COLUMN", multiple=True, help="A column of groups, for --fairness, gap or worst; repeatable."
@@ -156,8 +156,9 @@ def main() -> None:
 def fit(**options: Any) -> None:
     """Fit a model to a table, or to sentences in CoNLL form, and save it.
 
-    The model is fitted on every row. Further fits give held-out scores; for a table, these are cross-validated and
-    shown beside doing nothing, logistic regression and LightGBM.
+    A table gets the automatic model, a blend of several kinds. -C, --smoothing, --search and --no-search choose a
+    linear one, and --gamma a Gaussian kernel. Its result on held-out rows is shown beside doing nothing, logistic
+    regression and LightGBM.
     """
     from metricfit.cli import _run
 

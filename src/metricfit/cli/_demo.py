@@ -11,7 +11,7 @@ from metricfit._caller import note
 from metricfit.cli._terminal import print_text
 
 _COMMANDS = (
-    "fit patients.csv --target course --metric f2 --model auto -o diabetes.model",
+    "fit patients.csv --target course --metric f2 -o diabetes.model",
     "evaluate diabetes.model later.csv",
     "predict diabetes.model new.csv --scores",
 )
@@ -24,7 +24,7 @@ def run_demo(main: click.Group) -> None:
         "Which diabetes patients will have a severe course within a year? Missing one is worse than a\n"
         "false alarm, so the metric is F2. The data is scikit-learn's, from Efron and others (2004)."
     )
-    note("It fits six times, to cross-validate, and the first run also compiles the kernels.")
+    note("The first run also compiles the kernels.")
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         table[:-100].to_csv("patients.csv", index=False)
         table[-100:].to_csv("later.csv", index=False)

@@ -1,7 +1,6 @@
 """Each command's course: check its options, call its job, then print and write the results."""
 
 import os
-import sys
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -30,8 +29,7 @@ def _options(flags: Flags) -> CommandOptions:
     if len(judges := [f"--{name}" for name in ("metric", "costs", "gains", "cost") if name in given]) > 1:
         raise ValueError(f"{' and '.join(judges)} each say how the model is judged; pass only one.")
     reading = ReadOptions(**{name: given.pop(name) for name in READING & set(given)})
-    # A progress bar is for a terminal only.
-    options = CommandOptions(**given, reading=reading, verbose=int(sys.stderr.isatty()))
+    options = CommandOptions(**given, reading=reading, verbose=1)
     for path in filter(None, (options.output, options.report, options.plot)):
         check_output(path, options.data, options.model_file, options.costs, options.gains)
     if options.report and os.path.realpath(options.report) == os.path.realpath(options.output):

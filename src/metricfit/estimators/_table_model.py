@@ -3,6 +3,7 @@
 import copy
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
@@ -15,7 +16,7 @@ from metricfit.estimators._stored import Stored
 from metricfit.estimators._watching import Check
 from metricfit.model.schema._cells import as_table
 from metricfit.model.schema._cost_columns import row_costs
-from metricfit.model.schema._labels import group_labels
+from metricfit.model.schema._labels import as_target, group_labels
 from metricfit.model.schema._schema import Columns, read_and_tell
 from metricfit.storage._codec import decode
 from metricfit.storage._records import Record, check_arrays
@@ -82,15 +83,22 @@ class TableModel(Stored, Pipeline):
         groups = groups_in(as_table(X), self[1])
         return {} if groups is None else {"sensitive_features": groups}
 
+    def _labels(self, y: Any) -> Any:
+        """Read labels as the command line does, for which True and "True", or 1 and "1", are one cell."""
+        if y is None or np.ndim(y) != 1 or not hasattr(self[1], "classes_"):
+            return y
+        cells = pd.Series(np.asarray(y, object))
+        return as_target(cells, self[1].classes_.tolist(), self[0].conventions_.exact_labels).tolist()
+
     def explain(self, X: Any) -> pd.DataFrame:
         return self._watched.explain(X, **self._groups(X))
 
     def check(self, X: Any, y: Any = None, sample_weight: Any = None) -> Check:
-        return self._watched.check(X, y, sample_weight, **self._groups(X))
+        return self._watched.check(X, self._labels(y), sample_weight, **self._groups(X))
 
     def retune(self, metric: Any = None, *, X: Any = None, y: Any = None, **options: Any) -> Self:
         groups = {} if y is None or X is None else self._groups(X)
-        return self.of(self[0], self._watched.retune(metric, X=X, y=y, **groups | options))
+        return self.of(self[0], self._watched.retune(metric, X=X, y=self._labels(y), **groups | options))
 
     def _answer(self, X: Any, costs: Any) -> Array:
         return self[1].predict(self._features(X), **self._told(X, costs))
@@ -103,7 +111,7 @@ class TableModel(Stored, Pipeline):
         return by_pieces(lambda rows: self[1].predict_proba(self._features(rows)), X)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, costs: Any = None) -> float:
-        return self[1].score(self[0].transform(X), y, sample_weight, **self._told(X, costs))
+        return self[1].score(self[0].transform(X), self._labels(y), sample_weight, **self._told(X, costs))
 
     @available_if(lambda model: hasattr(model[1], "decision_function"))
     def decision_function(self, X: Any) -> Floats:

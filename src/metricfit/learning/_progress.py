@@ -1,9 +1,13 @@
-"""The progress bar of a fit."""
+"""The progress of a fit: a bar on a terminal, and elsewhere a line now and then."""
 
 import math
+import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
+
+_SECONDS_BETWEEN_LINES = 5.0
 
 
 @contextmanager
@@ -13,12 +17,31 @@ def _bar(verbose: int, title: str) -> Iterator[Callable[[float, str], None]]:
         yield lambda done, remark: None
         return
     from rich.console import Console
+
+    console = Console(stderr=True)
+    if not (console.is_interactive or console.is_jupyter):
+        yield from _lines(title)
+        return
     from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
     columns = TextColumn(title), BarColumn(), TextColumn("{task.description}"), TimeElapsedColumn()
-    with Progress(*columns, console=Console(stderr=True)) as progress:
+    with Progress(*columns, console=console) as progress:
         task = progress.add_task("", total=1.0)
         yield lambda done, remark: progress.update(task, completed=done, description=remark)
+
+
+def _lines(title: str) -> Iterator[Callable[[float, str], None]]:
+    """A log cannot redraw a bar."""
+    start = latest = time.monotonic()
+
+    def show(done: float, remark: str) -> None:
+        nonlocal latest
+        if (now := time.monotonic()) - latest >= _SECONDS_BETWEEN_LINES:
+            latest = now
+            sys.stderr.write(f"{title}: {remark}, after {now - start:.0f} s\n")
+
+    yield show
+    sys.stderr.write(f"{title}: done, after {time.monotonic() - start:.0f} s\n")
 
 
 @contextmanager
@@ -34,9 +57,9 @@ def gap_progress(verbose: int, tol: float) -> Iterator[Callable[[float], None]]:
 
 
 @contextmanager
-def count_progress(verbose: int, total: int) -> Iterator[Callable[[Any], Any]]:
+def count_progress(verbose: int, total: int, title: str = "Validating") -> Iterator[Callable[[Any], Any]]:
     """Yield a function to pass each finished job's result through."""
-    with _bar(verbose, "Validating") as show:
+    with _bar(verbose, title) as show:
         done = iter(range(1, total + 1))
 
         def tick(result: Any) -> Any:

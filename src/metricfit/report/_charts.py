@@ -41,7 +41,7 @@ def trade_off(judge: BaseJudge, answers: Answers) -> TradeOff | None:
     actions = label_array(goal.actions)
     if goal.is_money and answers.probabilities is not None:
         idle = goal.actions.index(goal.idle_action(cases.y))
-        expected = goal.expected_costs(answers.probabilities, cases.costs)
+        expected = (answers.probabilities[:, None] @ goal.costs_of(goal.classes.tolist(), cases.costs))[:, 0]
         others = np.where(np.arange(len(actions)) == idle, np.inf, expected)
         acted = others.argmin(axis=1)
         priority = expected[:, idle] - others.min(axis=1)

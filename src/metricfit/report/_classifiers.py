@@ -1,5 +1,6 @@
 """The classifiers that ``metricfit fit`` and the public ``compare`` share: built by name, and made contenders."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -48,20 +49,23 @@ def logistic_regression(C: float = 1.0, max_iter: int = 2000, **options: Any) ->
 
 def fit_model(model: Any, X: Any, cases: Cases, **more: Any) -> Any:
     """Fit a model. The folds by which it chooses settings or a threshold keep to the groups and times of the rows."""
-    if cases.are_exchangeable:
-        return model.fit(X, cases.y, cases.weights, costs=cases.costs, **more)
+    if cases.times is None:
+        return model.fit(X, cases.y, cases.weights, costs=cases.costs, groups=cases.groups, **more)
     cv = model.cv
-    folds = cases.folds(cv if isinstance(cv, int) else 5, model.random_state)
+    folds = cases.folds(cv if isinstance(cv, int) else 5, 0)
     if not folds and isinstance(cv, int):
-        raise ValueError(
-            "There are too few groups or times to choose settings by; fit a linear model with --no-search."
-        )
+        raise ValueError("There are too few times to choose settings by; fit a linear model with --no-search.")
     model.set_params(cv=folds or cv).fit(X, cases.y, cases.weights, costs=cases.costs, groups=cases.groups, **more)
     return model.set_params(cv=cv)
 
 
-def deciding(model: Any, goal: Goal, scores: bool = True) -> Contender:
-    """Return the contender of one of this package's classifiers, which decides for the metric."""
+def deciding(
+    model: Any, goal: Goal, scores: bool = True, see: Callable[[Any, Dataset, Dataset], None] | None = None
+) -> Contender:
+    """Return the contender of one of this package's classifiers, which decides for the metric.
+
+    ``see`` is shown each fold's model, its training rows and the rows that it answers.
+    """
 
     def features(rows: Dataset) -> Any:
         return rows.frame if isinstance(model, AutoMetricClassifier) else rows.matrix
@@ -70,7 +74,13 @@ def deciding(model: Any, goal: Goal, scores: bool = True) -> Contender:
         twin = clone(model).set_params(metric=for_share(get(model.metric), rows.share))
         groups = {} if rows.cases.sensitive is None else {"sensitive_features": rows.cases.sensitive}
         fit_model(twin, features(rows), rows.cases, **groups)
-        return lambda new: goal.answers(twin, features(new), new.cases.costs, new.cases.sensitive, scores)
+
+        def answer(new: Dataset) -> Answers:
+            if see:
+                see(twin, rows, new)
+            return goal.answers(twin, features(new), new.cases.costs, new.cases.sensitive, scores)
+
+        return answer
 
     return learn
 

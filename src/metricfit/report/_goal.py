@@ -11,6 +11,7 @@ from metricfit._checks import Array, Floats, Ints
 from metricfit.metrics import CostMatrix, Metric
 from metricfit.metrics._decision_cost import _ROOTS, _SHARES, DecisionCost
 from metricfit.metrics._labels import factorize, label_array, locate
+from metricfit.model._policy import Policy
 
 
 class Answers(NamedTuple):
@@ -111,10 +112,6 @@ class Goal:
         codes, taken = factorize(actions)
         return locate(taken, self.actions, "the actions")[codes]
 
-    def expected_costs(self, probabilities: Floats, row_costs: Floats | None) -> Floats:
-        """Return each row's expected cost of each of ``actions``."""
-        return (probabilities[:, None] @ self.costs_of(self.classes.tolist(), row_costs))[:, 0]
-
     def always(self, action: Any, n_rows: int) -> Answers:
         """Return the answers of a rule that treats every row alike."""
         return Answers(label_array([action]).repeat(n_rows), np.zeros((n_rows, 1)))
@@ -137,19 +134,25 @@ class Goal:
     def answers(
         self, classifier: Any, X: Any, row_costs: Floats | None, groups: Any = None, scores: bool = True
     ) -> Answers:
-        """Ask a fitted classifier, which may have seen only some of the classes."""
-        told = {} if groups is None else {"sensitive_features": groups}
-        actions = classifier.predict(X, row_costs, **told)
+        """Ask a fitted classifier."""
+        raw, codes = classifier._scores_and_groups(X, groups)
+        return self.answers_by(classifier._policy, raw, classifier._costs(X, row_costs), codes, scores)
+
+    def answers_by(
+        self, policy: Policy, raw: Floats, row_costs: Floats | None, groups: Ints | None, scores: bool = True
+    ) -> Answers:
+        """Return what a policy makes of raw scores. It may know only some of the classes."""
+        actions = policy.decide(raw, row_costs, groups)
         if not scores:
             return Answers(actions)
-        seen = locate(classifier.classes_.tolist(), self.classes.tolist(), "the classes")
-        values = classifier.decision_function(X, **told)
+        seen = locate(policy.classes.tolist(), self.classes.tolist(), "the classes")
+        values: Any = policy.shown_scores(raw, groups)
         if len(self.classes) == 2:
-            values = values[:, None] * (1 if self.positive else -1)
+            values = values * (1 if self.positive else -1)
         elif len(seen) < len(self.classes):
             values = None
-        if not hasattr(classifier, "predict_proba"):
+        if not policy.has_probabilities:
             return Answers(actions, values)
         probabilities = np.zeros((len(actions), len(self.classes)))
-        probabilities[:, seen] = classifier.predict_proba(X)
+        probabilities[:, seen] = policy.probabilities(raw)
         return Answers(actions, values, probabilities)

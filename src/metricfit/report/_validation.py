@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ from metricfit.decisions._constraints import shortfall
 from metricfit.estimators._encoder import TableEncoder
 from metricfit.learning._cross_fit import cross_fit
 from metricfit.learning._folds import Fold
+from metricfit.learning._progress import count_progress
 from metricfit.metrics._base import ConstraintReport
 from metricfit.metrics._shares import for_share
 from metricfit.report._cases import Cases
@@ -85,12 +86,16 @@ class Attempt(NamedTuple):
 
 @dataclass(frozen=True)
 class Validation:
-    """Each contender's attempt on each of the ``folds``. ``judge`` has their held-out ``rows``, laid end to end."""
+    """Each contender's attempt on each of the ``folds``. ``judge`` has their held-out ``rows``, laid end to end.
+
+    A model that is judged on its own folds has ``measured`` its importances already.
+    """
 
     judge: BaseJudge
     folds: list[Fold]
     rows: Ints
     attempts: dict[str, list[Attempt]]
+    measured: dict[str, float] | None = None
 
     def answers_of(self, name: str) -> Answers:
         return _pooled(self.judge.goal, [attempt.answers for attempt in self.attempts[name]])
@@ -109,6 +114,8 @@ class Validation:
     @cached_property
     def importances(self) -> dict[str, float]:
         """How much worse the metric gets when each column is shuffled."""
+        if self.measured is not None:
+            return self.measured
         goal, attempts = self.judge.goal, self.attempts[OURS]
         shuffled = {name: _pooled(goal, [one.shuffled[name] for one in attempts]) for name in attempts[0].shuffled}
         return {name: goal.sign * (self.results[OURS].value - self.judge.value(own)) for name, own in shuffled.items()}
@@ -183,12 +190,13 @@ def validate(
                 return error
             raise
 
-    def run(train: Ints, test: Ints) -> dict[str, Any]:
+    def run(tick: Callable[[Any], Any], train: Ints, test: Ints) -> dict[str, Any]:
         training, held_out = rows.split(train, test)
-        return {name: attempt(name, training, held_out) for name in contenders}
+        return {name: tick(attempt(name, training, held_out)) for name in contenders}
 
     # A lone fold leaves the threads to the folds within its own fit.
-    by_fold = cross_fit(run, folds, 1 if len(folds) == 1 else None, verbose, "shared memory")
+    with count_progress(verbose, len(folds) * len(contenders), "Comparing") as tick:
+        by_fold = cross_fit(partial(run, tick), folds, 1 if len(folds) == 1 else None, workers="shared memory")
     kept = [number for number, fold in enumerate(by_fold) if isinstance(fold[OURS], Attempt)]
     if failed := [fold[OURS] for fold in by_fold if isinstance(fold[OURS], ValueError)]:
         note(f"{len(failed)} of {len(folds)} folds are left out, since their rows could not be fitted: {failed[0]}")

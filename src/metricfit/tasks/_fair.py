@@ -47,7 +47,7 @@ from metricfit.tasks._target import (
     two_classes,
 )
 from metricfit.tasks._task import CHOOSING, READING, CommandOptions, Evaluated, Fitted
-from metricfit.tasks._validation import evaluation, held_out_results
+from metricfit.tasks._validation import cross_validate, evaluation, results_of
 
 _FITTING = {"sensitive", "fairness", "tolerance", "model", "C", "seed", "report", "split_by", "time"}
 TAKES = {
@@ -106,7 +106,7 @@ def fit(options: CommandOptions) -> Fitted:
     rival = likeliest(logistic_regression(classifier.C), judge.goal)
     contenders = {OURS: _contender(classifier, groups), "logistic regression, with no criterion": rival}
     unused = [name for name in table if name not in (target, *(column.name for column in encoder.columns_))]
-    results = held_out_results(contenders, rows, judge, options, unused, groups)
+    results = results_of(cross_validate(contenders, rows, judge, options), rows, options, unused, groups)
     return Fitted(model, f"all {len(y)} rows in {len(classifier.groups_)} groups", *results)
 
 

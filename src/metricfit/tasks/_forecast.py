@@ -10,21 +10,24 @@ from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
 from metricfit._caller import note
-from metricfit._checks import Array, Floats, check_number, listing, naming
+from metricfit._checks import Array, Floats, Ints, check_number, listing, naming, plain
 from metricfit.estimators._encoder import TableEncoder
 from metricfit.estimators._table_model import TableModel
 from metricfit.estimators.regressor._regressor import MetricRegressor
+from metricfit.learning._own_folds import keeping_folds
 from metricfit.metrics._decision_cost import Context, DecisionCost, as_outcomes
 from metricfit.model.schema._cells import GAPS, as_text, refuse_cells
 from metricfit.model.schema._schema import Reading, Schema
 from metricfit.report._cases import Cases
 from metricfit.report._goal import Answers, Goal
 from metricfit.report._judges import OutcomeJudge
+from metricfit.report._own_folds import Rechosen, rechosen
 from metricfit.report._results import TextTable
-from metricfit.report._validation import OURS, Answerer, Dataset
+from metricfit.report._validation import OURS, Answerer, Dataset, Validation
 from metricfit.tasks._cores import sharing_cores
 from metricfit.tasks._cost_flags import cost_of
 from metricfit.tasks._labelled import with_sampling
+from metricfit.tasks._leaks import note_leaks_of_number
 from metricfit.tasks._monotone import monotone_of
 from metricfit.tasks._reading import (
     find_column,
@@ -36,10 +39,10 @@ from metricfit.tasks._reading import (
     read_training,
     with_ids,
 )
-from metricfit.tasks._rivals import INNER_FOLDS, forecast_rivals
+from metricfit.tasks._rivals import forecast_rivals
 from metricfit.tasks._roles import read_cases, role_columns
 from metricfit.tasks._task import READING, CommandOptions, Evaluated, Fitted
-from metricfit.tasks._validation import evaluation, held_out_results
+from metricfit.tasks._validation import cross_validate, evaluation, note_blending, results_of, same_answer
 from metricfit.tasks._watch import Watch, note_if_trained_on
 
 _COLUMNS = {"target", "drop", "keep", "category", "weight", "time", "split_by", "censored"}
@@ -58,24 +61,32 @@ NEEDS = ("target",)
 
 
 def fit(options: CommandOptions) -> Fitted:
+    options = replace(options, model=options.model or "auto")
     model, rows, unused, censored = _read_job(options)
-    with sharing_cores(options.jobs, len(rows.cases) * len(rows.values)):
-        saved = clone(model).set_params(verbose=options.verbose)
-        rows = _fit(saved, rows, censored)
-        saved.set_params(verbose=0)
-        if options.model is None:
-            note("This model is linear; --model auto usually costs less, and takes longer.")
-        assert rows.encoder is not None
-        results = _validate(model, rows, unused, options, whole := TableModel.of(rows.encoder, saved))
-    return Fitted(whole, f"all {len(rows.cases)} rows", *results)
+    assert rows.encoder is not None
+    note_leaks_of_number(rows.frame, rows.cases.y, str(rows.encoder.target))
+    if is_blend := options.model == "auto":
+        note_blending(options)
+    with sharing_cores(options.jobs, len(rows.cases) * len(rows.values), is_blend):
+        fitted = clone(model).set_params(verbose=options.verbose)
+        with keeping_folds() as own_folds:
+            rows = _fit(fitted, rows, censored)
+        saved = TableModel.of(rows.encoder, fitted.set_params(verbose=0))
+        own = None
+        if is_blend and own_folds:
+            own = rechosen(fitted, own_folds[0], rows.cases, lambda actions, _: Answers(actions))
+        validation = _validate(model, rows, options, own)
+    _note_if_constant(fitted, rows, validation)
+    return Fitted(saved, f"all {len(rows.cases)} rows", *results_of(validation, rows, options, unused, model=saved))
 
 
 def compare(options: CommandOptions) -> tuple[TextTable, str | None]:
     """Return the results, and the page of ``--report``."""
+    options = replace(options, model=options.model or "linear", folds=options.folds or 10)
     model, rows, unused, censored = _read_job(options)
     with sharing_cores(options.jobs, len(rows.cases) * len(rows.values)):
         rows = rows if censored is None else _fit(clone(model), rows, censored)
-        tables, page = _validate(model, rows, unused, replace(options, folds=options.folds or 10))
+        tables, page = results_of(_validate(model, rows, options), rows, options, unused)
     if not tables:
         raise ValueError(f"{options.data} has too few rows, groups or times to hold some out.")
     return tables[0], page
@@ -87,7 +98,7 @@ def _fit(model: Any, rows: Dataset, censored: Array | None = None) -> Dataset:
     The folds of its own choices keep to the groups and times of the rows, if there are enough.
     """
     cases, cv = rows.cases, model.cv
-    folds = [] if cases.are_exchangeable else cases.folds(INNER_FOLDS, model.random_state)
+    folds = [] if cases.times is None else cases.folds(cv, 0)
     y = model.set_params(cv=folds or cv)._fit(rows.frame, cases.y, cases.weights, None, cases.groups, censored)
     model.set_params(cv=cv)
     if censored is not None:
@@ -95,9 +106,7 @@ def _fit(model: Any, rows: Dataset, censored: Array | None = None) -> Dataset:
     return replace(rows, cases=replace(cases, y=y))
 
 
-def _validate(
-    model: Any, rows: Dataset, unused: list[str], options: CommandOptions, fitted: Any = None
-) -> tuple[list[TextTable], str | None]:
+def _validate(model: Any, rows: Dataset, options: CommandOptions, own: Rechosen | None = None) -> Validation | None:
     cost, seed = cost_of(options), options.seed or 0
 
     def learn(training: Dataset) -> Answerer:
@@ -106,7 +115,20 @@ def _validate(
         return lambda new: _answers(cost, twin.predict(new.frame, new.cases.context(cost.columns) or None))
 
     contenders = {OURS: learn} | forecast_rivals(cost, rows.cases, seed)
-    return held_out_results(contenders, rows, _judge(cost, rows.cases, seed), options, unused, model=fitted)
+    return cross_validate(contenders, rows, _judge(cost, rows.cases, seed), options, own)
+
+
+def _note_if_constant(model: MetricRegressor, rows: Dataset, validation: Validation | None) -> None:
+    cost = model._metric
+
+    def predict(places: Ints) -> Array:
+        return _answers(cost, model.predict(rows.frame[places], rows.cases[places].context(cost.columns) or None))[0]
+
+    if (action := same_answer(validation, predict, len(rows.cases))) is not None:
+        note(
+            f"The model gives every row the same answer, {plain(cost.open_actions.as_written(np.array([action]))[0])!r}"
+            ": it found nothing cheaper. Check the cost and its bounds, or try --cost rmse or --cost pinball@0.9."
+        )
 
 
 def _answers(cost: DecisionCost, actions: Array) -> Answers:
@@ -124,7 +146,7 @@ def _stacked(context: Context, cost: DecisionCost) -> Floats | None:
 
 def _read_job(options: CommandOptions) -> tuple[MetricRegressor, Dataset, list[str], Array | None]:
     """Return an unfitted model, the rows that have an outcome, the columns left out, and which rows are censored."""
-    cost, kind, seed = cost_of(options), options.model or "linear", options.seed or 0
+    cost, kind = cost_of(options), options.model
     if kind not in ("linear", "boosted", "auto"):
         raise ValueError(f"--model {kind} does not apply to a numeric target; pass linear, boosted or auto.")
     table = read_training(options, [options.split_by])
@@ -148,7 +170,7 @@ def _read_job(options: CommandOptions) -> tuple[MetricRegressor, Dataset, list[s
     rows = Dataset(with_sampling(cases, encoder.frame(values), is_number=True), values, encoder)
     limit = None if options.time_limit is None else check_number(options.time_limit, "--time-limit")
     model = MetricRegressor(
-        cost, model=kind, time_limit=limit, monotone=monotone_of(options.monotone), random_state=seed
+        cost, model=kind, time_limit=limit, monotone=monotone_of(options.monotone), random_state=options.seed
     )
     return model, rows, unused, censored
 

@@ -39,7 +39,7 @@ from metricfit.tasks._reading import (
 )
 from metricfit.tasks._target import check_seen, labelled_rows, positive_class, two_classes
 from metricfit.tasks._task import CHOOSING, READING, CommandOptions, Evaluated, Fitted
-from metricfit.tasks._validation import evaluation, held_out_results
+from metricfit.tasks._validation import cross_validate, evaluation, results_of
 
 TAKES = {
     "fit": READING | CHOOSING | {"group", "left", "right", "metric", "confidence", "model", "C", "smoothing", "seed"},
@@ -167,7 +167,8 @@ def _validate(
         return lambda new: assigned(new, lines_of(new), threshold)
 
     rows = Dataset(judge.cases, model.encoder.read(table), model.encoder)
-    return held_out_results({OURS: ours, "logistic regression, then assignment": rival}, rows, judge, options)
+    contenders = {OURS: ours, "logistic regression, then assignment": rival}
+    return results_of(cross_validate(contenders, rows, judge, options), rows, options)
 
 
 def _as_table(saved: PairTable | Matcher, model: str) -> PairTable:

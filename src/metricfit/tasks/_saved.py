@@ -122,11 +122,13 @@ class SavedClassifier:
         """Return the columns that ``predict`` writes, and the actions of a model of one output."""
         if self.classifier._outputs:
             return self._of_outputs(inputs, scores), None
-        answers = self.goal.answers(self.classifier, inputs.X, inputs.costs, inputs.groups, scores)
+        raw, groups = self.classifier._scores_and_groups(inputs.X, inputs.groups)
+        costs = self.classifier._costs(inputs.X, inputs.costs)
+        answers = self.goal.answers_by(self.classifier._policy, raw, costs, groups, scores)
         labels = answers.actions
         if self.written:
             labels = np.array([self.written.get(label, label) for label in labels.tolist()], dtype=object)
-        more = self._scores(answers) | self._money(answers, inputs.costs) if scores else {}
+        more = self._scores(answers) | self._money(answers, raw, costs) if scores else {}
         return {"prediction": labels} | more, answers.actions
 
     def _of_outputs(self, inputs: Inputs, scores: bool) -> dict[str, Array]:
@@ -149,14 +151,15 @@ class SavedClassifier:
                 columns |= {f"{name}_{label}": own for label, own in zip(labels, values.T, strict=True)}
         return columns
 
-    def _money(self, answers: Answers, costs: Floats | None) -> dict[str, Array]:
+    def _money(self, answers: Answers, raw: Floats, costs: Floats | None) -> dict[str, Array]:
         if not self.goal.is_money:
             return {}
         if answers.probabilities is None:
             note("This model gives no probabilities, and so no expected costs; fit it with a --smoothing above 0.")
             return {}
-        expected = self.goal.expected_costs(answers.probabilities, costs)
-        chosen = expected[np.arange(len(expected)), self.goal.codes(answers.actions)]
+        policy = self.classifier._policy
+        taken = pd.Index(policy.rule.actions).get_indexer(answers.actions)
+        chosen = policy.expected_costs(raw, costs)[np.arange(len(raw)), taken]
         return {"expected_gain": 0.0 - chosen} if self.goal.gains else {"expected_cost": chosen}
 
 

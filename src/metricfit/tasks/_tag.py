@@ -28,7 +28,7 @@ from metricfit.report._judges import LabelJudge
 from metricfit.report._results import TextTable, figure
 from metricfit.report._validation import OURS, Answerer, Contender, Dataset
 from metricfit.tasks._task import CommandOptions, Evaluated, Fitted
-from metricfit.tasks._validation import evaluation, held_out_results
+from metricfit.tasks._validation import cross_validate, evaluation, results_of
 
 TAKES = {
     "fit": frozenset(
@@ -135,7 +135,8 @@ def fit(options: CommandOptions) -> Fitted:
         for name, smoothing in ((OURS, tagger.smoothing), ("CRF, with the same decoding", math.inf))
     }
     judge = TagJudge.of(text, sentences, y, seed)
-    results = held_out_results(contenders, Dataset(judge.cases), judge, replace(options, model=model))
+    rows, options = Dataset(judge.cases), replace(options, model=model)
+    results = results_of(cross_validate(contenders, rows, judge, options), rows, options)
     return Fitted(text, f"all {len(y)} sentences to a duality gap of {tagger.dual_gap_:.1e}", *results)
 
 

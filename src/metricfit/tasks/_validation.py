@@ -2,17 +2,20 @@
 
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from metricfit._caller import note
+from metricfit._checks import Array, Ints, plain
 from metricfit.report._goal import Answers
 from metricfit.report._judges import BaseJudge
+from metricfit.report._own_folds import Rechosen
 from metricfit.report._results import TextTable, by_group, results_table
-from metricfit.report._validation import Contender, Dataset, Validation, validate
+from metricfit.report._validation import OURS, Contender, Dataset, Validation, validate
 from metricfit.tasks._monotone import monotone_of
 from metricfit.tasks._task import CommandOptions, Evaluated
 
@@ -22,17 +25,21 @@ _ROWS_FOR_FOLDS = 20_000
 _ROWS_FOR_FOLDS_OF_SLOW_MODELS = 5_000
 
 
-def held_out_results(
-    contenders: Mapping[str, Contender],
+def note_blending(options: CommandOptions) -> None:
+    remedy = "; --time-limit SECONDS bounds that, and --model linear is quicker" * (options.time_limit is None)
+    note(f"Training and blending several models{remedy}.")
+
+
+def results_of(
+    validation: Validation | None,
     rows: Dataset,
-    judge: BaseJudge,
     options: CommandOptions,
     unused: Sequence[str] = (),
     sensitive: pd.DataFrame | None = None,
     model: Any = None,
 ) -> tuple[list[TextTable], str | None]:
-    """Return the tables of a fit, and the page of ``--report``. There are none if no rows can be held out."""
-    if (validation := _validate(contenders, rows, judge, options)) is None:
+    """Return the tables of a fit, and the page of ``--report``. There are none if no rows could be held out."""
+    if validation is None:
         return [], None
     groups = {} if sensitive is None else {name: cells.to_numpy()[validation.rows] for name, cells in sensitive.items()}
     tables = [validation.table(), *(by_group(validation.judge, validation.answers, *group) for group in groups.items())]
@@ -45,13 +52,17 @@ def held_out_results(
     return tables, model_page(validation, rows, source, options.model or "linear", unused, tables[1:], *told)
 
 
-def _validate(
-    contenders: Mapping[str, Contender], rows: Dataset, judge: BaseJudge, options: CommandOptions
+def cross_validate(
+    contenders: Mapping[str, Contender],
+    rows: Dataset,
+    judge: BaseJudge,
+    options: CommandOptions,
+    own: Rechosen | None = None,
 ) -> Validation | None:
-    """Cross-validate on ``--folds``, or on as many as are affordable. Say so if too few rows can be held out."""
+    """Validate on a blend's ``own`` folds, on ``--folds``, or on as many as are affordable."""
     cases, is_linear = rows.cases, options.model in (None, "linear", "matching")
     affordable = 5 if len(cases) <= (_ROWS_FOR_FOLDS if is_linear else _ROWS_FOR_FOLDS_OF_SLOW_MODELS) else 1
-    folds = cases.folds(options.folds or affordable, judge.seed)
+    folds = own.folds if own else cases.folds(options.folds or affordable, judge.seed)
     if (groups := cases.sensitive) is not None:
         known = [(train, test[np.isin(groups[test], groups[train])]) for train, test in folds]
         if n_unknown := sum(len(test) for _, test in folds) - sum(len(test) for _, test in known):
@@ -62,10 +73,20 @@ def _validate(
         what = judge.unit if cases.are_exchangeable else "separate groups or times"
         note(f"There are too few {what} to hold some out, so no score is shown.")
         return None
+    told: dict[str, Any] = {"explains": bool(options.report) and not own, "forgiving": True, "verbose": options.verbose}
     with warnings.catch_warnings(action="ignore"):  # the fit on all rows has given those that concern the saved model
-        return validate(
-            contenders, rows, judge, folds, explains=bool(options.report), forgiving=True, verbose=options.verbose
-        )
+        validation = validate({**contenders, OURS: own.contender} if own else contenders, rows, judge, folds, **told)
+    return replace(validation, measured=own.importances) if own and validation else validation
+
+
+def same_answer(validation: Validation | None, predict: Callable[[Ints], Array], n_rows: int) -> Any:
+    """Return the answer that every held-out row gets, or every row of training, and otherwise None."""
+    if validation is not None and len(pd.unique(actions := validation.answers.actions)) == 1:
+        return plain(actions[0])
+    for step in dict.fromkeys([max(1, n_rows // 500), 1]):  # a few rows show most models to differ
+        if len(pd.unique(actions := predict(np.arange(0, n_rows, step)))) > 1:
+            return None
+    return plain(actions[0])
 
 
 def evaluation(

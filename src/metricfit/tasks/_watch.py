@@ -9,14 +9,11 @@ from sklearn.pipeline import Pipeline
 from metricfit._caller import note
 from metricfit._checks import Array, Floats, listing
 from metricfit.estimators._watching import Inspection
-from metricfit.model._profile import Profile
 from metricfit.model._raw_rows import joined, take
 from metricfit.model.schema._cells import match_name, written
 from metricfit.tasks._task import CommandOptions
 
 _SAMPLE = 10_000
-# A column nearly settles the target if it explains this share of its variance or, of two classes, has this AUC.
-_LEAK_SHARE, _LEAK_AUC = 0.75, 0.95
 
 
 def watched(saved: Any) -> Any:
@@ -90,23 +87,6 @@ def _strongest(pushes: Floats, names: list[str], table: pd.DataFrame, n_reasons:
                 cells[places == place] = table[name][places == place].map(written)
         columns |= {f"reason_{rank}": np.where(places < 0, "", labels[places]), f"value_{rank}": cells}
     return columns
-
-
-def note_leaks(profile: Profile, names: list[str], target: str) -> None:
-    """Name each column whose bins nearly settle the class, as one does that is filled in after the outcome."""
-    if not profile.kinds or (sizes := profile.counts[:, 0].sum(axis=1)).sum() < 200 or np.sum(sizes >= 20) < 2:
-        return
-    counts = profile.counts.astype(np.float64)
-    totals = np.maximum(counts.sum(axis=0), 1)
-    by_chance = (sizes**2).sum() / sizes.sum()
-    explained = ((counts**2 / totals).sum(axis=(0, 2)) - by_chance) / (sizes.sum() - by_chance)
-    is_leak = explained >= _LEAK_SHARE
-    if len(sizes) == 2:
-        first, second = np.take_along_axis(counts, np.argsort(counts[1] / totals, axis=1)[None], axis=2)
-        is_leak |= (second * (first.cumsum(axis=1) - first / 2)).sum(axis=1) >= _LEAK_AUC * sizes.prod()
-    if leaks := [names[place] for place in np.argsort(-explained) if is_leak[place]]:
-        which = f"{listing(leaks, 5)} {'each ' * (len(leaks) > 1)}nearly settles {target!r} alone"
-        note(f"{which}. A column that is only known after the outcome is a leak; leave it out with --drop.")
 
 
 def note_if_trained_on(saved: Any, X: Any, path: str) -> None:
