@@ -198,7 +198,7 @@ def test_a_column_that_nearly_settles_the_outcome_is_named(fitted, monkeypatch):
     assert set(re.search("(?m)^(.*) each nearly settles 'sold' alone", notes)[1].split(", ")) == {"'revenue'", "'band'"}
 
 
-@pytest.mark.parametrize("prices", [[1.5, 24.75], [24.75], [99.99]])
+@pytest.mark.parametrize("prices", [[1.5, 24.75], [24.75], [99]])
 def test_a_batch_of_far_higher_prices_is_not_broken_and_gets_the_cheapest_action(prices):
     table = shop().assign(Price=np.resize(prices, 240))
     table.to_csv("dear.csv", index=False)

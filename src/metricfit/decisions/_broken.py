@@ -5,7 +5,7 @@ nothing else has moved.
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from metricfit.model.schema._cells import GAPS, fold, shown, written
 FEWEST_ROWS = 30
 # The model relies on a column if training values in its place would move the scores by this share of their spread.
 _RELIANCE = 0.1
+_PRICE_RISE = 15
 _NINES = re.compile(r"-?9{2,}(\.9+)?")
 
 # What is wrong with a column, and whether that is sure even where other columns have moved.
@@ -54,9 +55,17 @@ def _is_strange(profile: Profile, place: int, cell: Any) -> bool:
 
 
 def broken_columns(
-    profile: Profile, rows: Any, counts: Ints, moved: Array, scores_of: Callable[[Any], Floats]
+    profile: Profile,
+    rows: Any,
+    counts: Ints,
+    moved: Array,
+    scores_of: Callable[[Any], Floats],
+    prices: Collection[int] = (),
 ) -> dict[int, str]:
-    """Say what is wrong with each broken column that the model relies on. ``counts`` are those of the rows."""
+    """Say what is wrong with each broken column that the model relies on. ``counts`` are those of the rows.
+
+    ``prices`` are the columns that a cost names. One of those may well rise to 99, which is then no code.
+    """
     if rows.shape[0] < FEWEST_ROWS:
         return {}
     trained, signs = profile.counts.sum(axis=0), {}
@@ -67,8 +76,9 @@ def broken_columns(
                 ("is empty", old[MISSING] < 0.25) if old[MISSING] < 0.9 and old[MISSING] ** len(cells) < 1e-6 else None
             )
         elif profile.kinds[place] == "number":
-            values = as_floats(cells)
-            sign = _new_code(values, profile.ranges[place], old[MISSING]) or _new_unit(values, profile.ranges[place])
+            values, ranges = as_floats(cells), profile.ranges[place]
+            usual = ranges * (1, _PRICE_RISE if place in prices and ranges[1] > 0 else 1, 1)
+            sign = _new_code(values, usual, old[MISSING]) or _new_unit(values, ranges)
         else:
             sign = _new_categories(cells, old, new) if profile.kinds[place] == "category" else None
         if sign:

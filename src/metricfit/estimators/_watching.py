@@ -75,7 +75,8 @@ class Inspection:
     @cached_property
     def faults(self) -> dict[Any, str]:
         scores_of = self.model._unwatched()._scores_of
-        faults = broken_columns(self.profile, self.rows, self.counts, self.shifts.moved, scores_of)
+        prices = [place for place, name in enumerate(self.names) if name in self.model._metric.columns]
+        faults = broken_columns(self.profile, self.rows, self.counts, self.shifts.moved, scores_of, prices)
         return {self.names[place]: fault for place, fault in faults.items()}
 
     @property
