@@ -205,3 +205,5 @@ def test_a_batch_of_far_higher_prices_is_not_broken_and_gets_the_cheapest_action
     orders = output_table("predict shop.model dear.csv")["prediction"]
     cheapest = 20 + 15 * (table["<b>town"] == "A") + 4 * norm.ppf(table["Price"] / (1 + table["Price"]))
     assert_allclose(orders, cheapest, atol=2)
+    table.assign(Price=100 * shop()["Price"]).to_csv("cents.csv", index=False)
+    assert "another unit" in run("predict shop.model cents.csv", 2).stderr

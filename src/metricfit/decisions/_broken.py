@@ -64,7 +64,7 @@ def broken_columns(
 ) -> dict[int, str]:
     """Say what is wrong with each broken column that the model relies on. ``counts`` are those of the rows.
 
-    ``prices`` are the columns that a cost names. One of those may well rise to 99, which is then no code.
+    ``prices`` are the columns that a cost names. One of those may rise far, and to 99, without being broken.
     """
     if rows.shape[0] < FEWEST_ROWS:
         return {}
@@ -77,8 +77,8 @@ def broken_columns(
             )
         elif profile.kinds[place] == "number":
             values, ranges = as_floats(cells), profile.ranges[place]
-            usual = ranges * (1, _PRICE_RISE if place in prices and ranges[1] > 0 else 1, 1)
-            sign = _new_code(values, usual, old[MISSING]) or _new_unit(values, ranges)
+            ranges = ranges * (1, _PRICE_RISE if place in prices and ranges[1] > 0 else 1, 1)
+            sign = _new_code(values, ranges, old[MISSING]) or _new_unit(values, ranges)
         else:
             sign = _new_categories(cells, old, new) if profile.kinds[place] == "category" else None
         if sign:
