@@ -110,7 +110,7 @@ def test_costs_with_an_extra_action(table, validated):
 
 
 def test_constraints_are_shown_and_warnings_are_plain_lines(validated):
-    assert re.search(r"0\.\d+ (met|missed)", run(*FIT, "--metric", "precision given recall >= 0.8").stdout)
+    assert re.search(r"0\.\d+ (met|missed)", run(*FIT, "--seed", 0, "--metric", "precision given recall >= 0.8").stdout)
     assert json.loads(run("evaluate", "m", "data.csv", "--json").stdout)["constraints"][0]["met"]
     assert run(*FIT, "--metric", "recall").stderr.count("Warning: Predicting every row positive") == 1
 

@@ -63,15 +63,16 @@ NEEDS = ("target",)
 def fit(options: CommandOptions) -> Fitted:
     options = replace(options, model=options.model or "auto")
     model, rows, unused, censored = _read_job(options)
-    assert rows.encoder is not None
-    note_leaks_of_number(rows.frame, rows.cases.y, str(rows.encoder.target))
+    encoder = rows.encoder
+    assert encoder is not None
+    note_leaks_of_number(rows.frame, rows.cases.y, str(encoder.target))
     if is_blend := options.model == "auto":
         note_blending(options)
     with sharing_cores(options.jobs, len(rows.cases) * len(rows.values), is_blend):
         fitted = clone(model).set_params(verbose=options.verbose)
         with keeping_folds() as own_folds:
             rows = _fit(fitted, rows, censored)
-        saved = TableModel.of(rows.encoder, fitted.set_params(verbose=0))
+        saved = TableModel.of(encoder, fitted.set_params(verbose=0))
         own = None
         if is_blend and own_folds:
             own = rechosen(fitted, own_folds[0], rows.cases, lambda actions, _: Answers(actions))
