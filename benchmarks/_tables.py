@@ -1,4 +1,4 @@
-"""The raw tables of the automatic model's benchmark, and their splits. AutoGluon's environment reads them too."""
+"""The raw tables of the automatic model's benchmark, and their splits. The rivals' environment reads them too."""
 
 import os
 from pathlib import Path
@@ -7,7 +7,7 @@ import pandas as pd
 from _common import DATA
 from sklearn.model_selection import train_test_split
 
-# AutoGluon's predictions are kept here between runs.
+# The slow rivals' predictions are kept here between runs.
 KEPT = Path(os.environ.get("METRICFIT_KEPT", Path.home() / ".cache" / "metricfit-benchmarks"))
 BUSINESS = [
     "amazon_access",
@@ -39,13 +39,13 @@ BINARY = [
 TWO_CLASS = BUSINESS + BINARY
 # Every second set chose the members and their settings. The others were only measured.
 CHOSEN_ON, HELD_BACK = TWO_CLASS[1::2], TWO_CLASS[::2]
-LARGEST = ["australia_rain", "bank_marketing", "amazon_access"]
+LARGE = ["credit_default_taiwan", "bank_marketing", "adult", "amazon_access", "australia_rain", "flights"]
 COST_COLUMNS = ["C_TN", "C_FP", "C_FN", "C_TP"]
 
 
 def read(name, folder=None):
     """Return a table as a user would load it, with its text and its gaps."""
-    folder = folder or ("binary" if name in BINARY else "business")
+    folder = folder or ("binary" if name in BINARY else "fairness" if name == "adult" else "business")
     frame = pd.read_csv(next((DATA / folder).glob(f"{name}.csv*")), na_values=["?", " "])
     if name == "amazon_access":  # codes, written as integers
         codes = frame.columns.drop("target")
@@ -60,12 +60,22 @@ def split_rows(frame, seed, whole=False):
     return train_test_split(frame, train_size=n_train, test_size=n_test, random_state=seed, stratify=frame["target"])
 
 
+def split_large(name):
+    """Return one split of all of a table's rows, or of 200,000 random flights."""
+    if name != "flights":
+        return split_rows(read(name), 0, whole=True)
+    flights = read(name).sample(frac=1, random_state=0)
+    return flights[:150_000], flights[150_000:200_000]
+
+
 def features(frame):
     return frame.drop(columns=["target", *COST_COLUMNS], errors="ignore")
 
 
-def kept_path(name, seed, whole=False):
-    return KEPT / f"autogluon-{name}-{'whole-' * whole}{seed}.npz"
+def kept_path(rival, name, part):
+    """``part`` is the seed of a small split, or "large"."""
+    KEPT.mkdir(parents=True, exist_ok=True)
+    return KEPT / f"{rival}-{name}-{part}.npz"
 
 
 def numbers(name):

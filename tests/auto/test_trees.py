@@ -1,13 +1,16 @@
-"""Our scorer of trees, against LightGBM's own."""
+"""Our scorer of trees, against LightGBM's and XGBoost's own."""
 
+import json
 from dataclasses import replace
 
 import lightgbm
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+import xgboost
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
+from metricfit.exporting._boosters import _of_xgboost
 from metricfit.model import _trees
 from metricfit.model._trees import Trees
 from metricfit.storage._lightgbm_text import read_trees
@@ -52,10 +55,30 @@ def test_every_route_gives_the_sums_of_lightgbm_to_the_last_bit(options, dtype, 
     assert_array_equal(trees.sums(new), expected)
 
 
+@pytest.mark.parametrize(
+    "options", [{"max_depth": 4}, {"max_depth": 12}, {"objective": "multi:softprob", "num_class": 3}], ids=str
+)
+def test_every_route_gives_the_sums_of_xgboost(options, monkeypatch):
+    (X, y), new = table(2000, 0), table(700, 1)[0].astype(np.float32)
+    kinds = {"feature_types": list("ccqqq"), "enable_categorical": True}
+    data = xgboost.DMatrix(X, np.digitize(y, [-1, 1]), **kinds)
+    booster = xgboost.train({"nthread": 1, "base_score": 0.0} | options, data, 6)
+    trees = _of_xgboost(json.loads(booster.save_raw("json"))["learner"])
+    assert set(trees.gaps_go_left[trees.set_sizes > 0]) == {False, True}
+    edges = trees.threshold[trees.feature == 4][:200].astype(np.float32)
+    new[: 2 * len(edges), 4] = np.append(edges, np.nextafter(edges, -9))
+    expected = booster.predict(xgboost.DMatrix(new, **kinds), output_margin=True).reshape(700, -1)
+    monkeypatch.setattr(_trees, "_FEW_PATHS", -1)
+    assert_allclose(trees.sums(new), expected, atol=1e-6)  # XGBoost adds in float32
+    assert_allclose(trees.sums(new[:9]), expected[:9], atol=1e-6)
+    monkeypatch.setattr(_trees, "_sums", _trees._sums_by_numpy)
+    assert_allclose(trees.sums(new), expected, atol=1e-6)
+
+
 def test_the_first_small_batches_compile_nothing(monkeypatch):
     X, y = table(200, 0)
     booster, trees = trained(X, y)
-    monkeypatch.setattr(_trees, "_sums", type("Uncompiled", (), {"signatures": []})())
+    monkeypatch.setattr(_trees, "_sums", type("Uncompiled", (), {})())
     monkeypatch.setattr(_trees, "_n_calls", iter(range(_trees._FIRST_CALLS - 1, 999)))
     assert_array_equal(trees.sums(X[:5])[:, 0], booster.predict(X[:5], num_threads=1))
     with pytest.raises(TypeError, match="'Uncompiled' object is not callable"):

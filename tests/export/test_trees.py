@@ -36,3 +36,15 @@ def test_gaps_and_categories_go_as_in_the_library(backend, edges):
 def test_other_boosters_of_a_sparse_matrix_agree(backend, params):
     A, B = (own[["income", "debt", "children", "is_member"]].to_numpy(float) + np.eye(4)[2] for own in (X, NEW))
     assert_agrees(boosted(backend, **params).fit(sparse.csr_array(A), np.digitize(SIGNAL, [0, 1.5])), B)
+
+
+@pytest.mark.parametrize("backend", ["lightgbm", "xgboost"])
+def test_sets_of_many_codes_agree_on_values_that_are_no_code(backend):
+    random = np.random.default_rng(0)
+    A = np.column_stack([random.integers(300, size=3000), random.integers(6, size=3000)]).astype(float)
+    A[random.random(A.shape) < 0.1] = np.nan
+    y = np.sin(3 * np.nan_to_num(A, nan=2)).sum(axis=1) > 0
+    params = {"cat_smooth": 1, "min_data_per_group": 3} if backend == "lightgbm" else {}
+    model = boosted(backend, categorical_feature=[0, 1], **params).fit(A, y)
+    odd = np.repeat([[-2], [-1], [-0.5], [0.5], [2.7], [32], [64], [999], [1e12]], 2, axis=1)
+    assert_agrees(model, np.vstack([A[:300], odd]))

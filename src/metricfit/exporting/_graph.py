@@ -10,8 +10,8 @@ from onnx import helper, numpy_helper
 from metricfit._version import __version__
 from metricfit.exporting._tensor import Tensor, tensor
 
-_DOMAINS = {"LabelEncoder": "ai.onnx.ml", "TreeEnsembleRegressor": "ai.onnx.ml", "Tokenizer": "com.microsoft"}
-_VERSIONS = {"": 20, "ai.onnx.ml": 3, "com.microsoft": 1}
+_DOMAINS = {"LabelEncoder": "ai.onnx.ml", "TreeEnsemble": "ai.onnx.ml", "Tokenizer": "com.microsoft"}
+_VERSIONS = {"": 20, "ai.onnx.ml": 5, "com.microsoft": 1}
 # Of an operator with several results, a tensor is the first, unless its attribute "result" says otherwise.
 _N_RESULTS = {"TopK": 2, "Unique": 3}
 
@@ -26,7 +26,7 @@ def onnx_model(inputs: Mapping[str, Tensor], outputs: Mapping[str, Tensor], note
     domains = {"", *(node.domain for node in nodes)}
     versions = [helper.make_opsetid(domain, _VERSIONS[domain]) for domain in sorted(domains)]
     model = helper.make_model(
-        graph, opset_imports=versions, ir_version=9, producer_name="metricfit", producer_version=__version__
+        graph, opset_imports=versions, ir_version=10, producer_name="metricfit", producer_version=__version__
     )
     helper.set_model_props(model, notes)
     return model
@@ -102,9 +102,8 @@ class _Writer:
             nodes = self.nodes(steps)
             takes, gives = ([_described(self.names[one.serial], one) for one in own] for own in (arguments, results))
             value = helper.make_graph(nodes, "step", takes, gives)
-        elif isinstance(value, np.ndarray):  # the trees' arrays, which make_attribute would inspect item by item
-            if name.endswith("as_tensor"):
-                return helper.make_attribute(name, numpy_helper.from_array(value))
-            kind = {"S": "strings", "f": "floats"}.get(value.dtype.kind, "ints")
-            return onnx.AttributeProto(name=name, type=kind.upper(), **{kind: value.tolist()})
+        elif isinstance(value, np.ndarray) and value.dtype.kind == "i":  # make_attribute would inspect every item
+            return onnx.AttributeProto(name=name, type="INTS", ints=value.tolist())
+        elif isinstance(value, np.ndarray):
+            value = numpy_helper.from_array(value)
         return helper.make_attribute(name, value)

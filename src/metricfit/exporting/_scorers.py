@@ -15,7 +15,7 @@ from metricfit.exporting._boosters import trees_of
 from metricfit.exporting._features import TensorViews, linear_blocks, read_features, tree_matrix
 from metricfit.exporting._inputs import GraphInputs
 from metricfit.exporting._tensor import NotExportable, Traced, take, tensor
-from metricfit.exporting._trees import tree_sums
+from metricfit.exporting._trees import leaves_reached, tree_sums
 from metricfit.learning.trees._boosters import Boosters
 from metricfit.model._ensemble import Blend, Ensemble
 from metricfit.model._features import Features, TableReader
@@ -62,10 +62,12 @@ def _boosted(scorer: Boosters, inputs: GraphInputs) -> Traced:
     for place, name in enumerate(inputs.schema.names if inputs.schema else inputs.features):
         inputs.landmarks[name] += [_thresholds(trees, place) for trees in folds]
     if is_xgboost:
-        coded = np.concatenate([trees.feature[trees.set_sizes > 0] for trees in folds])
-        X = np.where(np.isin(range(X.shape[1]), coded) & (X < 0), -1, X)
-        X = (np.where(X == 0, np.nan, X) if scorer.is_sparse else X).astype(np.float32)
-    total = reduce(add, (tree_sums(trees, X, gaps_join_sets=is_xgboost) for trees in folds))
+        X = (np.where(X == 0, np.nan, X) if scorer.is_sparse else X).astype(np.float32).astype(np.float64)
+    if len(coded := np.concatenate([trees.feature[trees.set_sizes > 0] for trees in folds])):
+        # A code is the whole part of a value, which only LightGBM rounds up to 0.
+        codes = np.floor(X if is_xgboost else np.where(abs(X) < 1, 0, X))
+        X = np.where(np.isin(range(X.shape[1]), coded), codes, X)
+    total = reduce(add, (tree_sums(trees, X) for trees in folds))
     return total @ (scorer.coef.T / len(folds)) + scorer.intercept
 
 
@@ -114,7 +116,6 @@ def _member(model: Any, X: Any, dtype: Any) -> Any:
     if isinstance(model, BoostedTrees):
         return tree_sums(trees, dense) @ model.coef.T + model.intercept
     if model.n_outputs > 1:
-        return np.log(tree_sums(trees, dense) + 0.5)
-    # One class's votes are half the size, and are stored in the leaf itself.
+        return np.log(take(trees.leaves, leaves_reached(trees, dense)).sum(axis=1) + 0.5)
     votes = tree_sums(replace(trees, n_scores=1, leaves=trees.leaves[:, 1:]), dense)
     return np.log((votes + 0.5) / (len(trees.sizes) + 0.5 - votes))

@@ -1,90 +1,66 @@
 """Trees as one ONNX node. Searches of sorted values are trees too, since ONNX has no other."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from metricfit._checks import Floats, Ints
 from metricfit.exporting._tensor import Traced, example_of, mirrors, node, take
-from metricfit.model._trees import Trees
+from metricfit.model._trees import Trees, rounded_down
+
+_AT_MOST, _MEMBER = 0, 6  # ONNX's modes of a split
 
 
-def tree_sums(trees: Trees, X: Traced, gaps_join_sets: bool = False) -> Traced:
-    """As ``Trees.sums``, rounded to float32. With ``gaps_join_sets``, ``gaps_go_left`` also holds at a set.
-
-    Each split is a chain of cuts, followed by its leaves. A row at or below a cut leaves the chain for that cut's side,
-    and one that passes them all goes right.
-    """
+def tree_sums(trees: Trees, X: Traced) -> Traced:
+    """As ``Trees.sums``, in the type of ``X``, where codes are whole numbers and each leaf adds to one score."""
     if not len(trees.sizes):
         return node("Constant", np.zeros((1, trees.n_scores)))
-    owners, thresholds, sides = _cuts(trees)
-    children, is_set = trees.children.astype(np.int64), trees.set_sizes > 0
-    n_cuts, is_leaf = np.bincount(owners), children < 0
-    lengths = n_cuts + is_leaf.sum(axis=1)
-    firsts, splits = np.cumsum(lengths) - lengths, np.arange(len(lengths))[:, None]
-    own_leaves = (firsts + n_cuts - 1)[:, None] + np.cumsum(is_leaf, axis=1)
-    ends = np.where(is_leaf, own_leaves, firsts[splits + children * ~is_leaf])
-    steps = np.arange(len(owners)) - (np.cumsum(n_cuts) - n_cuts)[owners]
-    cuts, leaves = firsts[owners] + steps, ends[is_leaf]
-    tree_of = np.repeat(np.arange(len(trees.sizes)), trees.sizes).repeat(lengths)
-    roots = np.searchsorted(tree_of, tree_of)
+    splits, is_leaf = np.arange(len(trees.children)), trees.children < 0
+    ends, width = trees.children + splits[:, None], trees.leaves.shape[1]
+    leaves = ~trees.children[is_leaf].astype(np.int64)
+    tree_of = np.repeat(np.arange(len(trees.sizes)), trees.sizes)[np.nonzero(is_leaf)[0]]
+    scores = (tree_of * width + abs(trees.leaves).argmax(axis=1)[leaves]) % trees.n_scores
+    distinct, ends[is_leaf] = np.unique(leaves * trees.n_scores + scores, return_inverse=True)
 
-    def at_cuts(values: Any) -> Any:
-        spread = np.zeros(len(tree_of), np.result_type(values, np.int8))
-        spread[cuts] = values
-        return spread
-
-    values = trees.leaves[~children[is_leaf]]
-    width = values.shape[1]
-    rows, places = np.nonzero((values != 0) | (np.arange(width) == 0))
-    takes_gaps = (trees.gaps_go_left & (gaps_join_sets | ~is_set))[owners] & (sides == 0)
-    numbers = {"nodes_values_as_tensor": at_cuts(thresholds), "target_weights_as_tensor": values[rows, places]}
-    if X.dtype == np.float32:  # smaller nodes, of which more stay in the cache
-        numbers = {"nodes_values": _rounded_down(at_cuts(thresholds)), "target_weights": values[rows, places]}
+    owners, codes = _members(trees)
+    is_set = np.isin(splits, owners)
+    members = np.insert(codes.astype(X.dtype), np.searchsorted(owners, splits[is_set], "right"), np.nan)
+    thresholds = np.where(trees.set_sizes > 0, -np.inf, trees.threshold)  # so an empty set takes no row
     return node(
-        "TreeEnsembleRegressor",
-        np.zeros((len(X), trees.n_scores), np.float32),
+        "TreeEnsemble",
+        np.zeros((len(X), trees.n_scores), X.dtype),
         X,
         n_targets=trees.n_scores,
-        nodes_treeids=tree_of,
-        nodes_nodeids=np.arange(len(tree_of)) - roots,
-        nodes_modes=np.where(at_cuts(1), b"BRANCH_LEQ", b"LEAF"),
-        nodes_featureids=at_cuts(trees.feature[owners]),
-        nodes_missing_value_tracks_true=at_cuts(takes_gaps),
-        nodes_truenodeids=at_cuts(ends[owners, sides] - roots[cuts]),
-        nodes_falsenodeids=at_cuts(np.where(steps + 1 < n_cuts[owners], cuts + 1, ends[owners, 1]) - roots[cuts]),
-        target_treeids=tree_of[leaves[rows]],
-        target_nodeids=(leaves - roots[leaves])[rows],
-        target_ids=(tree_of[leaves[rows]] * width + places) % trees.n_scores,
-        **numbers,
+        tree_roots=np.cumsum(trees.sizes) - trees.sizes,
+        nodes_modes=np.where(is_set, _MEMBER, _AT_MOST).astype(np.uint8),
+        nodes_featureids=trees.feature.astype(np.int64),
+        nodes_splits=rounded_down(thresholds, X.dtype),
+        nodes_missing_value_tracks_true=1 * trees.gaps_go_left,
+        nodes_truenodeids=ends[:, 0],
+        nodes_falsenodeids=ends[:, 1],
+        nodes_trueleafs=1 * is_leaf[:, 0],
+        nodes_falseleafs=1 * is_leaf[:, 1],
+        leaf_targetids=distinct % trees.n_scores,
+        leaf_weights=trees.leaves.sum(axis=1)[distinct // trees.n_scores].astype(X.dtype),
+        **{"membership_values": members} if len(members) else {},
     ).astype(np.float64)
 
 
-def _rounded_down(exact: Floats) -> Floats:
-    """A float32 compares with these as it does with the exact thresholds."""
-    nearest = exact.clip(-3e38, 3e38).astype(np.float32)
-    return np.where(nearest > exact, np.nextafter(nearest, np.float32(-np.inf)), nearest)
+def leaves_reached(trees: Trees, X: Traced) -> Traced:
+    """Return the number of each row's leaf in each tree."""
+    numbered = replace(trees, n_scores=len(trees.sizes), leaves=np.arange(len(trees.leaves), dtype=float)[:, None])
+    return tree_sums(numbered, X).astype(np.int64)
 
 
-def _cuts(trees: Trees) -> tuple[Ints, Floats, Ints]:
-    """Return each cut's split, threshold and side. A set has a cut before and after each run of its categories."""
+def _members(trees: Trees) -> tuple[Ints, Ints]:
+    """Return the split and the code of every category in a set."""
     words = np.flatnonzero(trees.sets)
     rows, bits = np.nonzero(trees.sets[words, None] >> np.arange(32, dtype=np.uint32) & 1)
     set_ends = np.cumsum(trees.set_sizes)
     owners = np.searchsorted(set_ends, words[rows], "right")
-    codes = 32 * (words[rows] - (set_ends - trees.set_sizes)[owners]) + bits
-    is_apart = np.diff(codes + (owners << 32), prepend=-2, append=-2) != 1
-    starts, stops = is_apart[:-1], is_apart[1:]
-    plain = np.setdiff1d(np.arange(len(set_ends)), owners)
-    # A code is the whole part of a value.
-    before = np.where(codes[starts] > 0, np.nextafter(codes[starts], -np.inf), -1)
-    own = np.where(trees.set_sizes[plain] > 0, -np.inf, trees.threshold[plain])
-    thresholds = np.concatenate([own, before, np.nextafter(codes[stops] + 1, -np.inf)])
-    sides = np.repeat([0, 1, 0], [len(plain), len(before), len(before)])
-    owners = np.concatenate([plain, owners[starts], owners[stops]])
-    order = np.lexsort((thresholds, owners))
-    return owners[order], thresholds[order], sides[order]
+    return owners, 32 * (words[rows] - (set_ends - trees.set_sizes)[owners]) + bits
 
 
 def _places(edges: Sequence[Floats], X: Traced) -> Traced:
@@ -107,8 +83,7 @@ def _places(edges: Sequence[Floats], X: Traced) -> Traced:
     feature, children, leaves = table[:, 0].astype(int), table[:, 2:].astype(int), np.arange(sum(sizes + 1.0))[:, None]
     no_sets = np.empty(0, np.uint32)
     trees = Trees(len(edges), len(edges), sizes, feature, table[:, 1], none > 0, children, none, no_sets, leaves)
-    sums = tree_sums(trees, X)
-    return sums.inputs[0].astype(np.int64)
+    return leaves_reached(trees, X)
 
 
 @mirrors("searchsorted")

@@ -17,7 +17,7 @@ _BLOCK = 480
 # A sweep visits every split, but on vector instructions, so it pays for small trees and enough rows.
 _MAX_SWEPT_SPLITS, _MIN_SWEPT_ROWS = 96, 16
 # Compiling the kernel takes seconds, so a process leaves its first calls to numpy, if they have few rows times trees.
-_FIRST_CALLS, _FEW_PATHS = 100, 20_000
+_FIRST_CALLS, _FEW_PATHS = 500, 20_000
 _n_calls = itertools.count()
 
 
@@ -37,9 +37,9 @@ class Trees:
     """Trees whose splits lie end to end, ``sizes`` of them in each, with the root first.
 
     A row goes left if its ``feature`` is at most the ``threshold``, or is NaN where ``gaps_go_left``. A split with a
-    set of categories, a bit for each in the next ``set_sizes`` words of ``sets``, sends those left instead. A positive
-    child is that many splits further on, and a negative one is the row ``~child`` of ``leaves``. Either a leaf has a
-    value for every score, or it has one value and the trees take the scores in turn.
+    set of categories, a bit for each in the next ``set_sizes`` words of ``sets``, has those in place of its threshold.
+    A positive child is that many splits further on, and a negative one is the row ``~child`` of ``leaves``. Either a
+    leaf has a value for every score, or it has one value and the trees take the scores in turn.
     """
 
     n_inputs: int
@@ -78,7 +78,7 @@ class Trees:
             raise ValueError(f"its trees take {self.n_inputs} features, not {X.shape[1]}")
         splits = self._single if X.dtype == np.float32 else self._double
         is_small = X.shape[0] * len(self.sizes) <= _FEW_PATHS
-        is_early = is_small and not _sums.signatures and next(_n_calls) < _FIRST_CALLS  # type: ignore[attr-defined]
+        is_early = is_small and "_compiled" not in vars(_sums) and next(_n_calls) < _FIRST_CALLS
         add, starts = _sums_by_numpy if is_early else _sums, np.append(0, np.cumsum(self.sizes))
         features, gaps_go_left = np.divmod(self._columns.values, 2)
         gaps = np.where(gaps_go_left, -np.inf, np.nan).astype(splits.threshold.dtype)[:, None]
@@ -100,7 +100,7 @@ class Trees:
         is_set = self.set_sizes > 0
         return _Splits(
             column=self._columns.inverse_indices.astype(np.uint32),
-            threshold=np.where(is_set, np.nan, self.threshold.astype(np.float64)),
+            threshold=np.where(is_set, np.where(self.gaps_go_left, -np.inf, np.nan), self.threshold),
             children=np.ascontiguousarray(self.children + places * (self.children > 0), np.int32),
             first_word=(is_set * (ends - self.set_sizes + np.cumsum(is_set))).astype(np.uint32),
             n_codes=32 * self.set_sizes.astype(np.int32),
@@ -109,12 +109,14 @@ class Trees:
 
     @cached_property
     def _single(self) -> _Splits:
-        """Thresholds are rounded down, so that a float32 compares with them as it does with the exact ones."""
-        exact = self._double.threshold
-        with np.errstate(over="ignore"):
-            nearest = exact.astype(np.float32)
-            below = np.nextafter(nearest, np.float32(-np.inf))
-        return self._double._replace(threshold=np.where(nearest > exact, below, nearest))
+        return self._double._replace(threshold=rounded_down(self._double.threshold, np.float32))
+
+
+def rounded_down(thresholds: Array, dtype: Any) -> Array:
+    """Return thresholds of a type whose numbers compare with them as they do with the exact ones."""
+    with np.errstate(over="ignore"):
+        nearest = thresholds.astype(dtype)
+        return np.where(nearest > thresholds, np.nextafter(nearest, -np.inf), nearest)
 
 
 def _narrowed(values: Ints) -> Ints:
@@ -171,7 +173,7 @@ def _sweep(columns: Array, splits: _Splits, start: int, end: int, nodes: Array) 
         if n_codes == 0:
             for row in range(len(nodes)):
                 nodes[row] = _moved(nodes[row], here, left if columns[column, row] <= threshold else right)
-        elif n_codes == 32:
+        elif n_codes == 32 and np.isnan(threshold):
             word = splits.sets[first]
             for row in range(len(nodes)):
                 code = _code(columns[column, row], n_codes)
@@ -179,8 +181,8 @@ def _sweep(columns: Array, splits: _Splits, start: int, end: int, nodes: Array) 
         else:
             for row in range(len(nodes)):
                 code = _code(columns[column, row], n_codes)
-                word = splits.sets[first + (code >> np.uint32(5))]
-                nodes[row] = _moved(nodes[row], here, left if _has_bit(word, code) else right)
+                is_in_set = _has_bit(splits.sets[first + (code >> np.uint32(5))], code)
+                nodes[row] = _moved(nodes[row], here, left if is_in_set | (columns[column, row] <= threshold) else right)
 
 
 @kernel

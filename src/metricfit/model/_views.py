@@ -23,7 +23,7 @@ _KNOTS = np.linspace(0, 1, 6)
 # A dense view has a column for each of a feature's commonest categories.
 _DENSE_LEVELS = 50
 # The kernel has up to this many centres, each the mean of at least so many distinct rows of a sample.
-_CENTRES, _LEAST_CLUSTER, _CLUSTERED_ROWS = 300, 3, 4000
+_CENTRES, _LEAST_CLUSTER, _CLUSTERED_ROWS = 200, 3, 4000
 # Contrasts are sought among this many columns, of those with more than a few values.
 _MAX_COMPARED, _FEW_VALUES = 1000, 10
 # The views other than the cells themselves take several times their memory, so they are for at most this many.
@@ -89,6 +89,11 @@ class Views:
         contrasts = Contrasts.fit(cells, self._ranks(cells), varied[:_MAX_COMPARED], -table.centres / table.scales)
         codes = np.flatnonzero(table.holds_whole_numbers(cells) & (self.signs == 0))
         return replace(self, contrasts=contrasts, code_pairs=CodePairs.fit(features.cells, codes))
+
+    def only_for(self, used: set[View]) -> Self:
+        """Return the same views without the large arrays of those that are not used."""
+        views = self if "kernel" in used else replace(self, centres=np.empty((0, 0)), whitening=np.empty((0, 0)))
+        return views if used & {"pairs", "places"} else replace(views, code_pairs=NO_PAIRS)
 
     def without_monotone(self, features: Features) -> Features:
         """Return the features with 0 for every value that has a sign. A gap stays, since it is in no order."""

@@ -39,8 +39,8 @@ def read_trees(text: str) -> Record:
         "sizes": sizes,
         "feature": joined("split_feature"),
         "threshold": threshold,
-        # A split that was trained on no NaN takes one for 0.
-        "gaps_go_left": np.where(decision & _KNOWS_NAN, decision & _DEFAULTS_LEFT > 0, threshold >= 0),
+        # A split that was trained on no NaN takes one for 0, and a set never takes one.
+        "gaps_go_left": np.where(decision & _KNOWS_NAN, decision & _DEFAULTS_LEFT > 0, threshold >= 0) & ~is_set,
         "children": (children - np.where(children < 0, first_leaves, places)).T,
         "set_sizes": set_sizes,
         "sets": joined("cat_threshold", np.uint32),

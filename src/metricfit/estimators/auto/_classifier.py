@@ -42,7 +42,6 @@ from metricfit.metrics import Metric, PerOutput
 from metricfit.metrics._lookup import MetricLike
 from metricfit.model._ensemble import Blend, Ensemble, Part
 from metricfit.model._features import TableReader
-from metricfit.model._pairs import NO_PAIRS
 from metricfit.model._views import Viewed, Views
 from metricfit.storage._records import check_arrays
 
@@ -239,9 +238,7 @@ class AutoMetricClassifier(Classifier):
         parts = [
             Part(one.member.view, float(coef), one.models) for one, coef in zip(trained, coefs, strict=True) if coef
         ]
-        if {"pairs", "places"}.isdisjoint(part.view for part in parts):
-            views = replace(views, code_pairs=NO_PAIRS)
-        self._scorer = Ensemble(reader, views, Blend(parts, intercept))
+        self._scorer = Ensemble(reader, views.only_for({part.view for part in parts}), Blend(parts, intercept))
         blended = np.tensordot(coefs, scores, 1) + intercept
         self._policy = fit_policy(held_out.with_scores(blended), metric, self.confidence)
 

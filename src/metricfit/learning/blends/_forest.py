@@ -16,7 +16,7 @@ def random_forest(
 ) -> Forest:
     """On many rows, larger leaves bound the trees' size."""
     n_rows, n_features = X.shape
-    n_tried, least_rows = round(1.5 * math.sqrt(n_features)), 1 + n_rows // 10_000
+    n_tried, least_rows = round(1.5 * math.sqrt(n_features)), 1 + n_rows // 4000
     columns, random = np.ascontiguousarray(X.T, np.float32), np.random.default_rng(seed)
     # Most leaves have the same probabilities as others, so each distinct row is numbered once.
     numbers: dict[bytes, int] = {}

@@ -26,7 +26,7 @@ from metricfit.solvers._result import Settings
 from metricfit.solvers.spaces._spaces import Spaces
 
 _MAX_EPOCHS = 70
-_FOREST_SIZE = 100
+_FOREST_SIZE = 40
 # Statistics of codes are for tables with this many rows, and this many codes and pairs of them.
 _MANY_ROWS, _MANY_KEYS = 5000, 1000
 # Folds are trained until they hold out this many rows, and this many outside the commonest class.
@@ -66,6 +66,12 @@ def _boost(lesson: Lesson, **settings: Any) -> Iterator[Stage]:
     return boost(lesson, **settings)
 
 
+def _boost_on_log_loss(lesson: Lesson) -> Iterator[Stage]:
+    """In a blend, small trees and long steps lose nothing on few rows, and take half the time."""
+    n_leaves = max(16, math.isqrt(lesson.X.shape[0]) // 3)
+    return _boost(lesson, options=DEEP | {"num_leaves": n_leaves, "learning_rate": 0.09})
+
+
 def _fit_linear(lesson: Lesson) -> Iterator[Stage]:
     spaces, fit = Spaces(lesson.X), None
     for C in 0.01 * 3.0 ** np.arange(8):
@@ -87,18 +93,18 @@ def _grow_forest(lesson: Lesson) -> Iterator[Stage]:
     yield Stage.of(forest, lesson)
 
 
-_ON_GAME = {"learning_rate": 0.08, "min_data_in_leaf": 10, "feature_fraction": 0.5}
+_ON_GAME = {"learning_rate": 0.13, "min_data_in_leaf": 10, "feature_fraction": 0.5}
 _ON_GAME |= SHALLOW | {"bagging_fraction": 0.8, "bagging_freq": 1}
-_GAME = Member("trees on the game", "differences", partial(_boost, options=_ON_GAME, splits_categories=False), 4)
+_GAME = Member("trees on the game", "differences", partial(_boost, options=_ON_GAME, splits_categories=False), 3)
 # In the order in which they are trained: a time limit drops those at the end.
 MEMBERS = (
-    Member("boosted trees", "ratios", partial(_boost, options=DEEP), patience=4),
+    Member("boosted trees", "ratios", _boost_on_log_loss, patience=3),
     Member("trees on statistics", "places", boost_on_statistics, patience=4),
     Member("additive model", "additive", _fit_linear, patience=1),
     Member("pairs of codes", "pairs", _fit_linear, patience=2),
     Member("Gaussian kernel", "kernel", _fit_linear, patience=1),
     _GAME,
-    Member("network", "dense", _fit_network, patience=5),
+    Member("network", "dense", _fit_network, patience=4),
     Member("forest", "ranks", _grow_forest, patience=1),
 )
 

@@ -13,7 +13,7 @@ import numpy as np
 from metricfit._checks import Array, Floats, Ints
 from metricfit.games._jit import vector_kernel
 
-_WIDTH = 128
+_WIDTH = 96
 _RATE = 0.005
 _PENALTY = 0.03
 
