@@ -24,7 +24,6 @@ from _tables import (
     CHOSEN_ON,
     COST_COLUMNS,
     HELD_BACK,
-    LARGEST,
     TWO_CLASS,
     features,
     kept_path,

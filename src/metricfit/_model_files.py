@@ -32,8 +32,8 @@ _WRONG_BYTES = (*_WRONG_RECORD, EOFError, RuntimeError, SyntaxError, tokenize.To
 def save(model: Any, path: PathLike) -> None:
     """Write a fitted model to one file, which every later release will open.
 
-    The file holds arrays and JSON, never a pickle. A Python function, as metric or kernel, is stored by name only.
-    If writing fails, a file already at ``path`` is left whole.
+    The file holds arrays and JSON, never a pickle. A Python function, as metric, kernel or solver, is stored by name
+    only. If writing fails, a file already at ``path`` is left whole.
 
     Parameters
     ----------
@@ -44,7 +44,13 @@ def save(model: Any, path: PathLike) -> None:
     write_archive(path, _dump(model))
 
 
-def load(path: PathLike, *, metric: MetricLike | None = None, kernel: Callable[..., Any] | None = None) -> Any:
+def load(
+    path: PathLike,
+    *,
+    metric: MetricLike | None = None,
+    kernel: Callable[..., Any] | None = None,
+    solver: Callable[..., Any] | None = None,
+) -> Any:
     """Read a model that :func:`save` or the command line wrote. No code in the file is ever run.
 
     Parameters
@@ -55,6 +61,8 @@ def load(path: PathLike, *, metric: MetricLike | None = None, kernel: Callable[.
         unless it is a ``MetricRegressor`` that prices each row's actions with the function.
     kernel : callable, optional
         The kernel, which a model that was trained on a Python function needs.
+    solver : callable, optional
+        The solver, which a model whose ``DecisionCost`` had one needs to predict.
 
     Returns
     -------
@@ -67,7 +75,12 @@ def load(path: PathLike, *, metric: MetricLike | None = None, kernel: Callable[.
         record = read_archive(data)
     with _blaming_file(name, _WRONG_RECORD):
         model = restore(record)
-    _supply_functions(model[-1] if isinstance(model, Pipeline) else model, name, metric, kernel)
+    last = model[-1] if isinstance(model, Pipeline) else model
+    _supply_functions(last, name, metric, kernel)
+    if solver is not None:
+        if getattr(getattr(last._metric, "planning", None), "solver", None) is None:
+            raise ValueError(f"solver= is for a model whose cost had a solver, and that of {name} had none.")
+        last.metric = last._metric = last._metric.planned(solver=solver)
     return model
 
 

@@ -1,6 +1,7 @@
 """What every classifier does once it has scores: it hands them to its ``Policy``."""
 
 import copy
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from numbers import Real
@@ -30,12 +31,16 @@ from metricfit.learning._renewing import at_new_base_rate, depend_on_base_rate, 
 from metricfit.learning._training import Given, as_one_column, with_class_weight
 from metricfit.metrics import CostMatrix, Metric, PerOutput, get
 from metricfit.metrics._base import ConstraintReport
-from metricfit.metrics._labels import positive_sign, settled_positive
+from metricfit.metrics._labels import settled_positive
 from metricfit.metrics._lookup import MetricLike
+from metricfit.metrics._planning import Planning
 from metricfit.model._model import Model
 from metricfit.model._policy import Policy
 from metricfit.model.schema._cost_columns import row_costs
 from metricfit.model.schema._schema import Schema
+from metricfit.plans._classes import Choices
+from metricfit.plans._plan import Planned
+from metricfit.plans._table import read_plans, with_columns
 from metricfit.problems import family
 from metricfit.solvers.spaces._blocks import is_dask
 from metricfit.storage._records import Record, check_arrays
@@ -48,9 +53,9 @@ def _own_metric(model: "Classifier") -> Metric | None:
         return None
 
 
-def _ranks(model: "Classifier") -> bool:
-    if (metric := _own_metric(model)) is None or metric.n_top(1) is None:
-        raise AttributeError("predict_top is for metrics such as 'precision@50'.")
+def _has_one_output(model: "Classifier") -> bool:
+    if model._outputs is not None:
+        raise AttributeError("This model has several outputs; each of estimators_ has its own predict_top.")
     return True
 
 
@@ -292,7 +297,15 @@ class Classifier(ClassifierMixin, WatchedClassifier):
         shown = self._policy.shown_scores(scores, groups)
         return shown[:, 0] if shown.shape[1] == 1 else shown
 
-    def predict(self, X: ArrayLike, costs: ArrayLike | None = None, sensitive_features: Any = None) -> Array:
+    def predict(
+        self,
+        X: ArrayLike,
+        costs: ArrayLike | None = None,
+        sensitive_features: Any = None,
+        *,
+        subject_to: str | Sequence[str] | None = None,
+        context: Any = None,
+    ) -> Array:
         """Return each row's label, or an extra action of the metric such as abstaining.
 
         Parameters
@@ -303,41 +316,67 @@ class Classifier(ClassifierMixin, WatchedClassifier):
             A table of costs for each row, as in ``fit``. It is needed if ``fit`` had one.
         sensitive_features : array-like of shape (n_samples,) or (n_samples, n_columns), optional
             Each row's group. It is needed if the metric compares groups.
+        subject_to : str or list of str, optional
+            Constraints that these rows share, such as ``"sum(amount*action) <= 5000"``. Of two actions, ``action`` is
+            1 for the positive one; ``(action == "refer")`` counts any. The actions then have the least expected cost.
+        context : DataFrame or dict, optional
+            Columns that the constraints name and ``X`` lacks.
 
         Returns
         -------
         ndarray of shape (n_samples,) or (n_samples, n_outputs)
             The best action for the metric, which need not be the likeliest class.
         """
+        if subject_to is not None:
+            return self._planned(self._choices(X, costs, sensitive_features), subject_to, X, context).written
+        if context is not None:
+            raise ValueError("context holds the columns of constraints; pass subject_to too, or leave it out.")
         if self._outputs is not None:
             return self._outputs.predict(X, costs, sensitive_features)
         scores, groups = self._scores_and_groups(X, sensitive_features)
         return self._policy.decide(scores, self._costs(X, costs), groups)
 
-    @available_if(_ranks)
-    def predict_top(self, X: ArrayLike, k: int | None = None) -> Array:
-        """Give the positive label to the k best of these rows.
+    def _choices(self, X: Any, costs: Any, sensitive_features: Any) -> Choices:
+        if self._outputs is not None:
+            raise ValueError("This model has several outputs; put constraints on each of estimators_.")
+        scores, groups = self._scores_and_groups(X, sensitive_features)
+        is_pair = len(self.classes_) == 2
+        usual = np.argmax(self.classes_ != self._positive(self._metric) if is_pair else self._class_sizes)
+        return Choices(self._policy, int(usual), scores, self._costs(X, costs), groups)
 
-        This method exists for metrics such as ``"precision@50"``. ``predict`` keeps the threshold from training
-        instead, so that no row's answer depends on another.
+    def _planned(self, choices: Choices, subject_to: Any, X: Any, context: Any, with_prices: bool = False) -> Planned:
+        check_aligned(X, context=context)
+        columns = with_columns(in_memory(X), in_memory(context), len(choices.scores))
+        table = read_plans(Planning.of(subject_to=subject_to), columns, self._raw_schema)
+        return Planned.solve(choices.curves(), table, with_prices=with_prices).feasible()
+
+    @available_if(_has_one_output)
+    def predict_top(
+        self, X: ArrayLike, k: int | None = None, costs: ArrayLike | None = None, sensitive_features: Any = None
+    ) -> Array:
+        """Act on the k rows where the metric gains most by it.
+
+        Under costs, those are the rows of greatest expected saving, and not the likeliest. For at most k, pass
+        ``subject_to="sum(action) <= k"`` to :meth:`predict`.
 
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
             Rows in the form that ``fit`` took.
         k : int, optional
-            By default, as many as the metric names.
+            By default, as many as a metric such as ``"precision@50"`` names.
+        costs, sensitive_features : array-like, optional
+            As in :meth:`predict`.
 
         Returns
         -------
         ndarray of shape (n_samples,)
-            Each row's label.
+            The positive label, or the best action, for those rows. The others get what suits the commonest class.
         """
-        scores = self._scores_and_groups(X, None)[0]
-        size = int(self._metric.n_top(len(scores)) or 0) if k is None else check_count(k, "k")
-        chosen = np.zeros(len(scores), np.intp)
-        chosen[np.argsort(-self._policy.for_positive(scores), kind="stable")[:size]] = 1
-        return self.classes_[:: positive_sign(self._metric.pos_label, self.classes_)][chosen]
+        choices = self._choices(X, costs, sensitive_features)
+        if k is None and (named := self._metric.n_top(len(choices.scores))) is None:
+            raise ValueError(f"The metric {str(self._metric)!r} names no number of rows; pass k.")
+        return choices.top(int(named or 0) if k is None else check_count(k, "k"))
 
     @available_if(_gives_probabilities)
     def predict_proba(self, X: ArrayLike) -> Floats:
@@ -489,12 +528,18 @@ class Classifier(ClassifierMixin, WatchedClassifier):
 
     def _positive(self, metric: Metric) -> Any:
         """Return the class that the metric, the model or its old metric names, or else that the labels settle."""
-        rows, old = self._policy.decided_on, self._metric
-        assert rows is not None
+        old = self._metric
         for named in (metric.pos_label, self.pos_label, None if old.is_symmetric else old.pos_label):
             if named is not None:
                 return named
-        return settled_positive(self.classes_.tolist(), np.bincount(rows.codes, rows.counts, 2))
+        return settled_positive(self.classes_.tolist(), self._class_sizes)
+
+    @property
+    def _class_sizes(self) -> Array:
+        if (rows := self._policy.decided_on) is not None:
+            return np.bincount(rows.codes, rows.counts, len(self.classes_))
+        has_counts = self._profile is not None and self._profile.kinds
+        return self._profile.counts[:, 0].sum(axis=1) if self._profile and has_counts else np.ones(len(self.classes_))
 
     def _held_out_scores(self) -> LabelScores | None:
         """Return a two-class model's calibrated scores of rows that it was not trained on, if it has any."""

@@ -21,6 +21,7 @@ from metricfit.model.schema._cells import as_table
 from metricfit.model.schema._columns import NumberColumn
 from metricfit.model.schema._inference import EMPTY
 from metricfit.model.schema._schema import Columns, Reading, Schema, read_and_tell
+from metricfit.plans._table import with_columns
 
 Label = str | bool | float
 
@@ -181,6 +182,8 @@ def with_context(X: Any, cost: DecisionCost, context: Any) -> Any:
 
 def read_outside(cost: DecisionCost, schema: Schema | None, X: Any, context: Any, n_rows: int) -> Context:
     """Return the columns that a cost names, from ``context`` or else from X, read as those of training were."""
+    if context is not None and cost.planning:
+        X, context = with_columns(X, context, n_rows), None
     if context is not None and not cost.columns:
         raise ValueError(f"context has no effect, since the cost {cost.text!r} names no outside column.")
     source = as_table(X if context is None else context)

@@ -1,6 +1,7 @@
 """What the command line saves: a model of a table's raw columns."""
 
 import copy
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -11,13 +12,16 @@ from sklearn.utils.metaestimators import available_if
 
 from metricfit._checks import Array, Floats
 from metricfit.estimators._encoder import TableEncoder
-from metricfit.estimators._pieces import by_pieces
+from metricfit.estimators._pieces import by_pieces, in_memory
 from metricfit.estimators._stored import Stored
 from metricfit.estimators._watching import Check
+from metricfit.metrics._planning import Planning
 from metricfit.model.schema._cells import as_table
 from metricfit.model.schema._cost_columns import row_costs
 from metricfit.model.schema._labels import as_target, group_labels
-from metricfit.model.schema._schema import Columns, read_and_tell
+from metricfit.model.schema._schema import Columns, Reading, read_and_tell
+from metricfit.plans._plan import Plan
+from metricfit.plans._table import read_plan_columns, with_columns
 from metricfit.storage._codec import decode
 from metricfit.storage._records import Record, check_arrays
 
@@ -58,6 +62,8 @@ class TableModel(Stored, Pipeline):
             "costs": row_costs(self[1].metric, X, encoder.schema_) if costs is None else costs,
             "sensitive_features": group_labels(as_table(X), names) if names else None,
         }
+        if getattr(self[1].metric, "planning", None):
+            told["context"] = with_columns(X, None, len(X))
         self[1].fit(encoder.encode(values), y, sample_weight, **{k: own for k, own in told.items() if own is not None})
         return self.described(encoder.frame(values), y, sample_weight)
 
@@ -83,6 +89,9 @@ class TableModel(Stored, Pipeline):
         groups = groups_in(as_table(X), self[1])
         return {} if groups is None else {"sensitive_features": groups}
 
+    def _context(self, X: Any) -> dict[str, Any]:
+        return {"context": self._planning(X, None, None, None)["context"]} if self._makes_plans else {}
+
     def _labels(self, y: Any) -> Any:
         """Read labels as the command line does, for which True and "True", or 1 and "1", are one cell."""
         if y is None or np.ndim(y) != 1 or not hasattr(self[1], "classes_"):
@@ -103,15 +112,44 @@ class TableModel(Stored, Pipeline):
     def _answer(self, X: Any, costs: Any) -> Array:
         return self[1].predict(self._features(X), **self._told(X, costs))
 
-    def predict(self, X: Any, costs: Any = None) -> Array:
-        return by_pieces(self._answer, X, costs=costs)
+    def _planning(self, X: Any, costs: Any, subject_to: Any, context: Any) -> dict[str, Any]:
+        """Return the arguments of a model whose rows share constraints. Those name the raw columns."""
+        table, planning = with_columns(X, context, len(X)), getattr(self[1]._metric, "planning", Planning())
+        if subject_to is not None:
+            planning = replace(planning, constraints=Planning.of(subject_to=subject_to).constraints)
+        context = read_plan_columns(planning, table, Reading(self[0].schema_))
+        return self._told(table, costs) | {"subject_to": subject_to, "context": context}
+
+    @property
+    def _makes_plans(self) -> bool:
+        return self[1]._metric.takes_outcomes and self[1]._metric.planning.needs_solving
+
+    def predict(
+        self, X: Any, costs: Any = None, *, subject_to: Any = None, context: Any = None, **options: Any
+    ) -> Array:
+        if subject_to is None and context is None and not (options or self._makes_plans):
+            return by_pieces(self._answer, X, costs=costs)
+        X = in_memory(X)
+        return self[1].predict(self._features(X), **self._planning(X, costs, subject_to, context), **options)
+
+    @available_if(lambda model: hasattr(model[1], "plan"))
+    def plan(self, X: Any, context: Any = None, *, subject_to: Any = None, **options: Any) -> Plan:
+        X = in_memory(X)
+        return self[1].plan(self._features(X), **self._planning(X, None, subject_to, context), **options)
+
+    @available_if(lambda model: hasattr(model[1], "predict_top"))
+    def predict_top(self, X: Any, k: int | None = None, costs: Any = None) -> Array:
+        X = in_memory(X)
+        return self[1].predict_top(self._features(X), k, **self._told(X, costs))
 
     @available_if(lambda model: hasattr(model[1], "predict_proba"))
     def predict_proba(self, X: Any) -> Floats:
         return by_pieces(lambda rows: self[1].predict_proba(self._features(rows)), X)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, costs: Any = None) -> float:
-        return self[1].score(self[0].transform(X), self._labels(y), sample_weight, **self._told(X, costs))
+        return self[1].score(
+            self[0].transform(X), self._labels(y), sample_weight, **self._told(X, costs), **self._context(X)
+        )
 
     @available_if(lambda model: hasattr(model[1], "decision_function"))
     def decision_function(self, X: Any) -> Floats:

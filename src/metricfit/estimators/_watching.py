@@ -209,6 +209,8 @@ class WatchedForecast(Watched):
         """Of the columns that the cost names, those that are features count as they are in these rows."""
         own = rows.by_name if isinstance(rows, Columns) else {}
         context = {name: np.nan_to_num(own.get(name, cells)) for name, cells in outside.items()}
+        if self._metric.planning.needs_solving:  # an action would depend on the other rows
+            return self._forecasts(rows, context or None)
         return self._metric.open_actions.as_numbers(self.predict(rows, context or None), "actions")
 
     def _scores_of(self, rows: Any) -> Floats:
@@ -226,7 +228,8 @@ class WatchedForecast(Watched):
         Returns
         -------
         DataFrame of shape (n_samples, n_features + 1)
-            Shapley values, and last ``base``, the action for the typical row. A row adds up to ``predict``.
+            Shapley values, and last ``base``, the action for the typical row. A row adds up to ``predict`` or, if the
+            cost has constraints, to its forecast of the outcome.
         """
         self._own_profile("explain")
         check_aligned(X, context=context)

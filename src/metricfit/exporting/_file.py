@@ -59,6 +59,8 @@ def _reason_to_refuse(model: Any) -> str | None:
     if not isinstance(model, Classifier | MetricRegressor):
         return f"it is a {type(model).__name__}; pass a linear, boosted or automatic classifier, or a MetricRegressor"
     check_is_fitted(model)
+    if getattr(model._metric, "planning", None):
+        return "it makes plans, whose constraints need a solver; serve it from Python, or fit it with a plain cost"
     if getattr(model, "_outputs", None) is not None:
         return "it has several outputs; fit and export a model for each"
     return None

@@ -32,16 +32,18 @@ def _bar(verbose: int, title: str) -> Iterator[Callable[[float, str], None]]:
 
 def _lines(title: str) -> Iterator[Callable[[float, str], None]]:
     """A log cannot redraw a bar."""
-    start = latest = time.monotonic()
+    start = shown = time.monotonic()
+    unshown = ""
 
     def show(done: float, remark: str) -> None:
-        nonlocal latest
-        if (now := time.monotonic()) - latest >= _SECONDS_BETWEEN_LINES:
-            latest = now
-            sys.stderr.write(f"{title}: {remark}, after {now - start:.0f} s\n")
+        nonlocal shown, unshown
+        unshown = f"{title}: {remark}, after {time.monotonic() - start:.0f} s\n"
+        if time.monotonic() - shown >= _SECONDS_BETWEEN_LINES:
+            sys.stderr.write(unshown)
+            shown, unshown = time.monotonic(), ""
 
     yield show
-    sys.stderr.write(f"{title}: done, after {time.monotonic() - start:.0f} s\n")
+    sys.stderr.write(unshown)
 
 
 @contextmanager

@@ -3,7 +3,8 @@
 import inspect
 import math
 import re
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,9 +16,12 @@ from metricfit._caller import in_terms
 from metricfit._checks import Array, Floats, check_aligned, check_finite, check_flag, check_weights, listing, suggestion
 from metricfit.metrics._actions import Actions
 from metricfit.metrics._base import Metric
-from metricfit.metrics._cost_formula import OutsideColumn, evaluate_cost, parse_cost
+from metricfit.metrics._cost_formula import OutsideColumn, degree, evaluate_cost, parse_cost
 from metricfit.metrics._labels import as_labels
 from metricfit.metrics._lookup import MetricLike, get, register
+from metricfit.metrics._plan_formula import split_cost
+from metricfit.metrics._plan_table import PlanTable
+from metricfit.metrics._planning import Planning
 from metricfit.metrics._unsaved import UnsavedFunction, function_name
 from metricfit.storage._records import Record, field
 
@@ -66,13 +70,27 @@ class DecisionCost(Metric):
         ``sqrt``, ``exp``, ``log`` and comparisons, which give 0 or 1. A column whose name is not one word goes between
         backticks. Or a function ``f(outcome, action, ...)`` of NumPy vectors that returns each row's cost. Its further
         arguments get the outside columns of their names; one called ``context`` gets them all, as a data frame.
-    bounds : pair of float or None, optional
-        The lowest and the highest action, with None for an open side.
+        A formula may add convex terms of ``cumsum`` or ``diff`` without the outcome, such as ``10*diff(action)^2``.
+    bounds : pair of float, str or None, optional
+        The lowest and the highest action, with None for an open side. Text names a column that has each row's own.
     actions : "integer", list or dict, optional
         Only whole numbers, or only the listed ones. A dict gives each a name, as ``{"sell": -1, "hold": 0, "buy": 1}``
         does, and models then answer with the names. A function may also take a list of names.
     greater_is_better : bool, default=False
         True for a gain, such as revenue.
+    together : str or list of str, optional
+        The columns that name a *plan*: rows that are decided at once. By default, one call of ``predict`` is one plan.
+    item : str, optional
+        The column of what recurs across plans, such as a product. Each item gets its own coefficients and residuals.
+    order : str, optional
+        The column of numbers or dates that orders a plan's rows for ``cumsum`` and ``diff``. By default, the table's.
+    subject_to : str or list of str, optional
+        Constraints that every plan meets, linear in the action, such as ``"sum(price*action) <= budget"`` or
+        ``"abs(diff(action)) <= 0.4"``. ``sum``, ``cumsum`` and ``diff`` take ``by=column``.
+    solver : callable, optional
+        A function ``f(costs, rows)`` that returns one plan's actions, in place of HiGHS. ``rows`` is the plan's part of
+        the table. ``costs`` is each row's expected cost for a unit of action if the formula is linear in the action,
+        and otherwise a data frame of each row's expected cost (down) of each action (across).
 
     References
     ----------
@@ -95,18 +113,37 @@ class DecisionCost(Metric):
         self,
         formula_or_callable: str | Callable[..., Any],
         *,
-        bounds: tuple[float | None, float | None] | None = None,
+        bounds: tuple[float | str | None, float | str | None] | None = None,
         actions: Any = None,
         greater_is_better: bool = False,
+        together: str | Sequence[str] | None = None,
+        item: str | None = None,
+        order: str | None = None,
+        subject_to: str | Sequence[str] | None = None,
+        solver: Callable[..., Any] | None = None,
     ) -> None:
         self.formula_or_callable = formula_or_callable
-        self.open_actions = Actions.of(bounds, actions)
+        fixed_bounds, bound_columns = _split_bounds(bounds)
+        self.open_actions = Actions.of(fixed_bounds, actions)
         self.bounds = bounds
         self.actions = actions
         self.greater_is_better = check_flag(greater_is_better, "greater_is_better")
         self.name: str | None = None
-        if isinstance(formula_or_callable, str):
-            self.columns = _formula_columns(formula_or_callable)
+        # The part of the cost that each row pays alone.
+        self._of_row, joint = (
+            split_cost(formula_or_callable) if isinstance(formula_or_callable, str) else (formula_or_callable, ())
+        )
+        self.planning = Planning.of(
+            together=together,
+            item=item,
+            order=order,
+            subject_to=subject_to,
+            solver=solver,
+            bounds=bound_columns,
+            joint=joint,
+        )
+        if isinstance(self._of_row, str):
+            self.columns = _formula_columns(self._of_row)
             if not self.open_actions.has_numbers:
                 raise ValueError("A formula needs a number for each action; pass a dict, as in {'sell': -1, 'buy': 1}.")
         elif callable(formula_or_callable):
@@ -136,9 +173,18 @@ class DecisionCost(Metric):
         if len(outcome) != len(action):
             raise ValueError(f"y_true has {len(outcome)} rows and y_pred has {len(action)}; they must agree.")
         weights = None if sample_weight is None else check_weights(sample_weight, len(outcome))
+        return float(
+            self.reported(np.average(self.realised(outcome, action, context), weights=weights), outcome, weights)
+        )
+
+    def realised(self, outcome: Floats, action: Floats, context: Any) -> Floats:
+        """Return each row's cost, or minus its gain, with its part of any terms that tie rows together."""
         costs = self.costs(outcome, action, self.read_context(context, len(outcome)))
         self.check_costs(costs, outcome, action)
-        return float(self.reported(np.average(costs, weights=weights), outcome, weights))
+        if self.planning.joint:
+            table = PlanTable.of(replace(self.planning, constraints=(), bounds=(None, None)), context, len(outcome))
+            costs[table.rows] -= self.sign * table.joint_costs(action[table.rows], self.open_actions)
+        return costs
 
     def reported(self, mean_cost: Any, outcome: Floats, weights: Floats | None = None) -> Any:
         """Return the metric's value, given one or more means of ``costs`` over rows that have these outcomes."""
@@ -152,11 +198,15 @@ class DecisionCost(Metric):
     def costs(self, outcome: Any, action: Any, context: Context) -> Any:
         """Return the cost of each action, or minus its gain. The arrays, of any library, must broadcast together."""
         with np.errstate(all="ignore"):
-            if isinstance(self.formula_or_callable, str):
-                values = evaluate_cost(parse_cost(self.formula_or_callable), outcome, action, context)
+            if isinstance(self._of_row, str):
+                values = evaluate_cost(parse_cost(self._of_row), outcome, action, context)
             else:
-                values = self._call_function(self.formula_or_callable, outcome, action, context)
+                values = self._call_function(self._of_row, outcome, action, context)
             return -values if self.greater_is_better else values
+
+    def degree(self, word: str) -> float:
+        """Return the degree of a row's cost in the outcome or the action. It is infinite if that is no polynomial."""
+        return degree(parse_cost(self._of_row), word) if isinstance(self._of_row, str) else math.inf
 
     def _call_function(self, function: Callable[..., Any], outcome: Any, action: Any, context: Context) -> Any:
         arrays = np.broadcast_arrays(*(_on_host(array) for array in (outcome, action, *context.values())))
@@ -228,14 +278,43 @@ class DecisionCost(Metric):
 
     def within(self, bounds: Any, actions: Any) -> "DecisionCost":
         """Return the same cost with fewer open actions."""
-        own, asked = self.open_actions, Actions.of(bounds, None)
-        if bounds is None or asked.low < own.low:
-            bounds = (own.low, asked.high) if math.isfinite(own.low) else bounds
-        metric = DecisionCost(
-            self.formula_or_callable, bounds=bounds, actions=actions, greater_is_better=self.greater_is_better
-        )
+        least, asked = self.open_actions.low, Actions.of(_split_bounds(bounds)[0], None)
+        low, high = (None, None) if bounds is None else bounds
+        if asked.low < least and not isinstance(low, str):
+            bounds = least, high
+        return self.planned(bounds=bounds, actions=actions)
+
+    def planned(self, **changes: Any) -> "DecisionCost":
+        """Return the same cost, with other values of some of its arguments."""
+        given = {"formula_or_callable": self.formula_or_callable, "greater_is_better": self.greater_is_better}
+        metric = DecisionCost(**given | {"bounds": self.bounds, "actions": self.actions} | self._plan_options | changes)
         metric.name = self.name
+        if isinstance(metric.formula_or_callable, UnsavedFunction):
+            metric.columns = self.columns
         return metric
+
+    def of_rows(self) -> "DecisionCost":
+        """Return what each row pays when it is decided alone."""
+        if not self.planning:
+            return self
+        fixed = _split_bounds(self.bounds)[0]
+        bounds = None if any(self.planning.bounds) and fixed == (None, None) else fixed
+        return self.planned(formula_or_callable=self._of_row, bounds=bounds, **dict.fromkeys(self._plan_options))
+
+    def at_least(self, floor: float | None) -> "DecisionCost":
+        """Return the same cost without the actions below a floor."""
+        if floor is None or self.open_actions.low >= floor:
+            return self
+        return self.within((floor, self.open_actions.high), self.actions)
+
+    @property
+    def _plan_options(self) -> dict[str, Any]:
+        """The arguments of a plan that were given."""
+        own = self.planning
+        options = {"together": list(own.together), "item": own.item, "order": own.order}
+        options |= {"subject_to": [one.text for one in own.constraints]}
+        given: dict[str, Any] = {name: value for name, value in options.items() if value}
+        return given if own.solver is None else given | {"solver": own.solver}
 
     @classmethod
     def parse(cls, spec: Any) -> Metric | None:
@@ -253,14 +332,16 @@ class DecisionCost(Metric):
     def _to_record(self) -> Record:
         is_formula, actions = isinstance(self.formula_or_callable, str), self.open_actions
         is_named = actions.has_numbers and actions.labels != actions.listed
-        ends = [end if math.isfinite(end) else None for end in (actions.low, actions.high)]
-        return {
+        fixed = [None if actions.listed or math.isinf(end) else end for end in (actions.low, actions.high)]
+        ends = [column or end for column, end in zip(self.planning.bounds, fixed, strict=True)]
+        plan = {name: function_name(own) if name == "solver" else own for name, own in self._plan_options.items()}
+        return ({"plan": plan} if plan else {}) | {
             "kind": "decision cost",
             "name": self.name,
             "formula": self.formula_or_callable if is_formula else None,
             "function": None if is_formula else self.text,
             "columns": list(self.columns),
-            "bounds": None if actions.listed or ends == [None, None] else ends,
+            "bounds": None if ends == [None, None] else ends,
             "actions": "integer" if actions.is_whole else list(actions.labels) or None,
             "numbers": list(actions.listed) if is_named else None,
             "greater_is_better": self.greater_is_better,
@@ -271,11 +352,15 @@ class DecisionCost(Metric):
         if not isinstance(record, dict) or record.get("kind") != "decision cost":
             return None
         formula, bounds, actions = field(record, "formula", str | None), record["bounds"], record["actions"]
+        plan = dict(record.get("plan", {}))
+        if "solver" in plan:
+            plan["solver"] = UnsavedFunction(field(plan, "solver", str), "solver")
         metric = cls(
             UnsavedFunction(field(record, "function", str), "metric") if formula is None else formula,
             bounds=None if bounds is None else tuple(bounds),
             actions=actions if record["numbers"] is None else dict(zip(actions, record["numbers"], strict=True)),
             greater_is_better=record["greater_is_better"],
+            **plan,
         )
         metric.name = field(record, "name", str | None)
         if formula is None:
@@ -284,21 +369,21 @@ class DecisionCost(Metric):
 
     @property
     def own_function(self) -> Any:
-        return None if isinstance(self.formula_or_callable, str) or self.unsaved_function else self.formula_or_callable
+        function = None if isinstance(self._of_row, str) or self.unsaved_function else self._of_row
+        return function if self.planning.solver is None else (function, self.planning.solver)
 
     @property
     def unsaved_function(self) -> str | None:
         return self.text if isinstance(self.formula_or_callable, UnsavedFunction) else None
 
-    def with_function(self, function: Callable[..., Any]) -> "DecisionCost":
+    def with_function(self, function: Any) -> "DecisionCost":
         """Return the same actions under another function, such as the one that a model file could not store."""
-        return DecisionCost(
-            function, bounds=self.bounds, actions=self.actions, greater_is_better=self.greater_is_better
-        )
+        function, solver = function if isinstance(function, tuple) else (function, self.planning.solver)
+        return self.planned(formula_or_callable=function or self.formula_or_callable, solver=solver)
 
     def unrestricted(self) -> "DecisionCost":
         """Return the same cost with every number open as an action."""
-        return DecisionCost(self.formula_or_callable, greater_is_better=self.greater_is_better)
+        return DecisionCost(self._of_row, greater_is_better=self.greater_is_better)
 
     def on_logs(self) -> "tuple[float, DecisionCost] | None":
         """For a cost of ratios, return a shift, and the cost of ``log(outcome + shift)`` and the action's like."""
@@ -308,16 +393,15 @@ class DecisionCost(Metric):
         return found and (found[0], self._named(self.text, found[1]))
 
     def _key(self) -> Hashable:
-        given = self.formula_or_callable
-        cost = parse_cost(given) if isinstance(given, str) else given
-        return cost, self.open_actions, self.greater_is_better, self.name in _ROOTS + _SHARES
+        cost = parse_cost(self._of_row) if isinstance(self._of_row, str) else self._of_row
+        return cost, self.open_actions, self.greater_is_better, self.name in _ROOTS + _SHARES, self.planning
 
     def __repr__(self) -> str:
-        if self.name:
+        if self.name and not self.planning:
             return self.name
         cost = repr(self.text) if isinstance(self.formula_or_callable, str) else self.text
         options = {"bounds": self.bounds, "actions": self.actions, "greater_is_better": self.greater_is_better or None}
-        given = (f", {name}={value!r}" for name, value in options.items() if value is not None)
+        given = (f", {name}={value!r}" for name, value in (options | self._plan_options).items() if value is not None)
         return f"DecisionCost({cost}{''.join(given)})"
 
 
@@ -348,6 +432,14 @@ def as_outcomes(y: Any, name: str) -> Floats:
     if (largest := np.abs(outcomes).max()) > 1e100:
         raise ValueError(f"{name} holds numbers as large as {largest:g}; rescale it.")
     return outcomes
+
+
+def _split_bounds(bounds: Any) -> tuple[Any, tuple[str | None, str | None]]:
+    """Return the bounds that are numbers, and those that are columns."""
+    if not (isinstance(bounds, tuple | list) and len(bounds) == 2 and any(isinstance(end, str) for end in bounds)):
+        return bounds, (None, None)
+    low, high = (end if isinstance(end, str) else None for end in bounds)
+    return (None if low else bounds[0], None if high else bounds[1]), (low, high)
 
 
 def _formula_columns(formula: str) -> tuple[str, ...]:

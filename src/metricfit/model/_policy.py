@@ -122,7 +122,12 @@ class Policy:
         return softmax(class_scores(self._calibrated(scores)), axis=1)
 
     def decide(self, scores: Floats, costs: Any = None, groups: Ints | None = None) -> Array:
-        return self.rule.predict(self._for_rule(scores, groups), self._arranged(costs, len(scores)))
+        return self.rule.actions[self.choose(scores, costs, groups)]
+
+    def choose(self, scores: Floats, costs: Any = None, groups: Ints | None = None) -> Ints:
+        """Return the place of each row's action among the rule's."""
+        adjusted, tables = self._for_rule(scores, groups), self._arranged(costs, len(scores))
+        return self.rule.choose(adjusted) if tables is None else self.rule.choose_by_costs(adjusted, tables)
 
     def _arranged(self, costs: Any, n_samples: int) -> Floats | None:
         if costs is None:
@@ -141,6 +146,8 @@ class Policy:
         if tables is None and self.metric.is_cost:
             tables = self.metric.cost_table(self.classes.tolist()).costs
         if tables is None and (tables := self.rule.cost_table()) is None:
+            if self.n_scores > 1:
+                return 1 - probabilities
             if self.calibration is None:
                 even = self.rule.predict_proba(np.zeros((1, 1)))[:, 1]
             else:

@@ -101,4 +101,18 @@ def with_statistics(X: Array, n_plain: int, statistics: Array) -> Array:
     return np.hstack([X[:, :n_plain], found.reshape(len(X), -1)])
 
 
-MemberModel = BoostedTrees | TreesOnStatistics | Forest | Layers
+@dataclass(frozen=True)
+class LogLink:
+    """A model of the logarithm of a mean's size. It is cut off at ``most``, so that no far row gets a wild forecast."""
+
+    kind: ClassVar[str] = "log link"
+    n_outputs: ClassVar[int] = 1
+    of_log: BoostedTrees | Layers
+    sign: float
+    most: float
+
+    def scores(self, X: Matrix) -> Floats:
+        return self.sign * np.exp(np.minimum(self.of_log.scores(X), self.most))
+
+
+MemberModel = BoostedTrees | TreesOnStatistics | Forest | Layers | LogLink

@@ -182,7 +182,9 @@ def _sweep(columns: Array, splits: _Splits, start: int, end: int, nodes: Array) 
             for row in range(len(nodes)):
                 code = _code(columns[column, row], n_codes)
                 is_in_set = _has_bit(splits.sets[first + (code >> np.uint32(5))], code)
-                nodes[row] = _moved(nodes[row], here, left if is_in_set | (columns[column, row] <= threshold) else right)
+                nodes[row] = _moved(
+                    nodes[row], here, left if is_in_set | (columns[column, row] <= threshold) else right
+                )
 
 
 @kernel

@@ -14,8 +14,21 @@ from metricfit.model._pairs import NO_PAIRS, CodePairs
 from metricfit.model._pooling import pooled
 from metricfit.storage._records import check_arrays
 
-# Each names a method of ``Views``.
-View = Literal["cells", "ratios", "differences", "pairs", "places", "ranks", "dense", "kernel", "linear", "additive"]
+# Each names a method of ``Views``. The views of items are those of a regressor's inputs.
+View = Literal[
+    "cells",
+    "ratios",
+    "differences",
+    "pairs",
+    "places",
+    "ranks",
+    "dense",
+    "kernel",
+    "linear",
+    "additive",
+    "item",
+    "by_item",
+]
 
 _QUANTILES = 64
 # An additive model is linear in a number's rank between these knots.

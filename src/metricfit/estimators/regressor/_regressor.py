@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self
@@ -15,6 +15,7 @@ from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from metricfit._caller import in_terms
 from metricfit._checks import Array, Floats, check_aligned, check_choice, check_finite, check_number, check_weights
 from metricfit._warnings import warn_unconverged
 from metricfit.estimators._convergence import draw_seed
@@ -22,6 +23,7 @@ from metricfit.estimators._encoder import read_outside, read_rows, read_training
 from metricfit.estimators._pieces import by_pieces
 from metricfit.estimators._watching import WatchedForecast
 from metricfit.estimators.auto._monotone import cell_signs
+from metricfit.estimators.regressor._planning import features_of, planned
 from metricfit.games.outcome._rows import Rows, context_of
 from metricfit.learning._folds import make_folds
 from metricfit.learning._own_folds import offer_folds
@@ -31,7 +33,9 @@ from metricfit.learning.blends._importances import PREDICTIONS
 from metricfit.learning.forecasts._censoring import filled
 from metricfit.learning.forecasts._importances import importances
 from metricfit.learning.forecasts._learners import TOL, least_gain
-from metricfit.learning.forecasts._training import RECIPES, fit_regression
+from metricfit.learning.forecasts._plans import check_plans, fit_plans, needs_curves, with_whole_plans
+from metricfit.learning.forecasts._rounds import RECIPES
+from metricfit.learning.forecasts._training import fit_regression
 from metricfit.metrics._decision_cost import DecisionCost, as_decision_cost, as_outcomes
 from metricfit.metrics._lookup import MetricLike
 from metricfit.model._features import TableReader
@@ -39,6 +43,8 @@ from metricfit.model._model import Model
 from metricfit.model.forecasts._inputs import InputReader, Priced
 from metricfit.model.forecasts._policy import ActionPolicy, Forecaster, check_fit
 from metricfit.model.schema._schema import Schema
+from metricfit.plans._plan import Plan
+from metricfit.plans._table import read_plans, with_columns
 
 # Of a number of folds, only as many are trained as hold out this many rows.
 _ENOUGH_ROWS = 20_000
@@ -53,6 +59,8 @@ class MetricRegressor(RegressorMixin, WatchedForecast):
     adversarial game over a grid of outcomes. A forecast with the cheapest action under its held-out residuals competes
     with those, and held-out rows blend them by the cost; only a linear model of a convex cost stands alone. ``X`` may
     be a pandas or polars frame of numbers, categories, dates, free text and gaps, an array, or a sparse matrix.
+
+    If the cost has constraints, each row gets a curve of expected cost, and the rows of a plan are solved together.
 
     Parameters
     ----------
@@ -84,7 +92,8 @@ class MetricRegressor(RegressorMixin, WatchedForecast):
     leaderboard_ : DataFrame
         For each member, the same ``score`` of its own actions, and its ``weight`` in the blend.
     feature_importances_ : ndarray of shape (n_features,)
-        What the metric loses, on a sample of held-out rows, when a column of ``X`` is shuffled.
+        What the metric loses, on a sample of held-out rows, when a column of ``X`` is shuffled. If plans have a cost
+        that is linear in the outcome, it is what the forecast's squared error gains.
     dual_gap_ : float or None
         For a linear model of a convex cost, a proven bound on how far its penalised objective is above the least
         possible, as a share of that objective.
@@ -158,6 +167,7 @@ class MetricRegressor(RegressorMixin, WatchedForecast):
         sample_weight : array-like of shape (n_samples,), optional
         context : DataFrame or dict, optional
             The outside columns that the cost names, row for row; by default, those of ``X``. They are features too.
+            It may also hold the columns of plans and their constraints.
         groups : array-like of shape (n_samples,), optional
             For the splitter. With a number of folds, each group stays in one fold.
         censored : array-like of shape (n_samples,), optional
@@ -181,7 +191,12 @@ class MetricRegressor(RegressorMixin, WatchedForecast):
             raise ValueError("The fit requires y to be passed, but the target y is None.")
         check_aligned(X, y=y, sample_weight=sample_weight, context=context, groups=groups, censored=censored)
         self._forget()
-        columns = read_training(self, with_context(X, cost, context), keep=cost.columns, counters=True)
+        planning, items = cost.planning, list(filter(None, [cost.planning.item]))
+        if self.monotone and (planning.together or planning.item or planning.needs_solving):
+            raise ValueError(
+                f"{in_terms(python='monotone', command='--monotone')} cannot be promised of plans; leave it out."
+            )
+        columns = read_training(self, features_of(X, cost, context), keep=cost.columns, category=items, counters=True)
         table = TableReader.fit(columns)
         features = table.read(columns)
         outcome = as_outcomes(as_one_column(y), "y")
@@ -195,20 +210,30 @@ class MetricRegressor(RegressorMixin, WatchedForecast):
         if len(kept) < 2:
             raise ValueError("X has 1 sample of any weight; a model needs two or more.")
 
-        rows = Rows.of(cost, outcome[kept], context_of(outside, kept), weights[kept])
-        features, seed = features.of_rows(kept), draw_seed(self)
-        reader = InputReader.fit(table, features, rows.context, rows.outcome, cell_signs(self.monotone, table))
+        rows, plans = Rows.of(cost.of_rows(), outcome[kept], context_of(outside, kept), weights[kept]), None
+        if planning.together:
+            plans = read_plans(planning, with_columns(X, context, len(outcome)).iloc[kept], table.schema)
+            check_plans(rows, plans)
+            if groups is None:
+                groups = np.zeros(len(outcome), np.intp)
+                groups[kept] = plans.plan_of_row
+        features, seed, signs = features.of_rows(kept), draw_seed(self), cell_signs(self.monotone, table)
+        reader = InputReader.fit(table, features, rows.context, rows.outcome, signs, planning.item)
         splits = make_folds(self.cv, columns, outcome, groups, seed, kept)
         n_folds = math.ceil(len(splits.folds) * _ENOUGH_ROWS / len(kept)) if splits.are_shuffled else None
         inputs = reader.inputs(features, rows.context)
         folds, clock = splits.folds[:n_folds], Clock(start + _FITTING_SHARE * limit)
+        folds = folds if plans is None else with_whole_plans(folds, plans.plan_of_row)
         trainer = Trainer(inputs, folds, least_gain, seed, self.n_jobs, clock, workers="shared memory")
         if is_bound[kept].any():
             rows = replace(rows, outcome=filled(rows.outcome, rows.weights, is_bound[kept], trainer, kind))
-        trained = fit_regression(rows, trainer, kind, self.verbose)
+        if needs_curves(cost, rows):
+            trained = fit_plans(cost, rows, plans, trainer, kind, self.verbose)
+        else:
+            trained = fit_regression(rows, trainer, kind, self.verbose)
         offer_folds(folds, kept, trained.choose)
 
-        self._scorer, self._policy = trained.scorer_of(None), trained.policy
+        self._scorer, self._policy = trained.scorer_of(None), replace(trained.policy, cost=cost)
         n_predictions = PREDICTIONS * min(1, limit / 5)
         self._importances = importances(trained, rows, inputs, folds, self.n_features_in_, n_predictions)
         self._keep_profile(columns, weights=weights)
@@ -224,7 +249,14 @@ class MetricRegressor(RegressorMixin, WatchedForecast):
         outcome[kept] = rows.outcome
         return outcome
 
-    def predict(self, X: ArrayLike, context: Any = None) -> Array:
+    def predict(
+        self,
+        X: ArrayLike,
+        context: Any = None,
+        *,
+        subject_to: str | Sequence[str] | None = None,
+        on_infeasible: str = "raise",
+    ) -> Array:
         """Return the action to take.
 
         Parameters
@@ -232,18 +264,60 @@ class MetricRegressor(RegressorMixin, WatchedForecast):
         X : DataFrame, array-like or sparse matrix of shape (n_samples, n_features)
         context : DataFrame or dict, optional
             As in :meth:`fit`.
+        subject_to : str or list of str, optional
+            Constraints in place of those of the cost.
+        on_infeasible : {"raise", "missing"}, default="raise"
+            Whether a plan with no feasible actions is an error, or gets NaN or None in each of its rows.
 
         Returns
         -------
         ndarray of shape (n_samples,)
             Floats, or the whole numbers or listed actions that the cost allows.
         """
-        return by_pieces(self._actions, X, context=context)
+        check_is_fitted(self)
+        check_choice(on_infeasible, "on_infeasible", ("raise", "missing"))
+        if subject_to is None and not self._metric.planning.needs_solving:
+            return by_pieces(self._actions, X, context=context)
+        return planned(self, X, context, subject_to, on_infeasible)[0].written
+
+    def plan(
+        self,
+        X: ArrayLike,
+        context: Any = None,
+        *,
+        subject_to: str | Sequence[str] | None = None,
+        on_infeasible: str = "raise",
+    ) -> Plan:
+        """Return the actions of :meth:`predict`, with their expected costs and the price of each constraint.
+
+        Parameters
+        ----------
+        X : DataFrame, array-like or sparse matrix of shape (n_samples, n_features)
+        context, subject_to, on_infeasible : optional
+            As in :meth:`predict`.
+
+        Returns
+        -------
+        Plan
+            Two data frames: ``rows`` and ``constraints``.
+        """
+        check_is_fitted(self)
+        check_choice(on_infeasible, "on_infeasible", ("raise", "missing"))
+        solved, forecasts = planned(self, X, context, subject_to, on_infeasible, with_prices=True)
+        return solved.described(forecasts)
 
     def _actions(self, X: Any, context: Any) -> Array:
-        rows, model = self._priced(X, context), self._model
-        scores = model.scores(rows, effective_n_jobs(self.n_jobs))
-        return self._metric.open_actions.as_written(model.policy.actions(scores, rows.context))
+        if self._policy.of_curves:
+            return planned(self, X, context, None, "raise")[0].written
+        rows = self._priced(X, context)
+        return self._metric.open_actions.as_written(self._policy.actions(self._scores(rows), rows.context))
+
+    def _scores(self, rows: Priced, with_rules: bool = True) -> Floats:
+        model = self._model if with_rules else replace(self._model, scorer=self._scorer.without_rules())
+        return model.scores(rows, effective_n_jobs(self.n_jobs))
+
+    def _forecasts(self, X: Any, context: Any) -> Floats:
+        return self._policy.forecasts(self._scores(self._priced(X, context), with_rules=False))
 
     def predict_quantiles(self, X: ArrayLike, levels: ArrayLike, context: Any = None) -> Floats:
         """Return quantiles of each row's outcome. They do not cross, and the cost's bounds do not apply to them.
@@ -269,15 +343,14 @@ class MetricRegressor(RegressorMixin, WatchedForecast):
         return by_pieces(partial(self._quantiles, levels=levels), X, context=context)
 
     def _quantiles(self, X: Any, context: Any, levels: Floats) -> Floats:
-        rows, model = self._priced(X, context), replace(self._model, scorer=self._scorer.without_rules())
-        return model.policy.quantiles(model.scores(rows, effective_n_jobs(self.n_jobs)), levels)
+        return self._policy.quantiles(self._scores(self._priced(X, context), with_rules=False), levels)
 
-    def _priced(self, X: Any, context: Any) -> Priced:
+    def _priced(self, X: Any, context: Any, cost: DecisionCost | None = None) -> Priced:
         check_is_fitted(self)
         check_aligned(X, context=context)
         rows = read_rows(self, self._schema, with_context(X, self._metric, context))
         self._warn_if_broken(rows)
-        return Priced(rows, read_outside(self._metric, self._schema, X, context, rows.shape[0]))
+        return Priced(rows, read_outside(cost or self._metric, self._schema, X, context, rows.shape[0]))
 
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, context: Any = None) -> float:
         """Return the mean cost of the model's actions, negated, or their mean gain. It is not R squared.
@@ -297,6 +370,9 @@ class MetricRegressor(RegressorMixin, WatchedForecast):
         check_aligned(X, y=y, sample_weight=sample_weight)
         actions = self.predict(X, context)
         outside = read_outside(self._metric, self._schema, X, context, len(actions))
+        if (planning := self._metric.planning).joint:
+            table = read_plans(planning, with_columns(X, context, len(actions)), self._schema)
+            return self._metric.sign * self._metric(y, actions, sample_weight, table.frame.assign(**outside))
         return self._metric.sign * self._metric(y, actions, sample_weight, outside or None)
 
     @property

@@ -44,8 +44,13 @@ class Survey:
         return np.concatenate([[0.0], np.linspace(self.low, self.high, 9), self.low - far, self.high + far])
 
 
-def survey(rows: Rows) -> Survey:
-    """Study a cost on rows of positive weight, and refuse one that leaves nothing to learn."""
+def survey(rows: Rows, may_level_off: bool = False) -> Survey:
+    """Study a cost on rows of positive weight, and refuse one that leaves nothing to learn.
+
+    Under a plan's constraints, a cost ``may_level_off``: going too far need have no price of its own.
+    """
+    if rows.cost.planning:
+        raise ValueError(f"{rows.cost!r} is for plans, which only MetricRegressor makes; use that, or a plain cost.")
     sample, actions = rows.sample(_SAMPLE), rows.cost.open_actions
     size = float(np.abs(rows.outcome).max()) or 1.0
     spread = float(np.ptp(rows.outcome)) or size
@@ -54,7 +59,7 @@ def survey(rows: Rows) -> Survey:
     best_costs = sample.costs(best)
     rows.cost.check_costs(best_costs, sample.outcome, best)
     _check_dependence(sample, np.concatenate([actions.nearest(sweep), best[::20]]), spread)
-    _check_minimum(rows, sample, best_costs, size)
+    _check_minimum(rows, sample, best_costs, size, may_level_off)
 
     low, high = _usual_range(best)
     width = high - low or min(spread, actions.high - actions.low)
@@ -87,6 +92,15 @@ def survey(rows: Rows) -> Survey:
         scale=float(sample.mean(np.abs(np.clip(best, low, high) - start))) or width,
         unit=regret or float(np.ptp(table, axis=1).mean()) or 1.0,
     )
+
+
+def is_never_negative(rows: Rows, found: Survey) -> bool:
+    """Whether no outcome is below 0, nor any action in hindsight, and the bounds do not ask for such actions."""
+    actions = rows.cost.open_actions
+    is_asked_for = (
+        actions.listed or -math.inf < actions.low < 0 or (rows.cost.bounds is not None and actions.high == -actions.low)
+    )
+    return not is_asked_for and rows.outcome.min() >= 0 and found.low >= -1e-6 * found.scale
 
 
 def _sweep(actions: Actions, size: float) -> Floats:
@@ -184,7 +198,7 @@ def _check_dependence(rows: Rows, actions: Floats, spread: float) -> None:
         raise ValueError(f"The cost {cost.text!r} ignores the outcome, so there is nothing to forecast; correct it.")
 
 
-def _check_minimum(rows: Rows, sample: Rows, best_costs: Floats, size: float) -> None:
+def _check_minimum(rows: Rows, sample: Rows, best_costs: Floats, size: float, may_level_off: bool) -> None:
     """Refuse a cost that falls for ever in some row, or that no row pays for going ever further."""
     cost = rows.cost
     for bound, sign, verb in ((cost.open_actions.high, 1, "grows"), (cost.open_actions.low, -1, "falls")):
@@ -195,7 +209,7 @@ def _check_minimum(rows: Rows, sample: Rows, best_costs: Floats, size: float) ->
         with np.errstate(invalid="ignore"):
             falls = (further < near - _ROUNDING * np.abs(near)) | (further == -np.inf)
         never_rises = (sample.costs(far)[:, 1] <= best_costs + _ROUNDING * np.abs(best_costs)).all()
-        if falls.any() or never_rises:
+        if falls.any() or (never_rises and not may_level_off):
             trend = "keeps improving" if falls.any() else "never gets worse"
             where = f" (for the outcome {rows.outcome[falls][0]:g}, say)" if falls.any() else ""
             remedy = in_terms(

@@ -15,7 +15,7 @@ from metricfit._checks import Array, Floats
 from metricfit.learning._stages import Clock, Member, Trainer
 from metricfit.learning.forecasts._blend import greedy_weights
 from metricfit.learning.forecasts._learners import LINEAR, QUICK_TREES
-from metricfit.learning.forecasts._training import is_intermittent
+from metricfit.learning.forecasts._rounds import is_intermittent
 from metricfit.learning.trees._outcomes import SquaredTarget
 
 _ROUNDS = 8

@@ -7,9 +7,11 @@ from scipy import sparse
 
 from metricfit._checks import Floats
 from metricfit.games.outcome._rows import Rows
+from metricfit.games.outcome._survey import survey
 from metricfit.learning._folds import Fold
 from metricfit.learning.blends._importances import _mixed
-from metricfit.learning.forecasts._training import Regression
+from metricfit.learning.forecasts._rounds import Regression
+from metricfit.metrics._decision_cost import as_decision_cost
 from metricfit.model._features import Features, Sources
 from metricfit.model.forecasts._inputs import ForecastInputs
 
@@ -21,6 +23,10 @@ def importances(
     fit: Regression, rows: Rows, inputs: ForecastInputs, folds: list[Fold], n_columns: int, n_predictions: float
 ) -> Floats:
     """Of a wide table, only the columns that vary most with the outcome are tried. Each row keeps its own prices."""
+    policy = fit.policy
+    if policy.of_curves and policy.cost.degree("outcome") <= 1:  # a row alone would go as far as it may
+        rows = replace(rows, cost=as_decision_cost("squared"))
+        policy = replace(policy, cost=rows.cost, survey=survey(rows))
     cells, words = inputs.reader.table.sources()
     centred = rows.outcome - rows.outcome.mean()
     links = np.append(centred @ np.nan_to_num(inputs.features.cells[:, : len(cells)]), centred @ inputs.features.words)
@@ -36,7 +42,7 @@ def importances(
         )
         repeated = rows[np.tile(sample, len(copies))]
         scores = fit.scorer_of(fold).of_inputs(replace(inputs, features=stacked, context=repeated.context))
-        costs.append(repeated.costs(fit.policy.actions(scores, repeated.context)).reshape(len(copies), -1))
+        costs.append(repeated.costs(policy.actions(scores, repeated.context)).reshape(len(copies), -1))
     judged, lost = rows[np.concatenate(samples)], np.zeros(n_columns)
     values = rows.cost.sign * rows.cost.reported(judged.mean(np.hstack(costs).T), judged.outcome, judged.weights)
     lost[columns] = values[0] - values[1:]

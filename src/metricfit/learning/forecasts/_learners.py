@@ -70,6 +70,7 @@ _SHALLOW = SHALLOW | {"learning_rate": 0.1, "min_data_in_leaf": 40, "feature_fra
 LINEAR = Member("linear model", "linear", _fit_convex, patience=2)
 ONLY_LINEAR = LINEAR._replace(patience=len(_PENALTIES), margin=2.0)
 LINEAR_GAME = LINEAR._replace(learn=_fit_game)
+BY_ITEM = Member("linear model of each item", "by_item", _fit_convex, patience=2)
 ADDITIVE = Member("additive model", "additive", _fit_convex, patience=2)
 TREES = Member("trees", "cells", partial(boost, options=DEEP), patience=4)
 SHALLOW_TREES = Member("shallow trees", "cells", partial(boost, options=_SHALLOW), patience=4)

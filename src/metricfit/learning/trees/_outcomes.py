@@ -97,6 +97,30 @@ class SquaredTarget(DirectTarget):
         return (self.weights * (scores[:, 0] - self._standard))[:, None], self.weights[:, None]
 
 
+class LogTarget:
+    """The mean of values that are not negative, under a log link. The loss is the gamma deviance."""
+
+    n_outputs = 1
+
+    def __init__(self, values: Floats, weights: Floats) -> None:
+        self.weights, self._mean = weights / weights.mean(), float(np.average(values, weights=weights)) or 1.0
+        self._logs = np.log(np.maximum(values / self._mean, 1e-3))
+
+    def head(self) -> tuple[Floats, Floats]:
+        return np.ones((1, 1)), np.log([self._mean])
+
+    def losses(self, outputs: Floats) -> Floats:
+        return self.costs(outputs[:, 0] - np.log(self._mean))
+
+    def costs(self, scores: Floats) -> Floats:
+        return np.expm1(self._logs - scores) - (self._logs - scores)
+
+    def derivatives(self, scores: Floats) -> tuple[Floats, Floats]:
+        """The Hessian is halfway to its expectation of 1, so that no step overshoots."""
+        ratios, weights = np.exp(self._logs[:, None] - scores), self.weights[:, None]
+        return weights * (1 - ratios), weights * (1 + ratios) / 2
+
+
 class GridTarget:
     """The game over a grid of ``values``. The outputs are the levels' scores, whose intercept is learned on the way."""
 

@@ -28,6 +28,7 @@ class InputReader:
 
     ``scaling`` has a centre and a scale for each of them, and then for the outcome. Under a cost with outside columns,
     ``limits`` has each cell's least and greatest value, so that no chance trend follows a price that moves far.
+    ``item`` is the cell that holds the code of each row's item.
     """
 
     table: TableReader
@@ -35,15 +36,19 @@ class InputReader:
     scaling: Floats
     views: Views
     limits: Floats | None
+    item: int | None = None
 
     def __post_init__(self) -> None:
         check_arrays((self.scaling, (len(self.outside) + 1, 2)))
         check_arrays(sound=bool((self.scaling[:, 1] > 0).all()))
+        check_arrays(sound=self.item is None or self.item in np.flatnonzero(self.views.n_levels))
         if self.limits is not None:
             check_arrays((self.limits, (2, len(self.views.n_levels))))
 
     @classmethod
-    def fit(cls, table: TableReader, features: Features, context: Context, outcome: Floats, signs: Ints) -> Self:
+    def fit(
+        cls, table: TableReader, features: Features, context: Context, outcome: Floats, signs: Ints, item: str | None
+    ) -> Self:
         known = [column.name for column in table.layout()[0]]
         outside = [name for name in context if name not in known]
         columns = [*(context[name] for name in outside), outcome]
@@ -55,7 +60,8 @@ class InputReader:
             if not _go_together(values, outcome):
                 place = known.index(name) if name in known else len(table.centres) + outside.index(name)
                 limits[:, place] = usual_range(np.nan_to_num(joined.cells[:, place].astype(np.float64)))
-        return cls(table, outside, scaling, Views.fit(joined, n_levels, signs), limits if context else None)
+        views = Views.fit(joined, n_levels, signs)
+        return cls(table, outside, scaling, views, limits if context else None, known.index(item) if item else None)
 
     def inputs(self, features: Features, context: Context) -> "ForecastInputs":
         if absent := [name for name in self.outside if name not in context]:
@@ -85,6 +91,9 @@ class ForecastInputs(Viewed):
         return replace(super().__getitem__(rows), context=context_of(self.context, rows), forecast=forecast)
 
     def view(self, name: View) -> Matrix:
+        if name in ("item", "by_item"):
+            check_arrays(sound=self.reader.item is not None)
+            return self.items[:, None] if name == "item" else self._by_item()
         X = super().view(name)
         more = [] if name == "cells" else [self.reader.table.seasons(self.features.cells)]
         if name != "cells" and (signs := self.views.signs).any():
@@ -95,6 +104,27 @@ class ForecastInputs(Viewed):
         if not (more := [part for part in more if part.shape[1]]):
             return X
         return sparse.hstack([X, *more], format="csr") if sparse.issparse(X) else np.hstack([X, *more])
+
+    @property
+    def n_items(self) -> int:
+        """The known items, and one more that stands for all others."""
+        return int(self.views.n_levels[self.reader.item]) + 1
+
+    @property
+    def items(self) -> Ints:
+        return np.nan_to_num(self.features.cells[:, self.reader.item], nan=self.n_items - 1).astype(np.intp)
+
+    def _by_item(self) -> Matrix:
+        """The linear view, and a copy of it for each item. Those have few rows, and are scaled up to make good that."""
+        n_levels, cells = self.views.n_levels.copy(), self.features.cells.copy()
+        n_levels[self.reader.item], cells[:, self.reader.item] = 1, 0
+        features = Features(cells, sparse.csr_array((len(cells), 0)))
+        own = sparse.coo_array(
+            replace(self, views=replace(self.views, n_levels=n_levels), features=features).view("linear")
+        )
+        places = own.row, own.col + own.shape[1] * self.items[own.row]
+        copies = sparse.csr_array((own.data * self.n_items**0.5, places), (len(self), own.shape[1] * self.n_items))
+        return sparse.hstack([sparse.csr_array(self.view("linear")), copies], format="csr")
 
 
 def usual_range(values: Floats) -> tuple[float, float]:

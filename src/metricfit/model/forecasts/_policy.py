@@ -59,6 +59,8 @@ class ActionPolicy:
     ``usual`` range, since it prices each action, where other rules have only learnt what was cheap in training.
 
     With a ``log_shift``, everything but the cost is on the scale of ``log(outcome + log_shift)``.
+
+    If the policy is ``of_curves``, its weights are those of the rules' expected costs, from which ``plans`` decides.
     """
 
     cost: DecisionCost
@@ -71,11 +73,13 @@ class ActionPolicy:
     log_shift: float | None
     distribution: ResidualRule | None
     usual: dict[str, tuple[float, float]]
+    of_curves: bool = False
 
     def __post_init__(self) -> None:
         numbers = np.array([self.offset, self.survey.low, self.survey.high, self.survey.start, self.survey.scale])
         check_arrays((self.weights, (len(self.rules),)), (self.support, (self.support.size,)))
         check_arrays(sound=bool(self.rules) and bool(np.isfinite(numbers).all()))
+        check_arrays(sound=not self.of_curves or all(isinstance(rule, ResidualRule) for rule in self.rules))
         check_arrays(sound=self.log_shift is None or self.log_shift == (self.cost.on_logs() or [None])[0])
 
     @cached_property
@@ -91,7 +95,7 @@ class ActionPolicy:
     def actions(self, scores: Floats, context: Context) -> Floats:
         """``scores`` are those of a ``Forecaster``."""
         cost, forecast = self.scaled_cost, scores[:, 0]
-        _, *own, last = np.hsplit(scores, np.cumsum([1, *(rule.n_scores for rule in self.rules)]))
+        *own, last = self.of_each_rule(scores)
         each = [
             rule.actions(cost, self.survey, its_scores, forecast, context)
             for rule, its_scores in zip(self.rules, own, strict=True)
@@ -102,6 +106,17 @@ class ActionPolicy:
             rows = last[far], forecast[far], context_of(context, far)
             actions[far] = self.distribution.actions(cost, self.survey, *rows)
         return self.cost.open_actions.nearest(self._unscaled(settled(cost, actions, self.support)))
+
+    def of_each_rule(self, scores: Floats) -> list[Floats]:
+        """Return each rule's own scores, and last any of the distribution."""
+        return np.hsplit(scores, np.cumsum([1, *(rule.n_scores for rule in self.rules)]))[1:]
+
+    def forecasts(self, scores: Floats) -> Floats:
+        """Return each row's expected outcome. ``scores`` are those of ``Forecaster.without_rules``."""
+        assert self.distribution
+        if self.distribution.has_zeros or self.log_shift is not None:
+            return self.quantiles(scores, np.arange(0.005, 1, 0.01)).mean(axis=1)
+        return self._unscaled(scores[:, 0])
 
     def quantiles(self, scores: Floats, levels: Floats) -> Floats:
         """``scores`` are those of ``Forecaster.without_rules``."""

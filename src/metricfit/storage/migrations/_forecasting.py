@@ -14,7 +14,7 @@ def upgrade(old: Record) -> Record:
     sees_forecast = [not one or one["sees_forecast"] for one in predictors]
     names = {} if old["feature_names"] is None else {"feature_names_in_": old["feature_names"]}
     scorer = {
-        "reader": old["inputs"] | {"views": _views(old["inputs"]), "limits": None},
+        "reader": old["inputs"] | {"views": _views(old["inputs"]), "limits": None, "item": None},
         "forecast": _blend(forecast["predictors"], forecast["weights"].tolist()),
         # A rule of residuals with no predictor has a spread of 1.
         "of_rules": [_blend([one], [1.0]) if one else {"parts": [], "intercept": np.ones(1)} for one in predictors],
@@ -25,6 +25,7 @@ def upgrade(old: Record) -> Record:
         "cost": old["metric"],
         "rules": list(map(_rule, old["rules"], sees_forecast)),
         "usual": {},
+        "of_curves": False,
     }
     policy |= dict.fromkeys(("floor", "log_shift", "distribution"))
     parts = {"_scorer": scorer, "_policy": policy, "leaderboard_": _leaderboard(old["leaderboard"])}

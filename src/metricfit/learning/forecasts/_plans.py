@@ -1,0 +1,187 @@
+"""A regressor that makes plans: the realised cost of held-out plans blends its members.
+
+If the cost is linear in the outcome, only the mean matters, and forecasts are blended. Otherwise curves are, as a
+mixture of distributions round one forecast. Actions never are, so whole ones stay feasible.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import cast
+
+import numpy as np
+import pandas as pd
+
+from metricfit._checks import Floats, Ints
+from metricfit._warnings import warn
+from metricfit.games.outcome._rows import Rows, first_least
+from metricfit.games.outcome._survey import survey
+from metricfit.learning._folds import Fold
+from metricfit.learning._stages import Trainer
+from metricfit.learning.forecasts._blend import NO_SUPPORT
+from metricfit.learning.forecasts._rounds import Proposal, Regression, Rounds, constant_one, recipe_for
+from metricfit.learning.forecasts._training import blurred
+from metricfit.metrics._decision_cost import DecisionCost, as_decision_cost
+from metricfit.metrics._plan_table import PlanTable
+from metricfit.model.forecasts._inputs import ForecastInputs
+from metricfit.model.forecasts._policy import ActionPolicy
+from metricfit.model.forecasts._rules import ResidualRule
+from metricfit.plans._curves import Curves
+from metricfit.plans._forecasts import CERTAIN, Distribution, forecast_curves, plan_survey
+from metricfit.plans._solve import any_actions, check_size, conflict, solve_plans
+
+# The blend is chosen on a sample of held-out plans that has about this many rows, and at least a few plans.
+_CHOOSING_ROWS, _FEWEST_PLANS = 12_000, 5
+_BLEND_STEPS = 4
+
+
+def needs_curves(cost: DecisionCost, rows: Rows) -> bool:
+    """Whether the plans are known, or else each row's own cost cannot choose the members."""
+    if cost.planning.together or not cost.planning.needs_solving:
+        return bool(cost.planning.together)
+    try:
+        survey(rows)
+    except ValueError:
+        return True
+    return cost.degree("outcome") <= 1
+
+
+def with_whole_plans(folds: list[Fold], plans: Ints) -> list[Fold]:
+    """Move each plan to the side of its first row."""
+    firsts = np.unique(plans, return_index=True)[1][plans]
+    moved = [(np.flatnonzero(np.isin(firsts, train)), np.flatnonzero(np.isin(firsts, test))) for train, test in folds]
+    if not (moved := [(train, test) for train, test in moved if len(train) and len(test)]):
+        raise ValueError("No fold has a plan to train on and a plan to validate on; a fit needs two plans or more.")
+    return moved
+
+
+def check_plans(rows: Rows, table: PlanTable) -> None:
+    """Before training, refuse plans that are too large or cannot be written down, and find the infeasible."""
+    found, floor = plan_survey(rows)
+    certain = [Distribution(1.0, CERTAIN, np.ones((len(rows), 1)))]
+    curves = forecast_curves(rows.cost.at_least(floor), found, rows.outcome, certain, rows.context, np.zeros(len(rows)))
+    check_size(curves, table)
+    actions = any_actions(curves, table)
+    if np.isnan(actions).all():
+        raise ValueError(f"No plan is feasible. {conflict(curves, table, actions)}")
+    if np.isnan(actions).any():
+        warn(f"{conflict(curves, table, actions)} Such plans teach the forecast, but are not judged.")
+
+
+def fit_plans(
+    cost: DecisionCost, rows: Rows, table: PlanTable | None, trainer: Trainer, kind: str, verbose: int
+) -> Regression:
+    """``rows`` are under each row's own cost. Without a ``table`` of plans, the forecast's own losses choose."""
+    found, floor = plan_survey(rows)
+    recipe = recipe_for(kind, cast(ForecastInputs, trainer.rows))._replace(direct=(), games=())
+    if is_linear := cost.degree("outcome") <= 1:
+        squared = replace(rows, cost=as_decision_cost("squared"))
+        rounds = Rounds(squared, survey(squared), trainer, recipe, may_have_zeros=False)
+    else:
+        rounds = Rounds(rows, found := blurred(found, rows), trainer, recipe)
+    held_out = replace(rounds.held_out, cost=rows.cost.at_least(floor))
+    has_one_sign = bool(
+        (rows.outcome * np.sign(rows.outcome.sum()) > 0).mean() > 0.5 and np.ptp(np.sign(rows.outcome)) < 2
+    )
+    forecasts = rounds.forecasts(rows.outcome, rounds.has_zeros, with_logs=is_linear and has_one_sign)
+    plain = forecasts.shares()
+    proposals = rounds.proposals(plain @ forecasts.each, False, verbose)
+    likeliest = int(first_least(np.array([one.pinball for one in proposals])))
+    # The members of the blend. The first is the best by the forecast's own loss.
+    if is_linear:
+        names, members = ["blend of least squared error", *forecasts.names], np.vstack([plain, np.eye(len(plain))])
+    else:
+        members = np.roll(np.eye(len(proposals)), -likeliest, axis=0)
+        names = [proposals[place].name for place in members.argmax(axis=1)]
+
+    def curves_of(weights: Floats, is_rough: bool, choosing: Ints | None = None) -> Curves:
+        """Return the held-out rows' curves, with residuals from all of those rows or from some."""
+        shares = weights @ members
+        if is_linear:
+            certain = [Distribution(1.0, CERTAIN, np.ones((len(held_out), 1)))]
+            return forecast_curves(held_out.cost, found, shares @ forecasts.each, certain, held_out.context)
+        forecast, used = forecasts.shares(choosing) @ forecasts.each, [proposals[at] for at in np.flatnonzero(shares)]
+        if choosing is not None:
+            used = [one.again(forecast, choosing) for one in used if one.again]
+        mixture = [
+            Distribution(share, *one.priced) for share, one in zip(shares[shares > 0], used, strict=True) if one.priced
+        ]
+        own = held_out.cost.open_actions.nearest(shares @ np.array([one.actions for one in proposals]))
+        return forecast_curves(held_out.cost, found, forecast, mixture, held_out.context, own if is_rough else None)
+
+    judge = _Judge(held_out, None if table is None else _of_held_out(table, rounds.tested), curves_of, len(members))
+    weights = judge.best_weights(np.arange(len(held_out)), lambda: rounds.is_out_of_time)
+    shares, distribution = weights @ members, proposals[likeliest]
+    if is_linear:
+        kept, weights_of_rules = [Proposal("", CERTAIN, np.empty(0), [constant_one])], np.ones(1)
+    else:
+        kept, weights_of_rules = [proposals[place] for place in np.flatnonzero(shares)], shares[shares > 0]
+    assert isinstance(distribution.rule, ResidualRule)
+    rules = [one.rule for one in kept], weights_of_rules, 0.0, NO_SUPPORT
+    policy = ActionPolicy(cost, found, *rules, floor, None, distribution.rule, {}, of_curves=True)
+    scorer_of = partial(rounds.scorer_of, forecasts.maker_of(shares if is_linear else plain), kept, distribution)
+    scores = [judge.score(one, is_rough=True) for one in np.eye(len(members))]
+    leaderboard = pd.DataFrame({"score": scores, "weight": weights}, pd.Index(names, name="member"))
+    return Regression(scorer_of, policy, judge.score(weights, is_rough=False), leaderboard, None, judge.choose)
+
+
+def _of_held_out(table: PlanTable, tested: Ints) -> PlanTable:
+    """Return the plans that the folds test, each once, with ``rows`` that are places among the tested rows."""
+    rows, firsts = np.unique(tested, return_index=True)
+    held_out = table.of_plans(np.unique(table.plans[np.isin(table.rows, rows)]))
+    return replace(held_out, frame=table.frame.iloc[tested], rows=firsts[np.searchsorted(rows, held_out.rows)])
+
+
+class _Judge:
+    """It solves a sample of the held-out plans under each blend once, and keeps what every row paid."""
+
+    def __init__(self, rows: Rows, table: PlanTable | None, curves_of: Callable[..., Curves], n_members: int) -> None:
+        self._rows, self._table, self._curves_of, self._n_members = rows, table, curves_of, n_members
+        self._paid: dict[tuple[bytes, bool], Floats] = {}
+        if table is not None:
+            size = min(table.n_plans, max(_FEWEST_PLANS, _CHOOSING_ROWS * table.n_plans // len(table)))
+            self._sample = table.of_plans(np.linspace(0, table.n_plans - 1, size).astype(np.intp))
+
+    def paid(self, weights: Floats, is_rough: bool = True) -> Floats:
+        """Return each held-out row's cost, or NaN where it has no feasible action or is not in the sample."""
+        if (key := (weights.tobytes(), is_rough)) not in self._paid:
+            rows, curves = self._rows, self._curves_of(weights, is_rough)
+            actions, joint = np.where(np.isfinite(curves.own), curves.own, np.nan), np.zeros(len(rows))
+            if self._table is not None:
+                sample, actions = self._sample, np.full(len(rows), np.nan)
+                actions[sample.rows] = solve_plans(curves, sample, rows.cost.sign, is_rough=is_rough).actions
+                joint[sample.rows] = sample.joint_costs(np.nan_to_num(actions[sample.rows]), curves.actions)
+            known = curves.actions.clipped(np.nan_to_num(actions))
+            self._paid[key] = rows.costs(known) - rows.cost.sign * joint + 0 * actions
+        return self._paid[key]
+
+    def score(self, weights: Floats, is_rough: bool) -> float:
+        paid, rows = self.paid(weights, is_rough), self._rows
+        if not (known := ~np.isnan(paid)).any():
+            return math.nan
+        mean = np.average(paid[known], weights=rows.weights[known])
+        return float(rows.cost.sign * rows.cost.reported(mean, rows.outcome[known], rows.weights[known]))
+
+    def best_weights(self, choosing: Ints, must_stop: Callable[[], bool] = bool) -> Floats:
+        """Add one member at a time to an average, as ``greedy_weights`` does, while that lowers the cost."""
+        each, counts = np.eye(self._n_members), np.zeros(self._n_members)
+        best, least = each[0], math.inf
+        for size in range(1, 1 + _BLEND_STEPS * (self._table is not None)):
+            if must_stop():
+                break
+            blends = (counts + each) / size
+            costs = np.array([np.nansum((self._rows.weights * self.paid(blend))[choosing]) for blend in blends])
+            if costs[place := first_least(costs)] >= least:
+                break
+            best, least, counts = blends[place], costs[place], counts + each[place]
+        return best
+
+    def choose(self, choosing: Ints, judged: Ints) -> Floats:
+        """Return the actions of some held-out plans, under the blend that others choose."""
+        curves, table = self._curves_of(self.best_weights(choosing), False, choosing), self._table
+        if table is None:
+            return curves.own[judged]
+        table, actions = table.of_plans(np.unique(table.plans[np.isin(table.rows, judged)])), np.empty(len(self._rows))
+        actions[table.rows] = solve_plans(curves, table, self._rows.cost.sign).actions
+        return actions[judged]
