@@ -2,10 +2,10 @@
 
     python benchmarks/auto.py [PART ...] [--splits N] [--quick]
 
-Run ``_autogluon.py`` first: ``two_class`` and ``largest`` use the splits that it has kept. Every model has one thread.
-Plain LightGBM has its default settings. Bagged, it is five boosters on five folds, stopped early and averaged. Both
-take the best decision on held-out probabilities. ``--quick`` fits once for a set's first metric, and retunes for its
-others, as ``small``, ``large`` and ``monotone`` always do. Those three need no AutoGluon.
+Run ``_autogluon.py large`` and ``_catboost.py`` before the part ``large``. Every model has one thread. Plain LightGBM
+has its default settings. Bagged, it is five boosters on five folds, stopped early and averaged. Both take the best
+decision on held-out probabilities. Ours is fitted once for a set's first metric, and retuned for its others; in
+``decisions``, only with ``--quick``.
 """
 
 import argparse
@@ -20,7 +20,6 @@ import numpy as np
 import pandas as pd
 from _common import header, names, paired, row, timed
 from _tables import (
-    BUSINESS,
     CHOSEN_ON,
     COST_COLUMNS,
     HELD_BACK,
@@ -28,6 +27,7 @@ from _tables import (
     features,
     kept_path,
     read,
+    split_large,
     split_rows,
 )
 from sklearn.compose import make_column_selector, make_column_transformer
@@ -41,7 +41,6 @@ from metricfit.decisions._threshold import best_threshold
 
 FOLDS = StratifiedKFold(5, shuffle=True, random_state=0)
 METRICS = ["f1", "f2", "mcc"]
-RIVALS = ["AutoGluon", "plain LightGBM", "bagged LightGBM"]
 ORDERED = {"cardiotocography": [1, 2, 3], "hpc_jobs": ["VF", "F", "M", "L"], "redwine": [3, 4, 5, 6, 7, 8]}
 LARGE_TREES = {"num_leaves": 255, "cat_smooth": 100, "cat_l2": 50, "max_cat_threshold": 8}
 MONOTONE = {
@@ -98,12 +97,17 @@ def refitted_probabilities(train, test):
     return held_out, booster(**LARGE_TREES, n_estimators=model.best_iteration_).fit(X, y).predict_proba(X_test)
 
 
+def thresholded(held_out, tested, train):
+    """Return test labels at each metric's best threshold on the rows that were held out."""
+    is_held = ~np.isnan(held_out)
+    scores, positive = held_out[is_held], train["target"].to_numpy()[is_held] == 1
+    return [tested > best_threshold(metrics.get(key), scores, positive, None).value for key in METRICS]
+
+
 def rival_labels(rival, train, test):
     """Return a rival's test labels for each metric, and its CPU seconds."""
     (held_out, tested), seconds = cpu_timed(rival, train, test)
-    is_held = ~np.isnan(held_out[:, 1])
-    scores, positive = held_out[is_held, 1], train["target"].to_numpy()[is_held] == 1
-    return [tested[:, 1] > best_threshold(metrics.get(key), scores, positive, None).value for key in METRICS], seconds
+    return thresholded(held_out[:, 1], tested[:, 1], train), seconds
 
 
 def own_labels(train, test, **parameters):
@@ -121,38 +125,60 @@ def compile_kernels():
 
 
 def small(options):
+    """AutoGluon joins the rivals if its predictions of all these splits are kept."""
     compile_kernels()
-    rivals = plain_probabilities, bagged_probabilities
-    header("set", *RIVALS[1:], "ours", *(f"CPU s: {name}" for name in (*RIVALS[1:], "ours")))
+    has_autogluon = all(kept_path("AutoGluon", name, options.splits - 1).exists() for name in TWO_CLASS)
+    names = ["AutoGluon"] * has_autogluon + ["plain LightGBM", "bagged LightGBM"]
+    header("set", *names, "ours", *(f"CPU s: {name}" for name in (*names, "ours")))
     results = {}
     for name in TWO_CLASS:
         figures = []
-        for train, test in (split_rows(read(name), seed) for seed in range(options.splits)):
-            sides = [*(rival_labels(rival, train, test) for rival in rivals), own_labels(train, test)]
+        for seed in range(options.splits):
+            train, test = split_rows(read(name), seed)
+            sides = [kept_labels("AutoGluon", name, train, seed)] if has_autogluon else []
+            sides += [rival_labels(rival, train, test) for rival in (plain_probabilities, bagged_probabilities)]
+            sides.append(own_labels(train, test))
             figures.append([[scores_of(test["target"], side[0]).mean(), side[1]] for side in sides])
         results[name] = np.mean(figures, axis=0).T
         row(name, *results[name].ravel())
-    header("sets", "ours", *(f"less {name}" for name in RIVALS[1:]), "time over bagged LightGBM's")
+    header("sets", "ours", *(f"less {name}" for name in names), "time over bagged LightGBM's")
     for title, part in {"chosen on": CHOSEN_ON, "held back": HELD_BACK, "all": TWO_CLASS}.items():
         scores, seconds = np.transpose([results[name] for name in part], (1, 2, 0))
         leads = (paired(scores[-1] - rival) for rival in scores[:-1])
         row(f"{title} ({len(part)})", scores[-1].mean(), *leads, seconds[-1].sum() / seconds[-2].sum())
 
 
+def kept_labels(rival, name, train, part="large"):
+    """Return the test labels for each metric, and the CPU seconds, of a rival that ran in its own environment."""
+    kept = np.load(kept_path(rival, name, part))
+    if rival == "AutoGluon":
+        return [kept["probabilities"] > kept[key] for key in METRICS], float(kept["seconds"])
+    return thresholded(kept["held_out"], kept["probabilities"], train), float(kept["seconds"])
+
+
 def large(options):
-    """One split of each table. The error of the lead is that of a bootstrap of the test rows."""
+    """One split of each table. The error of a lead is that of a bootstrap of the test rows."""
     compile_kernels()
-    flights = read("flights").sample(frac=1, random_state=0)
-    splits = {"flights": (flights[:150_000], flights[150_000:200_000])}
-    splits["amazon_access"] = split_rows(read("amazon_access"), 0, whole=True)
-    header("set", "model", *METRICS, "CPU s", "mean lead")
-    for name, (train, test) in splits.items():
-        y, (theirs, seconds) = test["target"].to_numpy(), rival_labels(refitted_probabilities, train, test)
-        row(name, "LightGBM, 255 leaves", *scores_of(y, theirs), seconds, "")
-        ours, seconds, _ = own_labels(train, test)
-        samples = [np.arange(len(y)), *np.random.default_rng(0).integers(len(y), size=(100, len(y)))]
-        leads = [np.mean(scores_of(y[at], ours[:, at]) - scores_of(y[at], np.array(theirs)[:, at])) for at in samples]
-        row(name, "ours", *scores_of(y, ours), seconds, f"{leads[0]:+.4f} ± {np.std(leads[1:]):.4f}")
+    names = ["LightGBM", "CatBoost", "AutoGluon", "ours"]
+    header("set", *names, "less the best rival", *(f"CPU s: {name}" for name in names))
+    figures, leads = [], []
+    for name in LARGE:
+        train, test = split_large(name)
+        sides = [
+            rival_labels(refitted_probabilities, train, test),
+            *(kept_labels(one, name, train) for one in names[1:3]),
+        ]
+        labels, seconds = zip(*sides, own_labels(train, test)[:2], strict=True)
+        y, labels = test["target"].to_numpy(), np.array(labels)
+        scores = [scores_of(y, own).mean() for own in labels]
+        best, samples = labels[np.argmax(scores[:-1])], np.random.default_rng(0).integers(len(y), size=(100, len(y)))
+        error = np.std([np.mean(scores_of(y[at], labels[-1][:, at]) - scores_of(y[at], best[:, at])) for at in samples])
+        figures.append([scores, seconds])
+        leads.append(scores[-1] - max(scores[:-1]))
+        row(name, *scores, f"{leads[-1]:+.4f} ± {error:.4f}", *(f"{spent:.0f}" for spent in seconds))
+    scores, seconds = np.transpose(figures, (1, 0, 2))
+    row("all", *scores.mean(axis=0), paired(leads), *(f"{spent:.0f}" for spent in seconds.sum(axis=0)))
+    row("ours, less each", *(paired(scores[:, -1] - rival) for rival in scores.T[:-1]))
 
 
 def n_violations(model, X, signs):
@@ -176,53 +202,6 @@ def monotone(options):
             figures.append([*scores, n_violations(model, features(test)[:200], signs)])
         theirs, ours, counts = np.transpose(figures)
         row(name, theirs.mean(), ours.mean(), paired(ours - theirs), int(counts.sum()), 200 * options.splits)
-
-
-def one_split(name, seed, whole, quick):
-    """Return each rival's test score and then ours, for each metric, and last the CPU seconds of one fit."""
-    train, test = split_rows(read(name), seed, whole)
-    kept, positive = np.load(kept_path(name, seed, whole)), train["target"].to_numpy() == 1
-    boosters = [cpu_timed(rival, train, test) for rival in (plain_probabilities, bagged_probabilities)]
-    figures, seconds, model = [], [], None
-    for key in METRICS:
-        metric = metrics.get(key)
-        if quick and model:
-            model = model.retune(metric)
-        else:
-            model, spent = cpu_timed(AutoMetricClassifier(metric).fit, features(train), train["target"])
-            seconds.append(spent)
-        labels = [kept["probabilities"] > kept[key]]
-        for (held_out, tested), _ in boosters:
-            labels.append(tested[:, 1] > best_threshold(metric, held_out[:, 1], positive, None).value)
-        figures.append([metric(test["target"], own * 1) for own in (*labels, model.predict(features(test)))])
-    return [*figures, [float(kept["seconds"]), *(spent for _, spent in boosters), np.mean(seconds)]]
-
-
-def against_autogluon(sets, n_splits, whole, quick):
-    header("set", "splits", *RIVALS, "ours", *(f"CPU s: {name}" for name in (*RIVALS, "ours")))
-    results = {}
-    for name in sets:
-        if seeds := [seed for seed in range(n_splits) if kept_path(name, seed, whole).exists()]:
-            results[name] = figures = np.mean([one_split(name, seed, whole, quick) for seed in seeds], axis=0)
-            row(name, len(seeds), *figures[:3].mean(axis=0), *(f"{seconds:.1f}" for seconds in figures[3]))
-    if not results:
-        raise SystemExit("AutoGluon's predictions are missing; run benchmarks/_autogluon.py first.")
-    header("sets", "metric", "ours", *(f"less {name}" for name in RIVALS), "share of AutoGluon's time")
-    parts = {} if whole else {"chosen on": CHOSEN_ON, "held back": HELD_BACK, "business": BUSINESS}
-    for title, part in (parts | {"all": sets}).items():
-        figures = np.array([results[name] for name in part if name in results])
-        share = figures[:, 3, -1].sum() / figures[:, 3, 0].sum()
-        for key, scores in [*zip(METRICS, figures.swapaxes(0, 1), strict=False), ("mean", figures[:, :3].mean(axis=1))]:
-            leads = (paired(scores[:, -1] - rival) for rival in scores.T[:-1])
-            row(f"{title} ({len(figures)})", key, scores[:, -1].mean(), *leads, share)
-
-
-def two_class(options):
-    against_autogluon(TWO_CLASS, options.splits, False, options.quick)
-
-
-def largest(options):
-    against_autogluon(LARGEST, 1, True, options.quick)
 
 
 def row_costs(name, frame):
@@ -360,7 +339,7 @@ def one_row(options):
 
 
 if __name__ == "__main__":
-    every = million, small, large, monotone, two_class, largest, decisions, cores, time_limit, one_row
+    every = million, small, large, monotone, decisions, cores, time_limit, one_row
     parts = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))

@@ -23,8 +23,12 @@ from threadpoolctl import threadpool_limits
 
 from metricfit import AutoMetricClassifier, MetricRegressor
 from metricfit.estimators.regressor._planning import planned
+from metricfit.games.outcome._rows import Rows
 from metricfit.metrics import DecisionCost
+from metricfit.metrics._plan_table import PlanTable
+from metricfit.plans._forecasts import hindsight_curves
 from metricfit.plans._highs import PlanSolution, PlanSolver
+from metricfit.plans._plan import Planned
 from metricfit.plans._solve import solve_plans
 
 spec = importlib.util.spec_from_file_location("tasks", DATA.parent / "benchmarks" / "plans.py")
@@ -61,7 +65,20 @@ def battery(keeping, wear):
     """As in the task, the level after the last hour is free."""
     formula = f"outcome*action + {wear}*action^2 + {keeping}*counts*{LEVEL}^2"
     limits = {"bounds": (-0.2, 0.5), "subject_to": f"0 <= 0.5 + counts*{LEVEL} <= 1"}
-    return job(tasks.battery(keeping, wear), formula, {"counts": np.arange(24) < 23}, **limits)
+    task, X, cost = job(tasks.battery(keeping, wear), formula, {"counts": np.arange(24) < 23}, **limits)
+
+    def decide(forecasts):
+        """The task's own call of HiGHS gives up on a few days, so the rivals' forecasts go through our solve too."""
+        rows = Rows.of(cost.of_rows(), forecasts.ravel(), {})
+        actions = Planned.solve(hindsight_curves(rows), PlanTable.of(cost.planning, X[: len(rows)], len(rows))).numbers
+        return charges(actions.reshape(forecasts.shape))
+
+    return tasks.finish(task.X, task.Y, task.item, decide, task.cost, True), X, cost
+
+
+def charges(actions):
+    """The battery's task takes charges, then discharges."""
+    return np.hstack([np.maximum(actions, 0), np.maximum(-actions, 0)])
 
 
 def path(seed):
@@ -109,9 +126,7 @@ def own_costs(task, X, cost, in_time=True):
     model = fitted(task, X, cost, in_time)
     seconds, Y = time.process_time() - start, task.Y[task.n_fit :]
     actions = model.predict(X[task.n_fit * Y.shape[1] :]).reshape(Y.shape).astype(float)
-    if cost.planning.joint:  # the battery's task takes charges, then discharges
-        actions = np.hstack([np.maximum(actions, 0), np.maximum(-actions, 0)])
-    return task.cost(Y, actions), seconds
+    return task.cost(Y, charges(actions) if cost.planning.joint else actions), seconds
 
 
 def chosen(jobs, options):

@@ -159,8 +159,8 @@ def test_a_model_that_can_overfit_is_retuned_on_the_folds_that_judged_it(monkeyp
 
 
 def test_a_log_gets_a_line_of_progress_now_and_then(monkeypatch, capsys):
-    monkeypatch.setattr(_progress, "time", SimpleNamespace(monotonic=iter([0, 1, 6, 7, 12, 13]).__next__))
+    monkeypatch.setattr(_progress, "time", SimpleNamespace(monotonic=iter([0, 1, 6, 7, 9]).__next__))
     with _progress.count_progress(1, 4) as tick:
         list(map(tick, range(4)))
-    remarks = ["2 of 4, after 6 s", "4 of 4, after 12 s", "done, after 13 s"]
+    remarks = ["2 of 4, after 6 s", "4 of 4, after 9 s"]
     assert capsys.readouterr().err.splitlines() == [f"Validating: {remark}" for remark in remarks]

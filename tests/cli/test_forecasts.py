@@ -189,7 +189,7 @@ def test_a_monotone_fit_gives_reasons():
 
 
 def test_a_column_that_nearly_settles_the_outcome_is_named(fitted, monkeypatch):
-    monkeypatch.setattr("metricfit.tasks._forecast.cross_validate", lambda *arguments: None)
+    monkeypatch.setattr("metricfit.tasks._forecast_fit.cross_validate", lambda *arguments: None)
     assert "leak" not in fitted[1].stderr
     table, noise = shop(), np.random.default_rng(1).normal(size=240)
     table = table.assign(revenue=table["sold"] ** 2 + 20 * noise, planned=table["sold"] + 3 * noise)

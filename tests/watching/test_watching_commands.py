@@ -21,7 +21,7 @@ def write(name, X, y=None):
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     with contextlib.chdir(folder := tmp_path_factory.mktemp("loans")), pytest.MonkeyPatch.context() as patch:
-        patch.setattr("metricfit.tasks._classify.cross_validate", lambda *arguments: None)
+        patch.setattr("metricfit.tasks._classify_fit.cross_validate", lambda *arguments: None)
         write("old.csv", *loans(3000))
         assert "leak" not in run("fit old.csv --target bad --metric f1 --no-search -o a.model").stderr
     return folder
@@ -30,7 +30,7 @@ def folder(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _in_folder(folder, monkeypatch):
     monkeypatch.chdir(folder)
-    monkeypatch.setattr("metricfit.tasks._classify.cross_validate", lambda *arguments: None)
+    monkeypatch.setattr("metricfit.tasks._classify_fit.cross_validate", lambda *arguments: None)
 
 
 def test_reasons_are_the_raw_columns_that_push_towards_the_decision():
@@ -123,7 +123,7 @@ def test_a_model_of_an_array_is_watched_too():
 
 
 def test_a_forecast_is_checked_and_gives_reasons(monkeypatch):
-    monkeypatch.setattr("metricfit.tasks._forecast.cross_validate", lambda *arguments: None)
+    monkeypatch.setattr("metricfit.tasks._forecast_fit.cross_validate", lambda *arguments: None)
     X, new = loans(400)[0], loans(400, 1)[0]
     write("sales.csv", X.assign(sold=X["amount"] / 1000 + X["late"]))
     run("fit sales.csv --target sold --cost squared --model linear -o b.model")
@@ -138,8 +138,8 @@ def test_a_forecast_is_checked_and_gives_reasons(monkeypatch):
 
 
 def test_the_report_of_a_fit_can_be_filed(monkeypatch):
-    monkeypatch.setattr("metricfit.tasks._classify.cross_validate", cross_validate)
-    monkeypatch.setattr("metricfit.tasks._classify.label_rivals", lambda *arguments: {})
+    monkeypatch.setattr("metricfit.tasks._classify_fit.cross_validate", cross_validate)
+    monkeypatch.setattr("metricfit.tasks._classify_fit.label_rivals", lambda *arguments: {})
     X, y = loans(600)
     write("dated.csv", X.assign(day=pd.date_range("2023-01-01", periods=600)), y)
     Path("costs.csv").write_text("truth,no,yes\nno,0,17\nyes,83,0\n")

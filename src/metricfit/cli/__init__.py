@@ -85,6 +85,9 @@ _jobs_option = click.option(
 _report_option = click.option(
     "--report", metavar="PAGE.html", type=click.Path(dir_okay=False), help="Also write a page of results."
 )
+_subject_option = click.option(
+    "--subject-to", metavar="CONSTRAINT", multiple=True, help="Such as 'sum(price*action) <= 500'; repeatable."
+)
 _task_options = _together(
     click.argument("data", type=_INPUT),
     click.option(
@@ -94,8 +97,14 @@ _task_options = _together(
     click.option(
         "--cost", metavar="FORMULA", help="For a numeric target: a formula of outcome, action and columns, or a name."
     ),
-    click.option("--bounds", metavar="LOW,HIGH", help="With --cost: the range of actions. Either may be left out."),
+    click.option(
+        "--bounds", metavar="LOW,HIGH", help="With --cost: the range of actions. Each is a number, a column or empty."
+    ),
     click.option("--actions", metavar="LIST", help="With --cost: integer, or a list such as sell=-1,hold=0,buy=1."),
+    click.option("--together", metavar="COLUMN", multiple=True, help="With --cost: it names each plan; repeatable."),
+    click.option("--item", metavar="COLUMN", help="With --cost: what recurs across plans, such as a product."),
+    click.option("--order", metavar="COLUMN", help="With --cost: a plan's order.  [default: that of the file]"),
+    _subject_option,
     click.option("--positive", metavar="LABEL", help="The positive class.  [default: 1, true or yes; else the rarer]"),
     click.option("--drop", metavar="COLUMN", multiple=True, help="Leave out a column; repeatable, or a list: A,B."),
     click.option("--keep", metavar="COLUMN", multiple=True, help="Use a column that looks like an identifier."),
@@ -177,6 +186,8 @@ def fit(**options: Any) -> None:
 )
 @click.option("--id", metavar="COLUMN", multiple=True, help="Copy this column to the output; repeatable.")
 @click.option("--scores", is_flag=True, default=None, help="Add scores, probabilities and expected costs.")
+@_subject_option
+@click.option("--top", type=click.IntRange(1), metavar="N", help="Act on the N rows where the metric gains most.")
 @click.option("--reasons", type=click.IntRange(1), metavar="N", help="Add the N columns that most drove each decision.")
 @click.option("--quantiles", metavar="0.1,0.9", help="Add these quantiles of a numeric outcome.")
 @click.option("--force", is_flag=True, default=None, help="Predict even if the file looks broken.")
@@ -184,7 +195,10 @@ def fit(**options: Any) -> None:
 @_reading_options
 @_traceback_option
 def predict(**options: Any) -> None:
-    """Write a CSV with a prediction for each row, in order."""
+    """Write a CSV with a prediction for each row, in order.
+
+    --subject-to takes the place of any constraints that the model was saved with.
+    """
     from metricfit.cli import _run
 
     _run.predict(options)

@@ -67,6 +67,8 @@ def _open(command: str, flags: Flags) -> tuple[Task, Any]:
 def fit(flags: Flags) -> None:
     options = _options(flags)
     task = task_to_fit(options)
+    if options.subject_to and "subject_to" not in task.TAKES["fit"] and "subject_to" in task.TAKES["predict"]:
+        raise ValueError("A classifier is fitted without its constraints; pass --subject-to to `metricfit predict`.")
     _check_flags(flags, task.TAKES["fit"], task.NEEDS)
     fitted = task.fit(options)
     print_tables(fitted.tables)

@@ -26,12 +26,12 @@ from metricfit.estimators._outputs import Outputs, fit_outputs, retuned_outputs
 from metricfit.estimators._pieces import by_pieces, in_memory
 from metricfit.estimators._watched_classifier import WatchedClassifier
 from metricfit.estimators._watching import refuse_unused
-from metricfit.learning._deciding import retuned
+from metricfit.learning._deciding import for_pricing, retuned
 from metricfit.learning._renewing import at_new_base_rate, depend_on_base_rate, renewed
 from metricfit.learning._training import Given, as_one_column, with_class_weight
 from metricfit.metrics import CostMatrix, Metric, PerOutput, get
 from metricfit.metrics._base import ConstraintReport
-from metricfit.metrics._labels import settled_positive
+from metricfit.metrics._labels import default_positive, settled_positive
 from metricfit.metrics._lookup import MetricLike
 from metricfit.metrics._planning import Planning
 from metricfit.model._model import Model
@@ -340,9 +340,13 @@ class Classifier(ClassifierMixin, WatchedClassifier):
         if self._outputs is not None:
             raise ValueError("This model has several outputs; put constraints on each of estimators_.")
         scores, groups = self._scores_and_groups(X, sensitive_features)
-        is_pair = len(self.classes_) == 2
-        usual = np.argmax(self.classes_ != self._positive(self._metric) if is_pair else self._class_sizes)
-        return Choices(self._policy, int(usual), scores, self._costs(X, costs), groups)
+        usual = self._class_sizes
+        if len(self.classes_) == 2:
+            named = (self._named_positive, self.pos_label, default_positive(self.classes_.tolist(), usual))
+            usual = self.classes_ != next(label for label in named if label is not None)
+        return Choices(
+            self._policy, for_pricing(self._policy), int(usual.argmax()), scores, self._costs(X, costs), groups
+        )
 
     def _planned(self, choices: Choices, subject_to: Any, X: Any, context: Any, with_prices: bool = False) -> Planned:
         check_aligned(X, context=context)
@@ -491,8 +495,7 @@ class Classifier(ClassifierMixin, WatchedClassifier):
         new, old = get(twin.metric, pos_label=self.pos_label), self._metric
         twin.confidence = self.confidence if confidence is None and new.constraints else confidence
         new = Classifier._check_parameters(twin)
-        is_settled = old.is_binary and not (old.is_symmetric and old.pos_label == self.classes_[-1])
-        if is_settled and new.is_binary and new.pos_label is None:
+        if self._named_positive is not None and new.is_binary and new.pos_label is None:
             new = new.with_pos_label(old.pos_label)
             twin.pos_label = None if old.pos_label == self.classes_[-1] else old.pos_label
         if isinstance(prevalence, Real) and len(self.classes_) == 2:
@@ -533,6 +536,13 @@ class Classifier(ClassifierMixin, WatchedClassifier):
             if named is not None:
                 return named
         return settled_positive(self.classes_.tolist(), self._class_sizes)
+
+    @property
+    def _named_positive(self) -> Any:
+        """The metric's positive class, unless it only took the later label because the choice made no difference."""
+        metric = self._metric
+        is_settled = metric.is_binary and not (metric.is_symmetric and metric.pos_label == self.classes_[-1])
+        return metric.pos_label if is_settled else None
 
     @property
     def _class_sizes(self) -> Array:

@@ -10,7 +10,7 @@ import pandas as pd
 from scipy.special import expit, softmax
 
 from metricfit._checks import Floats, check_finite, listing
-from metricfit._warnings import warn
+from metricfit._warnings import held_back, warn
 from metricfit.decisions._calibration import calibrate
 from metricfit.games._losses import class_scores
 from metricfit.learning._group_report import check_groups, group_report
@@ -82,6 +82,16 @@ def retuned(
         "trained_rule": policy.rule_of_training,
     }
     return replace(new, class_ratios=ratios, **kept)
+
+
+def for_pricing(policy: Policy) -> Policy | None:
+    """Return the policy with calibrated probabilities, if any. Those of a game of costs suit only its actions."""
+    if policy.calibration is not None or (policy.has_probabilities and not isinstance(policy.rule, GameRule)):
+        return policy
+    if policy.decided_on is None:
+        return None
+    with held_back():
+        return retuned(policy, None, None, policy.classes[-1])
 
 
 def decide_on_recent(recent: HeldOut, metric: Metric, confidence: float | None, calibration: Calibration) -> Policy:

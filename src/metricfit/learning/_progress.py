@@ -37,10 +37,11 @@ def _lines(title: str) -> Iterator[Callable[[float, str], None]]:
 
     def show(done: float, remark: str) -> None:
         nonlocal shown, unshown
-        unshown = f"{title}: {remark}, after {time.monotonic() - start:.0f} s\n"
-        if time.monotonic() - shown >= _SECONDS_BETWEEN_LINES:
+        now = time.monotonic()
+        unshown = f"{title}: {remark}, after {now - start:.0f} s\n"
+        if now - shown >= _SECONDS_BETWEEN_LINES:
             sys.stderr.write(unshown)
-            shown, unshown = time.monotonic(), ""
+            shown, unshown = now, ""
 
     yield show
     sys.stderr.write(unshown)

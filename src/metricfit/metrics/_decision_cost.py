@@ -130,6 +130,7 @@ class DecisionCost(Metric):
         self.greater_is_better = check_flag(greater_is_better, "greater_is_better")
         self.name: str | None = None
         # The part of the cost that each row pays alone.
+        self._of_row: str | Callable[..., Any]
         self._of_row, joint = (
             split_cost(formula_or_callable) if isinstance(formula_or_callable, str) else (formula_or_callable, ())
         )
@@ -286,7 +287,10 @@ class DecisionCost(Metric):
 
     def planned(self, **changes: Any) -> "DecisionCost":
         """Return the same cost, with other values of some of its arguments."""
-        given = {"formula_or_callable": self.formula_or_callable, "greater_is_better": self.greater_is_better}
+        given: dict[str, Any] = {
+            "formula_or_callable": self.formula_or_callable,
+            "greater_is_better": self.greater_is_better,
+        }
         metric = DecisionCost(**given | {"bounds": self.bounds, "actions": self.actions} | self._plan_options | changes)
         metric.name = self.name
         if isinstance(metric.formula_or_callable, UnsavedFunction):

@@ -76,7 +76,8 @@ def only_sum(program: Program) -> Across | None:
     """Return the kind of ``sum`` that encloses every action, if any. The formula then has a value for each group."""
     outer = outside_sums(program)
     kinds = {step for step in outer if isinstance(step, Across)}
-    return kinds.pop() if len(kinds) == 1 and not has_action(outer) and min(kinds).function == "sum" else None
+    is_summed = len(kinds) == 1 and not has_action(outer) and all(kind.function == "sum" for kind in kinds)
+    return kinds.pop() if is_summed else None
 
 
 class _PlanParser(CostParser):
@@ -187,12 +188,12 @@ def parse_plan_constraints(text: str) -> tuple[PlanConstraint, ...]:
 
 
 @functools.lru_cache(256)
-def split_cost(text: str) -> tuple[str, Program]:
-    """Return the formula of a cost's terms that each row pays alone, and the program of those that tie rows."""
+def split_cost(text: str) -> tuple[str, tuple[Program, ...]]:
+    """Return the formula of a cost's terms that each row pays alone, and the program of each that ties rows."""
     if not re.search(r"(?i)\b(sum|cumsum|diff)\s*\(", re.sub("`[^`]*`", "", text)):
         return text, ()
     parser, alone, sign = _PlanParser(text), [], "+"
-    joint: Program = (0.0,)
+    joint: list[Program] = []
     while sign:
         first, term = parser.token, parser.part("product")
         if not ties_rows(term):
@@ -204,11 +205,11 @@ def split_cost(text: str) -> tuple[str, Program]:
         elif not _is_linear(term, allows_squares=True) or not _has_squares_outermost(term):
             refuse_nonlinear(parser.since(first), "is neither linear in the action nor the square of what is")
         else:
-            joint = *joint, *term, sign
+            joint.append(term if sign == "+" else (*term, "negate"))
         sign = parser.accept("+", "-") or ""
     if parser.token.kind != "end":
         parser.expected("an operator (+ - * / ^) or the end")
-    return " ".join(alone).removeprefix("+ ") or "0", joint
+    return " ".join(alone).removeprefix("+ ") or "0", tuple(joint)
 
 
 def _has_squares_outermost(program: Program) -> bool:

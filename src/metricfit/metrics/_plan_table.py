@@ -151,8 +151,8 @@ class PlanTable:
 
     def joint_costs(self, action: Floats, actions: Actions) -> Floats:
         """Return what each row adds to the terms of the formula that tie rows together."""
-        joint = self.planning.joint
-        return np.nan_to_num(self.values(joint, action, actions)) if joint else np.zeros(len(self))
+        terms = (np.nan_to_num(self.values(term, action, actions)) for term in self.planning.joint)
+        return sum(terms, np.zeros(len(self)))
 
 
 def _as_frame(names: list[str], context: Any, n_rows: int) -> pd.DataFrame:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
@@ -28,7 +29,7 @@ class Planning:
     constraints: tuple[PlanConstraint, ...] = ()
     solver: Callable[..., Any] | None = None
     bounds: tuple[str | None, str | None] = (None, None)
-    joint: Program = ()
+    joint: tuple[Program, ...] = ()
 
     @classmethod
     def of(cls, *, together: Any = None, subject_to: Any = None, **others: Any) -> Self:
@@ -59,7 +60,7 @@ class Planning:
 
     @cached_property
     def steps(self) -> Program:
-        return *self.joint, *(step for rule in self.rules for one in rule.comparisons for step in one.program)
+        return tuple(chain(*self.joint, *(one.program for rule in self.rules for one in rule.comparisons)))
 
     @property
     def needs_solving(self) -> bool:

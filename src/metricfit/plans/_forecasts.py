@@ -13,7 +13,7 @@ from metricfit.games.outcome._rows import Rows, context_of
 from metricfit.games.outcome._survey import Survey, is_never_negative, survey
 from metricfit.metrics._decision_cost import Context, DecisionCost
 from metricfit.model.forecasts._policy import ActionPolicy
-from metricfit.model.forecasts._rules import PIECE, Pricing, ResidualRule, cheapest
+from metricfit.model.forecasts._rules import N_RESIDUALS, PIECE, Pricing, ResidualRule, cheapest
 from metricfit.plans._curves import Curves
 
 # The distribution that takes a forecast for certain.
@@ -26,6 +26,11 @@ class Distribution(NamedTuple):
     weight: float
     rule: ResidualRule
     scores: Floats
+
+
+def everywhere(rule: ResidualRule, n_rows: int) -> list[Distribution]:
+    """Return the mixture of one rule, with the same spread in every row."""
+    return [Distribution(1.0, rule, np.ones((n_rows, 1)))]
 
 
 def plan_survey(rows: Rows) -> tuple[Survey, float | None]:
@@ -52,14 +57,14 @@ def forecast_curves(
     def pricing(rows: Ints) -> Pricing:
         outside = context_of(context, rows)
         each = [(weight, rule.pricing(cost, forecast[rows], scores[rows], outside)) for weight, rule, scores in mixture]
-        return lambda actions: sum(weight * expected(actions) for weight, expected in each)
+        return lambda actions: np.sum([weight * expected(actions) for weight, expected in each], axis=0)
 
     def search(rows: Ints) -> Floats:
         tops = np.hstack([rule.of_rows(scores[rows], rule.residuals.tops) for _, rule, scores in mixture])
         return cheapest(pricing(rows), cost.open_actions, found, forecast[rows, None] + tops)
 
     def pieces(rows: Ints) -> list[Ints]:
-        size = PIECE * 48 // max(len(one.rule.residuals.levels) for one in mixture)
+        size = PIECE * N_RESIDUALS // max(len(one.rule.residuals.levels) for one in mixture)
         return np.split(rows, range(size, len(rows), size))
 
     def costs(rows: Ints, actions: Floats) -> Floats:
@@ -84,6 +89,13 @@ def _with_exact_minima(curves: Curves) -> Curves:
     ends = np.array([actions.low, actions.high])
     return replace(
         curves, own=np.where(is_concave, ends[curves.table(rows, ends).argmin(axis=1)], own), is_convex=False
+    )
+
+
+def hindsight_curves(rows: Rows, own: Floats | None = None) -> Curves:
+    found, floor = plan_survey(rows)
+    return forecast_curves(
+        rows.cost.at_least(floor), found, rows.outcome, everywhere(CERTAIN, len(rows)), rows.context, own
     )
 
 

@@ -68,7 +68,8 @@ class Translation:
         for step in (step for step in outside_sums(program) if isinstance(step, OutsideColumn | HasLabel)):
             values = self._numbers((step,))
             for row in np.flatnonzero(values != values[firsts][groups])[:1]:
-                name, place = getattr(step, "name", None) or step.column, self.table.place(self.table.plans[row])
+                name = step.name if isinstance(step, OutsideColumn) else step.column
+                place = self.table.place(self.table.plans[row])
                 raise ValueError(
                     f"{place}`{self._text}` needs one value of {name!r} for the rows that it adds up, but they have "
                     f"{values[firsts[groups[row]]]:g} and {values[row]:g}. Make them agree, or part them into plans."

@@ -15,9 +15,13 @@ _FEW_WHOLE, _GAP = 200, 1e-4
 # Of more whole variables than this, only a core is searched at first.
 _MANY_WHOLE, _CORE = 1000, 200
 _MOST_SQUARES, _MOST_TANGENTS, _MOST_KEPT = 1500, 200, 64
-_OPTIONS = {"output_flag": False, "primal_feasibility_tolerance": 1e-9, "mip_feasibility_tolerance": 1e-8}
+_OPTIONS: dict[str, Any] = {
+    "output_flag": False,
+    "primal_feasibility_tolerance": 1e-9,
+    "mip_feasibility_tolerance": 1e-8,
+}
 # On small problems these take longer than the search that they shorten.
-_QUICK = {"presolve": "off", "mip_detect_symmetry": False} | {
+_QUICK: dict[str, Any] = {"presolve": "off", "mip_detect_symmetry": False} | {
     f"mip_heuristic_run_{name}": False for name in ("feasibility_jump", "rins", "rens", "root_reduced_cost")
 }
 
@@ -51,7 +55,7 @@ class PlanSolver:
         self._deadline = time.monotonic() + SECONDS
         # HiGHS's tolerances are absolute, so it gets costs of the order of 1.
         sizes = np.abs(problem.costs) + problem.squares
-        unit = float(sizes.sum()) / max(np.count_nonzero(sizes), 1) or 1.0
+        unit = float(sizes.sum()) / max(int(np.count_nonzero(sizes)), 1) or 1.0
         is_whole = problem.is_whole & (not is_relaxed)
         problem = problem._replace(costs=problem.costs / unit, squares=problem.squares / unit, is_whole=is_whole)
         if problem.squares.any():
@@ -68,7 +72,7 @@ class PlanSolver:
             return _by_sorting(problem)
         shape = n_variables, n_rows, len(problem.coefs)
         model, last = self._kept.pop(shape, (None, None))
-        if last is not None and all(map(np.array_equal, problem[-3:], last[-3:])):
+        if model is not None and last is not None and all(map(np.array_equal, problem[-3:], last[-3:])):
             variables = np.arange(n_variables, dtype=np.int32)
             model.changeColsCost(n_variables, variables, problem.costs)
             if not (np.array_equal(problem.low, last.low) and np.array_equal(problem.high, last.high)):
@@ -100,7 +104,7 @@ class PlanSolver:
         in_doubt = np.flatnonzero(is_settled)[np.argsort(certainty[is_settled], kind="stable")[:_CORE]]
         is_settled[in_doubt] = False
         core = self._with_fixed(problem, relaxed.x, is_settled)
-        gap = problem.costs @ (core.x - relaxed.x) if core.status == "solved" else np.inf
+        gap = float(problem.costs @ (core.x - relaxed.x)) if core.status == "solved" else np.inf
         if gap <= _GAP * (problem.costs @ relaxed.x - _least(problem)) or not (is_settled & (certainty < gap)).any():
             return core
         wider = self._with_fixed(problem, relaxed.x, is_settled & (certainty >= gap))
@@ -110,7 +114,7 @@ class PlanSolver:
     def _with_fixed(self, problem: PlanProblem, x: Floats, is_fixed: Array) -> PlanSolution:
         free, used = problem.matrix[:, ~is_fixed], problem.matrix @ (x * is_fixed)
         rest = (problem.row_low - used, problem.row_high - used, free.indptr, free.indices, free.data)
-        model = _whole_model(PlanProblem(*(part[~is_fixed] for part in problem[:5]), *rest))
+        model = _whole_model(PlanProblem._make([*(part[~is_fixed] for part in problem[:5]), *rest]))
         model.setOptionValue("mip_abs_gap", _GAP * (problem.costs @ x - _least(problem)) / 2)
         solution = self._run(model, is_whole=True)
         if solution.status == "solved":
@@ -147,9 +151,9 @@ class PlanSolver:
             if solution.status != "solved":
                 return best if best.status == "solved" else solution
             x, below = np.split(solution.x, [n_variables])
-            if (cost := problem.costs @ x + weights @ x[squared] ** 2) < least:
+            if (cost := float(problem.costs @ x + weights @ x[squared] ** 2)) < least:
                 best, least = solution._replace(x=x, duals=solution.duals[: len(problem.row_low)]), cost
-            best, queue = best._replace(gap=least - problem.costs @ x - weights @ below), [x[squared]]
+            best, queue = best._replace(gap=least - float(problem.costs @ x + weights @ below)), [x[squared]]
             if best.gap <= 1e-6 * (weights @ x[squared] ** 2) + 1e-7 * weights.sum():
                 return best._replace(gap=solution.gap)
         return best

@@ -38,9 +38,9 @@ class Linear:
         return cls.of(np.empty((len(values), 0), np.intp), constant=values)
 
     def __add__(self, other: "Linear") -> "Linear":
-        entries = (np.append(vars(self)[name], vars(other)[name]) for name in ("rows", "variables", "coefs"))
+        rows, variables = np.append(self.rows, other.rows), np.append(self.variables, other.variables)
         curvature = self.is_convex and other.is_convex, self.is_concave and other.is_concave
-        return Linear(self.constant + other.constant, *entries, *curvature)
+        return Linear(self.constant + other.constant, rows, variables, np.append(self.coefs, other.coefs), *curvature)
 
     def __sub__(self, other: "Linear") -> "Linear":
         return self + other * -1.0
@@ -64,8 +64,8 @@ class Linear:
         """Add each row to its target among ``size`` new rows. A target of -1 drops it, and so does having no value."""
         is_used = (targets >= 0) & ~np.isnan(self.constant)
         constant, kept = np.bincount(targets[is_used], self.constant[is_used], size), is_used[self.rows]
-        entries = {"rows": targets[self.rows[kept]], "variables": self.variables[kept], "coefs": self.coefs[kept]}
-        return replace(self, constant=constant.astype(np.float64), **entries)
+        entries = targets[self.rows[kept]], self.variables[kept], self.coefs[kept]
+        return Linear(constant.astype(np.float64), *entries, self.is_convex, self.is_concave)
 
     def at(self, values: Floats) -> Floats:
         return self.constant + np.bincount(self.rows, self.coefs * values[self.variables], len(self.constant))
@@ -138,11 +138,9 @@ class PlanPrograms:
         for (first, last), (top, bottom) in zip(*spans, strict=True):
             starts = matrix.indptr[top : bottom + 1]
             entries = slice(starts[0], starts[-1])
-            problem = PlanProblem(
-                *(part[first:last] for part in of_variables),
-                *(row_low[top:bottom], row_high[top:bottom]),
-                *(starts - starts[0], matrix.indices[entries] - first, matrix.data[entries]),
-            )
+            of_rows = row_low[top:bottom], row_high[top:bottom], starts - starts[0]
+            of_entries = matrix.indices[entries] - first, matrix.data[entries]
+            problem = PlanProblem._make([*(part[first:last] for part in of_variables), *of_rows, *of_entries])
             yield problem, variables[first:last], tags[top:bottom]
 
     def _matrix(self, row_places: Ints, variable_places: Ints) -> sparse.csr_array:

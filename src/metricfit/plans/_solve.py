@@ -57,20 +57,21 @@ def solve_plans(
     solving = _Solving(curves, sign, with_prices, is_rough)
     for plans in _batches(table):
         batch, own = table.of_plans(plans), solved.actions[table.places_of(plans)]
-        solving.build(batch, np.zeros(len(batch)), curves=_flat(curves))  # which refuses a wrong formula in any case
         is_finite = np.isfinite(own)
         is_hard = _is_broken(np.where(is_finite, own, 0), curves, batch, 1e-9).any(axis=1)
-        is_hard |= np.bincount(batch.plans, ~is_finite) > 0
-        if len(hard := plans[is_hard | bool(table.planning.joint)]):
+        is_hard |= (np.bincount(batch.plans, ~is_finite) > 0) | bool(table.planning.joint)
+        if not is_hard.all():  # a wrong formula is refused whether it binds or not
+            solving.build(batch, np.zeros(len(batch)), curves=_flat(curves))
+        if len(hard := plans[is_hard]):
             solved.update(table, hard, solving.solve(table.of_plans(hard)))
         is_held = ~is_hard & (np.bincount(batch.plans, own != curves.own[batch.rows]) > 0)
-        if with_prices and len(held := np.setdiff1d(plans[is_held], hard)):
+        if with_prices and len(held := plans[is_held]):
             solved.prices[held] = solving.solve(table.of_plans(held)).prices
     if solved.gaps.any():
         plan = int(solved.gaps.argmax())
         warn(
             f"{table.place(plan)}the search stopped at its limit, with feasible actions that may cost "
-            f"{solved.gaps[plan]:.3g} more than the best{_others(np.count_nonzero(solved.gaps), 'stopped')}."
+            f"{solved.gaps[plan]:.3g} more than the best{_others(int((solved.gaps > 0).sum()), 'stopped')}."
         )
     return solved
 
@@ -190,7 +191,8 @@ class _Solving:
         """Return each plan's expected cost."""
         known = self.curves.actions.clipped(np.nan_to_num(actions))
         costs = self.curves.at(table.rows, known) + 0 * actions
-        return np.bincount(table.plans, costs - is_joint * self.sign * table.joint_costs(known, self.curves.actions))
+        costs -= is_joint * self.sign * table.joint_costs(known, self.curves.actions)
+        return np.add.reduceat(costs, table.starts[:-1])
 
     def build(
         self,
@@ -211,8 +213,8 @@ class _Solving:
         translation = Translation(programs, table, curves.actions, action, is_exclusive)
         for tag, rule in enumerate(table.planning.rules):
             translation.add_constraint(rule, tag)
-        if joint := table.planning.joint:
-            translation.add_cost((*joint, "negate") if self.sign > 0 else joint)
+        for term in table.planning.joint:
+            translation.add_cost((*term, "negate") if self.sign > 0 else term)
         return translation
 
     def _once(

@@ -34,8 +34,9 @@ def model_page(
     time: str | None = None,
     sensitive: Any = None,
 ) -> str:
-    """Describe a ``kind`` of model that was fitted on the ``rows`` of a file. ``groups`` are the sensitive ones.
+    """Describe a ``kind`` of model that was fitted on the ``rows`` of a file.
 
+    ``groups`` are the tables of the sensitive groups, or of a plan's constraints.
     ``model`` is the one that is saved, ``time`` names the column of ``--time``, and ``sensitive`` has each row's group.
     """
     target = str(rows.encoder and rows.encoder.target)
@@ -51,7 +52,7 @@ def model_page(
     parts += [*terms(validation.judge.goal, monotone), *_result(validation), *ranking(validation)]
     parts += periods(validation, rows, time)
     if validation.judge.goal.metric.takes_outcomes:
-        parts += [*_actions(validation), *_features(validation)]
+        parts += [*_constraints(groups), *_actions(validation), *_features(validation)]
     else:
         parts += [*_thousand_cases(validation), *_features(validation), *_trade_off(validation)]
         parts += [*_calibration(validation), *_groups(groups or _by_category(validation, rows))]
@@ -138,6 +139,13 @@ def _result(validation: Validation) -> Iterator[str]:
     )
 
 
+def _constraints(tables: Sequence[TextTable]) -> Iterator[str]:
+    for table in tables:
+        yield html.heading("The constraints")
+        yield html.side_by_side([html.table(table)])
+        yield html.paragraph(f"Counted on the latest plans of training. {table.footnote}", "note")
+
+
 def _actions(validation: Validation) -> Iterator[str]:
     goal, outcomes, actions = validation.judge.goal, validation.judge.cases.y, validation.answers.actions
     cost: Any = goal.metric
@@ -147,11 +155,12 @@ def _actions(validation: Validation) -> Iterator[str]:
     else:
         kinds = {"outcome above the action": outcomes > actions, "outcome at or below the action": outcomes <= actions}
     judge, rows = validation.judge, []
+    paid, weights = judge.row_values(validation.answers)
     for name, marked in kinds.items():
-        if judge.cases.counted[marked].any():
-            own = judge[marked]
-            means = np.average(own.cases.y, weights=own.cases.weights), own.value(validation.answers.take(marked))
-            rows.append([name, f"{own.share / judge.share:.1%}", *map(goal.shown, means)])
+        if weights[marked].any():
+            mean_outcome, mean_cost = (np.average(own[marked], weights=weights[marked]) for own in (outcomes, paid))
+            means = mean_outcome, judge[marked].reported(mean_cost)
+            rows.append([name, f"{weights[marked].sum() / weights.sum():.1%}", *map(goal.shown, means)])
     yield html.heading("What it does")
     yield html.side_by_side([html.table(TextTable(["", "share of cases", "mean outcome", goal.name], rows))])
     yield html.paragraph(f"Each dot below is a held-out case; at most {MAX_DOTS} are drawn.")

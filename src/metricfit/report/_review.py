@@ -80,7 +80,8 @@ def some_cases(model: Any, rows: Dataset, sensitive: Any) -> Iterator[str]:
     else:
         told = {"costs": cases.costs, "sensitive_features": None if sensitive is None else sensitive.iloc[places]}
     reasons = watched.explain(sample, **told)
-    actions = watched._unwatched().predict(model[0].encode(sample.values), **told)
+    answer = watched._unwatched()._forecasts if model._makes_plans else watched._unwatched().predict
+    actions = answer(model[0].encode(sample.values), **told)
     lines = []
     for place in np.argsort(-reasons.sum(axis=1).to_numpy()):
         pushes = reasons.iloc[place, :-1]
@@ -91,7 +92,20 @@ def some_cases(model: Any, rows: Dataset, sensitive: Any) -> Iterator[str]:
     classes: Any = getattr(watched, "classes_", ())
     yield html.heading("Some cases, and why")
     yield html.side_by_side(
-        [html.table(TextTable(["the model says", "score", "first reason", "second", "third"], lines))]
+        [
+            html.table(
+                TextTable(
+                    [
+                        "forecast" if model._makes_plans else "the model says",
+                        "score",
+                        "first reason",
+                        "second",
+                        "third",
+                    ],
+                    lines,
+                )
+            )
+        ]
     )
     yield html.paragraph(
         "Each reason is what a column adds to the score, against a typical case. The cases are from training."

@@ -12,6 +12,7 @@ from metricfit.report._goal import Goal
 from metricfit.report._results import TextTable, figure
 from metricfit.tasks import _classify, _forecast
 from metricfit.tasks._choice import task_of
+from metricfit.tasks._forecast_saved import SavedRegressor, read_outcomes
 from metricfit.tasks._roles import read_cases, role_columns
 from metricfit.tasks._saved import SavedClassifier, read_recent
 from metricfit.tasks._task import CommandOptions
@@ -67,15 +68,16 @@ def _of_classifier(saved: Any, options: CommandOptions) -> tuple[Goal, Any, Any,
 
 
 def _of_forecast(saved: Any, options: CommandOptions) -> tuple[Goal, Any, Any, dict[str, Any]]:
-    model = _forecast._Saved(saved)
+    model = SavedRegressor(saved)
     table, target = read_recent(model.encoder, options)
     roles = role_columns(table, str(target), options)
     with naming(options.data):
-        table, y = (table, None) if target is None else _forecast._outcomes(table, target, model.reading)
+        table, y = (table, None) if target is None else read_outcomes(table, target, model.reading)
         X, context = model.read(table, [*filter(None, [target]), *roles.values()])
+        plans = None if y is None else model.plans(table, context)
     weights = read_cases(table, np.zeros(len(table)), None, roles, options.data).weights
     goal = Goal(model.cost, np.empty(0), gains=model.cost.greater_is_better)
-    return goal, X, y, {"sample_weight": weights, "context": context or None}
+    return goal, X, y, {"sample_weight": weights, "context": context or None if plans is None else plans}
 
 
 def _summary(result: Check, has_labels: bool, can_retune: bool) -> str:

@@ -1,4 +1,4 @@
-"""The cost that ``--cost``, ``--bounds`` and ``--actions`` describe."""
+"""The cost that ``--cost`` and the options beside it describe."""
 
 import os
 import re
@@ -14,17 +14,23 @@ def cost_of(options: CommandOptions) -> DecisionCost:
     if os.path.isfile(text) and not is_name:
         raise ValueError(f"--cost takes a formula, but {text} is a file; for a table of costs, use --costs.")
     plain = as_decision_cost(text) if is_name else DecisionCost(text)
-    return plain.within(_bounds(options.bounds), _actions(options.actions))
+    cost = plain.within(_bounds(options.bounds), _actions(options.actions))
+    return cost.planned(**options.given("together", "item", "order", "subject_to"))
 
 
 def _bounds(text: str | None) -> Any:
     if text is None:
         return None
+    if len(ends := [end.strip() for end in text.split(",")]) != 2:
+        raise ValueError(f"--bounds is {text!r}; write the lowest and the highest action, as in 0,100 or 0,shelf or 0,")
+    return tuple(map(_bound, ends))
+
+
+def _bound(text: str) -> float | str | None:
     try:
-        low, high = (float(end) if end.strip() else None for end in text.split(","))
+        return float(text)
     except ValueError:
-        raise ValueError(f"--bounds is {text!r}; write the lowest and the highest action, as in 0,100 or 0,") from None
-    return low, high
+        return text or None
 
 
 def _actions(text: str | None) -> Any:

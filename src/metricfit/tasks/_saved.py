@@ -118,13 +118,14 @@ class SavedClassifier:
         # Columns of scores may be named for their classes.
         return X if hasattr(model, "feature_names_in_") or isinstance(model, MetricDecision) else X.to_numpy()
 
-    def columns(self, inputs: Inputs, scores: bool) -> tuple[dict[str, Array], Array | None]:
-        """Return the columns that ``predict`` writes, and the actions of a model of one output."""
+    def columns(self, inputs: Inputs, scores: bool, planned: Array | None) -> tuple[dict[str, Array], Array | None]:
+        """Return what ``predict`` writes, and the actions of a model of one output: its own, or those ``planned``."""
         if self.classifier._outputs:
             return self._of_outputs(inputs, scores), None
         raw, groups = self.classifier._scores_and_groups(inputs.X, inputs.groups)
         costs = self.classifier._costs(inputs.X, inputs.costs)
         answers = self.goal.answers_by(self.classifier._policy, raw, costs, groups, scores)
+        answers = answers if planned is None else answers._replace(actions=planned)
         labels = answers.actions
         if self.written:
             labels = np.array([self.written.get(label, label) for label in labels.tolist()], dtype=object)

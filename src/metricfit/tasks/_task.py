@@ -12,6 +12,14 @@ from metricfit.report._results import TextTable
 # The options that say how a table is read, and those that choose its columns for a fit.
 READING = frozenset(option.name for option in fields(ReadOptions))
 CHOOSING = frozenset({"target", "positive", "drop", "keep", "category", "exact_labels"})
+# The options of each kind of classifier. Without --model, the first kind that takes all those given is fitted.
+TUNING = {
+    "auto": {"monotone", "time_limit"},
+    "linear": {"C", "smoothing", "search"},
+    "rbf": {"C", "smoothing", "search", "gamma"},
+    "poly": {"C", "smoothing", "search", "gamma"},
+    "boosted": {"smoothing"},
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +54,10 @@ class CommandOptions:
     cost: str | None = None
     bounds: str | None = None
     actions: str | None = None
+    together: Sequence[str] = ()
+    item: str | None = None
+    order: str | None = None
+    subject_to: Sequence[str] = ()
     confidence: float | None = None
     prevalence: str | None = None
     fairness: str | None = None
@@ -65,6 +77,7 @@ class CommandOptions:
 
     id: Sequence[str] = ()
     scores: bool = False
+    top: int | None = None
     reasons: int | None = None
     quantiles: str | None = None
     force: bool = False

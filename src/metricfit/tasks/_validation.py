@@ -37,12 +37,14 @@ def results_of(
     unused: Sequence[str] = (),
     sensitive: pd.DataFrame | None = None,
     model: Any = None,
+    more: Sequence[TextTable] = (),
 ) -> tuple[list[TextTable], str | None]:
     """Return the tables of a fit, and the page of ``--report``. There are none if no rows could be held out."""
     if validation is None:
         return [], None
     groups = {} if sensitive is None else {name: cells.to_numpy()[validation.rows] for name, cells in sensitive.items()}
     tables = [validation.table(), *(by_group(validation.judge, validation.answers, *group) for group in groups.items())]
+    tables += more
     if not options.report:
         return tables, None
     from metricfit.report._pages import model_page  # matplotlib is slow to import
@@ -58,11 +60,17 @@ def cross_validate(
     judge: BaseJudge,
     options: CommandOptions,
     own: Rechosen | None = None,
+    judged: Array | None = None,
 ) -> Validation | None:
-    """Validate on a blend's ``own`` folds, on ``--folds``, or on as many as are affordable."""
+    """Validate on a blend's ``own`` folds, on ``--folds``, or on as many as are affordable.
+
+    ``judged`` marks the rows that can be.
+    """
     cases, is_linear = rows.cases, options.model in (None, "linear", "matching")
     affordable = 5 if len(cases) <= (_ROWS_FOR_FOLDS if is_linear else _ROWS_FOR_FOLDS_OF_SLOW_MODELS) else 1
     folds = own.folds if own else cases.folds(options.folds or affordable, judge.seed)
+    if judged is not None:
+        folds = [(train, test[judged[test]]) for train, test in folds if judged[test].any()]
     if (groups := cases.sensitive) is not None:
         known = [(train, test[np.isin(groups[test], groups[train])]) for train, test in folds]
         if n_unknown := sum(len(test) for _, test in folds) - sum(len(test) for _, test in known):

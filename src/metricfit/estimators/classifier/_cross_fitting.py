@@ -14,6 +14,7 @@ from metricfit.learning._dependence import find_originals
 from metricfit.learning._folds import Splits, group_codes, held_out_rows
 from metricfit.learning._held_out import HeldOut
 from metricfit.learning._training import Given, Training
+from metricfit.metrics import CostMatrix
 from metricfit.problems import Batch, Decided, Fit, Problem
 from metricfit.solvers._result import Settings
 from metricfit.solvers.spaces._spaces import Spaces
@@ -49,7 +50,12 @@ def can_overfit(problem: Problem, data: Training, has_kernel: bool) -> bool:
 
 
 def needs_held_out(problem: Problem, data: Training, has_kernel: bool) -> bool:
-    """Whether the model can overfit, or promises something, and has rows enough to hold some out."""
+    """Whether the model can overfit, or promises something, and has rows enough to hold some out.
+
+    A linear model of money has no decision to tune, but a budget will need its scores calibrated.
+    """
+    if isinstance(data.metric, CostMatrix) and not has_kernel and can_overfit(problem, data, has_kernel):
+        return True
     fewest = _FEWEST_ROWS if problem.options.confidence is None else 2
     promises = bool(data.metric.constraints) and _rare_rows(problem, data) >= fewest
     return is_tunable(problem) and (promises or can_overfit(problem, data, has_kernel))

@@ -13,6 +13,7 @@ from joblib import effective_n_jobs
 from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
+from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.validation import check_is_fitted
 
 from metricfit._caller import in_terms
@@ -214,7 +215,7 @@ class MetricRegressor(RegressorMixin, WatchedForecast):
         if planning.together:
             plans = read_plans(planning, with_columns(X, context, len(outcome)).iloc[kept], table.schema)
             check_plans(rows, plans)
-            if groups is None:
+            if groups is None and _takes_groups(self.cv):
                 groups = np.zeros(len(outcome), np.intp)
                 groups[kept] = plans.plan_of_row
         features, seed, signs = features.of_rows(kept), draw_seed(self), cell_signs(self.monotone, table)
@@ -410,6 +411,10 @@ class MetricRegressor(RegressorMixin, WatchedForecast):
         tags.input_tags.allow_nan = tags.input_tags.sparse = True
         tags.regressor_tags.poor_score = True  # score is a cost, and scikit-learn's checks take it for R squared
         return tags
+
+
+def _takes_groups(cv: Any) -> bool:
+    return not hasattr(cv, "split") or bool(get_routing_for_object(cv).consumes("split", ["groups"]))
 
 
 def _checked_censored(censored: Any, weights: Floats) -> Array:

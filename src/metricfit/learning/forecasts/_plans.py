@@ -28,12 +28,13 @@ from metricfit.model.forecasts._inputs import ForecastInputs
 from metricfit.model.forecasts._policy import ActionPolicy
 from metricfit.model.forecasts._rules import ResidualRule
 from metricfit.plans._curves import Curves
-from metricfit.plans._forecasts import CERTAIN, Distribution, forecast_curves, plan_survey
+from metricfit.plans._forecasts import CERTAIN, Distribution, everywhere, forecast_curves, hindsight_curves, plan_survey
 from metricfit.plans._solve import any_actions, check_size, conflict, solve_plans
 
 # The blend is chosen on a sample of held-out plans that has about this many rows, and at least a few plans.
 _CHOOSING_ROWS, _FEWEST_PLANS = 12_000, 5
-_BLEND_STEPS = 4
+# After the first step, only the best few members are tried.
+_BLEND_STEPS, _FINALISTS = 4, 4
 
 
 def needs_curves(cost: DecisionCost, rows: Rows) -> bool:
@@ -58,9 +59,7 @@ def with_whole_plans(folds: list[Fold], plans: Ints) -> list[Fold]:
 
 def check_plans(rows: Rows, table: PlanTable) -> None:
     """Before training, refuse plans that are too large or cannot be written down, and find the infeasible."""
-    found, floor = plan_survey(rows)
-    certain = [Distribution(1.0, CERTAIN, np.ones((len(rows), 1)))]
-    curves = forecast_curves(rows.cost.at_least(floor), found, rows.outcome, certain, rows.context, np.zeros(len(rows)))
+    curves = hindsight_curves(rows, own=np.zeros(len(rows)))
     check_size(curves, table)
     actions = any_actions(curves, table)
     if np.isnan(actions).all():
@@ -99,8 +98,9 @@ def fit_plans(
         """Return the held-out rows' curves, with residuals from all of those rows or from some."""
         shares = weights @ members
         if is_linear:
-            certain = [Distribution(1.0, CERTAIN, np.ones((len(held_out), 1)))]
-            return forecast_curves(held_out.cost, found, shares @ forecasts.each, certain, held_out.context)
+            return forecast_curves(
+                held_out.cost, found, shares @ forecasts.each, everywhere(CERTAIN, len(held_out)), held_out.context
+            )
         forecast, used = forecasts.shares(choosing) @ forecasts.each, [proposals[at] for at in np.flatnonzero(shares)]
         if choosing is not None:
             used = [one.again(forecast, choosing) for one in used if one.again]
@@ -174,7 +174,8 @@ class _Judge:
             costs = np.array([np.nansum((self._rows.weights * self.paid(blend))[choosing]) for blend in blends])
             if costs[place := first_least(costs)] >= least:
                 break
-            best, least, counts = blends[place], costs[place], counts + each[place]
+            best, least, counts = blends[place], float(costs[place]), counts + each[place]
+            each = each[np.sort(np.argsort(costs, kind="stable")[:_FINALISTS])]
         return best
 
     def choose(self, choosing: Ints, judged: Ints) -> Floats:
