@@ -23,6 +23,7 @@ from _tables import (
     CHOSEN_ON,
     COST_COLUMNS,
     HELD_BACK,
+    LARGE,
     TWO_CLASS,
     features,
     kept_path,

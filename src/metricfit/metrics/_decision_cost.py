@@ -291,7 +291,8 @@ class DecisionCost(Metric):
             "formula_or_callable": self.formula_or_callable,
             "greater_is_better": self.greater_is_better,
         }
-        metric = DecisionCost(**given | {"bounds": self.bounds, "actions": self.actions} | self._plan_options | changes)
+        given |= {"bounds": self.bounds, "actions": self.actions}
+        metric = DecisionCost(**given | self._plan_options | changes)
         metric.name = self.name
         if isinstance(metric.formula_or_callable, UnsavedFunction):
             metric.columns = self.columns
