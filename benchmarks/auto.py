@@ -9,11 +9,13 @@ decision on held-out probabilities. Ours is fitted once for a set's first metric
 """
 
 import argparse
+import copy
 import resource
 import tempfile
 import time
 import warnings
 from functools import partial
+from pathlib import Path
 
 import lightgbm
 import numpy as np
@@ -87,15 +89,20 @@ def bagged_probabilities(train, test, **settings):
     return held_out, np.mean(tested, axis=0)
 
 
-def refitted_probabilities(train, test):
+def refitted(X, y):
     """Large trees stop early on a fifth of the rows, which alone are held out, and are then grown again on all."""
-    X, y, X_test = lightgbm_inputs(train, test)
     fit_rows, rows = next(FOLDS.split(X, y))
     model, held_out = booster(**LARGE_TREES), np.full((len(X), 2), np.nan)
     stop = [lightgbm.early_stopping(50, verbose=False)]
     model.fit(X.iloc[fit_rows], y[fit_rows], eval_set=[(X.iloc[rows], y[rows])], callbacks=stop)
     held_out[rows] = model.predict_proba(X.iloc[rows])
-    return held_out, booster(**LARGE_TREES, n_estimators=model.best_iteration_).fit(X, y).predict_proba(X_test)
+    return held_out, booster(**LARGE_TREES, n_estimators=model.best_iteration_).fit(X, y)
+
+
+def refitted_probabilities(train, test):
+    X, y, X_test = lightgbm_inputs(train, test)
+    held_out, model = refitted(X, y)
+    return held_out, model.predict_proba(X_test)
 
 
 def thresholded(held_out, tested, train):
@@ -321,6 +328,23 @@ def time_limit(options):
         row(n_rows, limit, seconds, model.leaderboard_["score"].count())
 
 
+def scoring(options):
+    """The rival is a default LightGBM or, on flights, that of 255 leaves. Its columns are typed already."""
+    header("set", "file, MB", "rows a second", "time over LightGBM's", "gain from a second core")
+    for name in ("hmeq", "telco_churn", "flights"):
+        train, test = split_large(name)
+        test = test.sample(100_000, replace=True, random_state=0)
+        X, y, X_test = lightgbm_inputs(train, test)
+        rival = refitted(X, y)[1] if name == "flights" else lightgbm.LGBMClassifier(verbosity=-1, n_jobs=1).fit(X, y)
+        model = AutoMetricClassifier("f1").fit(features(train), train["target"])
+        with tempfile.TemporaryDirectory() as folder:
+            save(model, path := Path(folder, "model"))
+            size = path.stat().st_size
+        calls = (rival, X_test), (model, features(test)), (copy.copy(model).set_params(n_jobs=2), features(test))
+        theirs, one, two = np.min([[timed(own.predict, rows)[1] for own, rows in calls] for _ in range(3)], axis=0)
+        row(name, size / 1e6, f"{len(test) / one:,.0f}", one / theirs, one / two)
+
+
 def one_row(options):
     header("set", "ms: pipeline with LightGBM", "ours", "ratio")
     for name in ("australia_rain", "telco_churn"):
@@ -340,7 +364,7 @@ def one_row(options):
 
 
 if __name__ == "__main__":
-    every = million, small, large, monotone, decisions, cores, time_limit, one_row
+    every = million, small, large, monotone, decisions, cores, time_limit, scoring, one_row
     parts = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))

@@ -1,4 +1,4 @@
-"""Wall time of `metricfit --help`, of the demo with and without compiled kernels in the cache, and of a large file."""
+"""Wall time of commands as processes: the demo with and without compiled kernels, five rows, and large files."""
 
 import os
 import statistics
@@ -9,14 +9,35 @@ import tempfile
 import numpy as np
 import pandas as pd
 from _common import header, row, timed
+from _tables import read
 
 
-def seconds(arguments, folder):
-    def run():
-        command, environment = [sys.executable, "-m", "metricfit", *arguments.split()], {"NUMBA_CACHE_DIR": folder}
-        subprocess.run(command, check=True, capture_output=True, cwd=folder, env=os.environ | environment)
+def seconds(arguments, folder, cache=None):
+    """``arguments`` are those of a command, or else a list of Python's own."""
+    given = ["-m", "metricfit", *arguments.split()] if isinstance(arguments, str) else arguments
+    told = {
+        "check": True,
+        "capture_output": True,
+        "cwd": folder,
+        "env": os.environ | {"NUMBA_CACHE_DIR": cache or folder},
+    }
+    return timed(lambda: subprocess.run([sys.executable, *given], **told))[1]
 
-    return timed(run)[1]
+
+def five_rows(folder):
+    header("predict on five rows", "seconds", "over `import lightgbm, pandas`", "with nothing compiled")
+    for name in ("hmeq", "telco_churn", "flights"):
+        table = read(name).sample(4005, random_state=0)
+        table[5:].to_csv(f"{folder}/data.csv", index=False)
+        table[:5].to_csv(f"{folder}/five.csv", index=False)
+        seconds("fit data.csv --target target --metric f1 -o m", folder)
+        jobs = (
+            (["-c", "import lightgbm, pandas"], None),
+            ("predict m five.csv", None),
+            ("predict m five.csv", f"{folder}/empty"),
+        )
+        peer, warm, cold = np.median([[seconds(job, folder, cache) for job, cache in jobs] for _ in range(5)], axis=0)
+        row(name, warm, warm / peer, cold / peer)
 
 
 def write_table(path, n_rows, n_columns):
@@ -29,10 +50,13 @@ def write_table(path, n_rows, n_columns):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         header("command", "seconds")
-        row("demo, first run", seconds("demo", folder))
-        for arguments in ("demo", "--help"):
-            row(arguments, statistics.median(seconds(arguments, folder) for _ in range(5)))
+        row("demo, first run", first := seconds("demo", folder))
+        row("demo", later := statistics.median(seconds("demo", folder) for _ in range(3)))
+        row("compiling, over the rest of the demo", first / later - 1)
+        row("--help", statistics.median(seconds("--help", folder) for _ in range(5)))
+        five_rows(folder)
+        header("a linear model", "seconds")
         for n_rows, n_columns in ((30_000, 30), (300_000, 30), (300, 5000)):
             write_table(f"{folder}/data.csv", n_rows, n_columns)
-            for arguments in ("fit data.csv --target y --metric f1 -o m", "predict m data.csv"):
+            for arguments in ("fit data.csv --target y --metric f1 --model linear -o m", "predict m data.csv"):
                 row(f"{arguments.split()[0]}, {n_rows:,} rows of {n_columns:,} columns", seconds(arguments, folder))

@@ -1,6 +1,7 @@
 """The command line: its options. Each command imports its work when it runs, so that ``--help`` is instant."""
 
 import functools
+import gc
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +13,18 @@ from metricfit.cli._terminal import Commands
 _INPUT = click.Path(exists=True, dir_okay=False, allow_dash=True)
 _TABLE_MODELS = ("linear", "rbf", "poly", "boosted", "auto")
 _MODEL = click.Path(exists=True, dir_okay=False)
+
+
+@functools.cache
+def _commands() -> Any:
+    """Imports make many objects and no garbage, so collecting among them would add a fifth to a short command."""
+    gc.disable()
+    try:
+        from metricfit.cli import _run
+    finally:
+        gc.freeze()
+        gc.enable()
+    return _run
 
 
 def _delimiter(context: click.Context, parameter: click.Parameter, value: str | None) -> str | None:
@@ -169,9 +182,7 @@ def fit(**options: Any) -> None:
     linear one, and --gamma a Gaussian kernel. Its result on held-out rows is shown beside doing nothing, logistic
     regression and LightGBM.
     """
-    from metricfit.cli import _run
-
-    _run.fit(options)
+    _commands().fit(options)
 
 
 @main.command()
@@ -199,9 +210,7 @@ def predict(**options: Any) -> None:
 
     --subject-to takes the place of any constraints that the model was saved with.
     """
-    from metricfit.cli import _run
-
-    _run.predict(options)
+    _commands().predict(options)
 
 
 @main.command()
@@ -215,9 +224,7 @@ def predict(**options: Any) -> None:
 @_traceback_option
 def evaluate(**options: Any) -> None:
     """Score a saved model on labelled rows, with an interval."""
-    from metricfit.cli import _run
-
-    _run.evaluate(options)
+    _commands().evaluate(options)
 
 
 @main.command(short_help="Compare new rows with those of training.")
@@ -235,9 +242,7 @@ def check(**options: Any) -> None:
     If the file has the target column, the result is measured. The exit code is 1 if the rows have changed, are broken
     or no longer fit the model's probabilities, and otherwise 0.
     """
-    from metricfit.cli import _run
-
-    if _run.check(options):
+    if _commands().check(options):
         raise SystemExit(1)
 
 
@@ -255,9 +260,7 @@ def compare(**options: Any) -> None:
     It cross-validates log loss at its usual decision and at its best, beside training on the metric. With --cost,
     the rivals are forecasts with their cheapest action.
     """
-    from metricfit.cli import _run
-
-    _run.compare(options)
+    _commands().compare(options)
 
 
 @main.command(short_help="Decide for a new metric, costs, base rate or recent rows, without training.")
@@ -276,9 +279,7 @@ def retune(**options: Any) -> None:
     Nothing is trained: the decision is set on the held-out scores that the fit kept, or on the labelled rows of
     --data. What is left out stays as it was.
     """
-    from metricfit.cli import _run
-
-    _run.retune(options)
+    _commands().retune(options)
 
 
 @main.command()
@@ -287,9 +288,7 @@ def retune(**options: Any) -> None:
 @_traceback_option
 def export(**options: Any) -> None:
     """Write a model as one ONNX file, from raw columns to the decision."""
-    from metricfit.cli import _run
-
-    _run.export(options)
+    _commands().export(options)
 
 
 @main.command()
