@@ -73,13 +73,21 @@ class CountsProblem(BinaryProblem):
         gain = lagrangian(self.metric, ap, y.total, multipliers) if any(multipliers) else self.metric.gain
         return Payoffs(gain, ap, y.total).playable()
 
+    def _follows(self, start: Fit | None) -> "CountsProblem | None":
+        """Return the problem of an earlier fit, if both have a game to play or neither has."""
+        earlier = start and start.settled
+        return (
+            earlier
+            if isinstance(earlier, CountsProblem) and (earlier.temperature < 1) == (self.temperature < 1)
+            else None
+        )
+
     def _games(self, y: Batch, start: Fit | None) -> Iterator[tuple[CandidateLoss, Payoffs]]:
         """Yield each candidate with its payoffs, but for those that would train on the same stand-in as an earlier one.
 
         A fit that follows another on the same rows tries only the best multiplier of that one, if it had a choice.
         """
-        earlier = start and start.settled
-        if isinstance(earlier, CountsProblem) and (earlier.temperature < 1) == (self.temperature < 1):
+        if earlier := self._follows(start):
             multiplier, payoffs = earlier.best_game
             yield CandidateLoss(multiplier, self.options.smoothing), payoffs
             return
@@ -91,7 +99,11 @@ class CountsProblem(BinaryProblem):
                 yield candidate, payoffs
 
     def fit(self, spaces: Spaces, y: Batch, settings: Settings, start: Fit | None = None) -> Fit:
-        """Fit a direction for each candidate, and keep the one whose best feasible threshold scores highest."""
+        """Fit a direction for each candidate, and keep the one whose best feasible threshold scores highest.
+
+        Under constraints, a search judges a fit at the best threshold of its held-out rows. So one that only follows
+        another on the search's path keeps that one's decision.
+        """
         space, settings = self.space(spaces), warm_started(settings, start)
         settled = copy.copy(self)
         best: Any = None
@@ -99,6 +111,9 @@ class CountsProblem(BinaryProblem):
             loss = FixedCountLoss(payoffs, self.positive(y), y.weights, candidate.smoothing)
             solution = fit_loss(loss, space, settings)
             settings = replace(settings, guess=solution.weights)
+            if start and self.metric.constraints and self._follows(start):
+                settled.best_game, settled.candidates = (candidate.multiplier, payoffs), [candidate]
+                return Fit(solution, *space.expand(solution.weights), start.decided, settled, start.exact)
             scores = space.scores(solution.weights)[:, 0]
             threshold = self._threshold(scores, y)
             if best is None or threshold.beats(best[0]):

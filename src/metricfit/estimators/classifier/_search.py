@@ -216,7 +216,8 @@ class MetricClassifierCV(Classifier):
         trials = [on_folds for form in by_form for on_folds in zip(*form, strict=True)]
         problem, has_kernel = data.problem(base._options()), self.kernel != "linear"
         pooled = problem.tunes_decision and not data.metric.constraints and can_overfit(problem, data, has_kernel)
-        values = np.array([_validate(on_folds, problem if pooled else None, data, folds) for on_folds in trials]).T
+        tested = [data.targets(test) for _, test in folds]
+        values = np.array([_validate(own, problem if pooled else None, data, folds, tested) for own in trials]).T
         seconds, gaps = np.array([[(trial.seconds, trial.gap) for trial in on_folds] for on_folds in trials]).T
         self._record([point | form for form in forms for point in path], values, seconds, gaps)
         if n_short := np.count_nonzero(gaps > loose.tol):
@@ -308,7 +309,9 @@ def _visits(path: list[Params]) -> Iterator[tuple[int, int]]:
         yield from ((place, place - 1) for place in range(middle + 1, first + n_Cs))
 
 
-def _validate(trials: Sequence[_Trial], pooling: Problem | None, data: Training, folds: list[Fold]) -> list[float]:
+def _validate(
+    trials: Sequence[_Trial], pooling: Problem | None, data: Training, folds: list[Fold], tested: list[Training]
+) -> list[float]:
     """Return one candidate's value on each fold.
 
     The threshold of a fold's own training rows would count against a candidate that overfits them, although the final
@@ -321,8 +324,6 @@ def _validate(trials: Sequence[_Trial], pooling: Problem | None, data: Training,
         shared = decide_from(pooling, scores, np.mean(thresholds, axis=0), rows.batch, rough=True)
         thresholds = [shared.threshold] * len(trials)
     return [
-        validation_value(
-            Policy(data.metric, data.classes, trial.decision), data.sign * trial.scores - threshold, data.targets(test)
-        )
-        for trial, threshold, (_, test) in zip(trials, thresholds, folds, strict=True)
+        validation_value(Policy(data.metric, data.classes, trial.decision), data.sign * trial.scores - threshold, rows)
+        for trial, threshold, rows in zip(trials, thresholds, tested, strict=True)
     ]
