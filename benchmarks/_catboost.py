@@ -10,7 +10,9 @@ from _tables import LARGE, features, kept_path, split_large
 from catboost import CatBoostClassifier
 from sklearn.model_selection import StratifiedKFold
 
-SETTINGS = {"depth": 7, "learning_rate": 0.1, "thread_count": 1, "verbose": False, "allow_writing_files": False}
+# Under 200 rounds, CatBoost would by default combine no categories.
+SETTINGS = {"depth": 7, "learning_rate": 0.1, "max_ctr_complexity": 4}
+SETTINGS |= {"thread_count": 1, "verbose": False, "allow_writing_files": False}
 
 
 def run(name, path):
