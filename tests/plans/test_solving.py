@@ -147,6 +147,21 @@ def test_one_budget_over_many_rows_is_sorted_and_loses_next_to_nothing(sense, mo
     assert max(sizes) < 500
 
 
+@pytest.mark.parametrize("actions", ["integer", None])
+def test_a_budget_over_many_amounts_is_as_cheap_as_dynamic_programming_makes_it(actions):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(
+        {"y": rng.integers(0, 12, 80), "price": rng.integers(1, 6, 80), "margin": rng.uniform(1, 9, 80)}
+    )
+    cost = DecisionCost(f"margin*{SHORT} + {OVER}", actions=actions, subject_to="sum(price*action) <= 601")
+    least = np.zeros(602)  # within each budget
+    for y, price, margin in table.itertuples(index=False):
+        least = np.min([np.append(np.full(a * price, np.inf), least)[:602] + margin * (y - a) for a in range(y + 1)], 0)
+    taken = solved(cost, table).numbers
+    assert taken @ table["price"] <= 601 + 1e-6
+    assert 80 * cost(table["y"], taken, context=table) == pytest.approx(least[-1], rel=1e-4 if actions else 3e-3)
+
+
 def test_an_infeasible_plan_names_itself_and_only_the_constraints_in_conflict():
     table = small_plans(0).assign(minimum=lambda t: 9 * (t["day"] >= 2))
     constraints = ["abs(diff(action)) <= 3", "sum(price*action) <= budget", "action >= minimum"]

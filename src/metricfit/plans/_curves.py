@@ -19,6 +19,8 @@ _N_SEGMENTS, _N_UNEVEN = 8, 16
 EXACT_STEPS, _N_WIDE = 16, 6
 # A curve that is not convex has a variable for each whole action, if there are at most this many.
 _MOST_LEVELS = 128
+# In a plan of more rows, whole parts of segments make a budget a knapsack, which is quicker than whole actions.
+_FEW_ROWS = 30
 # HiGHS's method for squares is dense, so larger plans take segments.
 _MOST_SQUARES = 500
 
@@ -130,9 +132,10 @@ def add_segments(
     if not np.isfinite(rises).all():
         raise ValueError("The expected cost of some open actions is not finite; set bounds that keep it so.")
     slopes = np.divide(rises, widths, out=np.zeros(rises.shape), where=widths > 1e-9 * curves.scales[table.rows, None])
-    parts = programs.variables(plans, 0.0, widths, slopes)
+    has_whole_parts = actions.is_whole and curves.is_convex and bool(np.diff(table.starts).max() > _FEW_ROWS)
+    parts = programs.variables(plans, 0.0, widths, slopes, has_whole_parts)
     room = np.column_stack([knots[:, 0] - actions.low, actions.high - knots[:, -1]])
-    beyond = programs.variables(plans, 0.0, room, np.abs(slopes).max(axis=1, keepdims=True))
+    beyond = programs.variables(plans, 0.0, room, np.abs(slopes).max(axis=1, keepdims=True), has_whole_parts)
     value = Linear.of(parts, constant=knots[:, 0]) + Linear.of(beyond, [-1.0, 1.0])
     if not curves.is_convex:
         is_full = programs.variables(plans, 0.0, np.ones(parts[:, 1:].shape), is_whole=True)
@@ -142,7 +145,7 @@ def add_segments(
         programs.require(each, shares[1] - full * widths[:, 1:].ravel(), is_equality=False)
         # Across a segment of no width, only this keeps the order.
         programs.require(np.repeat(table.plans, is_full.shape[1] - 1), _rises(is_full), is_equality=False)
-    if not actions.is_whole or is_relaxed:
+    if not actions.is_whole or has_whole_parts or is_relaxed:
         return ActionVariables(value)
     whole = Linear.of(programs.variables(table.plans, actions.low, actions.high, is_whole=True))
     programs.require(table.plans, value - whole)

@@ -9,12 +9,11 @@ from metricfit._checks import Array, Floats
 from metricfit.plans._program import PlanProblem
 
 SECONDS = 60.0
-# With at most this many whole variables, a solution is exact. With more, it may lose this share of what the
-# constraints cost.
-_FEW_WHOLE, _GAP = 200, 1e-4
+# A search that is not exact within this many nodes may lose this share of what the constraints cost.
+_EXACT_NODES, _GAP = 300, 1e-4
 # Of more whole variables than this, only a core is searched at first.
 _MANY_WHOLE, _CORE = 1000, 200
-_MOST_SQUARES, _MOST_TANGENTS, _MOST_KEPT = 1500, 200, 64
+_FEW_SQUARES, _MOST_SQUARES, _MOST_TANGENTS, _MOST_KEPT = 30, 1500, 200, 64
 _OPTIONS: dict[str, Any] = {
     "output_flag": False,
     "primal_feasibility_tolerance": 1e-9,
@@ -68,7 +67,7 @@ class PlanSolver:
 
     def _linear(self, problem: PlanProblem) -> PlanSolution:
         n_variables, n_rows = len(problem.costs), len(problem.row_low)
-        if n_rows == 1 and n_variables > _MANY_WHOLE and np.isfinite(problem.high - problem.low).all():
+        if n_rows == 1 and n_variables > _MANY_WHOLE and np.isfinite(_alone(problem)).all():
             return _by_sorting(problem)
         shape = n_variables, n_rows, len(problem.coefs)
         model, last = self._kept.pop(shape, (None, None))
@@ -87,7 +86,10 @@ class PlanSolver:
         return solution if solution.status != "failed" else self._run(_loaded(problem, _new_model(is_small=False)))
 
     def _whole(self, problem: PlanProblem) -> PlanSolution:
-        return self._run(_whole_model(problem), is_whole=True)
+        model = _whole_model(problem, gap=1e-9)
+        model.setOptionValue("mip_max_nodes", _EXACT_NODES)
+        solution = self._run(model, is_whole=True)
+        return solution if solution.status != "failed" else self._run(_whole_model(problem), is_whole=True)
 
     def _by_core(self, problem: PlanProblem) -> PlanSolution:
         """Fix the variables whose reduced costs leave least doubt, as Balas and Zemel (1980) do for knapsacks.
@@ -137,7 +139,7 @@ class PlanSolver:
     def _by_tangents(self, problem: PlanProblem, squared: Array, points: Floats) -> PlanSolution:
         """HiGHS takes no squares beside whole variables, so each lies above ever more tangents (Kelley, 1960)."""
         n_variables, n_squares, is_whole = len(problem.costs), len(squared), bool(problem.is_whole.any())
-        model, weights = _whole_model(problem), problem.squares[squared]
+        model, weights = _whole_model(problem, 1e-9 if n_squares <= _FEW_SQUARES else _GAP), problem.squares[squared]
         model.addCols(n_squares, weights, np.zeros(n_squares), np.full(n_squares, np.inf), 0, [], [], [])
         pairs = np.column_stack([squared, n_variables + np.arange(n_squares)]).ravel()
         # The steep first tangents keep the problem bounded.
@@ -191,38 +193,36 @@ def _loaded(problem: PlanProblem, model: Any, offset: float = 0.0) -> Any:
     return model
 
 
-def _whole_model(problem: PlanProblem) -> Any:
+def _whole_model(problem: PlanProblem, gap: float = _GAP) -> Any:
     """The objective is counted from the cost without constraints, so that a relative gap means something."""
-    is_few = problem.is_whole.sum() <= _FEW_WHOLE
     model = _loaded(problem, _new_model(is_small=problem.is_whole.sum() <= _MANY_WHOLE), -_least(problem))
-    model.setOptionValue("mip_rel_gap", 1e-9 if is_few else _GAP)
+    model.setOptionValue("mip_rel_gap", gap)
     model.setOptionValue("mip_abs_gap", 1e-9)
     return model
 
 
+def _alone(problem: PlanProblem) -> Floats:
+    """Return the solution without any rows."""
+    return np.where(problem.costs < 0, problem.high, problem.low)
+
+
 def _least(problem: PlanProblem) -> float:
-    ends = np.where(problem.costs > 0, problem.low, problem.high)
-    return float(problem.costs @ np.where(np.isfinite(ends), ends, 0))
+    return float(problem.costs @ np.nan_to_num(_alone(problem), posinf=0, neginf=0))
 
 
 def _by_sorting(problem: PlanProblem) -> PlanSolution:
     """Solve a linear program of one row: give up first what loses least for each unit saved (Dantzig, 1957)."""
-    uses = problem.matrix.toarray()[0]
-    x, other = np.where(problem.costs < 0, [problem.high, problem.low], [problem.low, problem.high])
+    uses, x = problem.matrix.toarray()[0], _alone(problem)
     over, under = uses @ x - problem.row_high[0], problem.row_low[0] - uses @ x
     if max(over, under) <= 0:
         return PlanSolution("solved", x, np.zeros(1))
-    sign = 1.0 if over > 0 else -1.0
-    saved = sign * uses * (x - other)
-    useful = np.flatnonzero(saved > 0)
-    prices = (problem.costs * (other - x))[useful] / saved[useful]
-    order = np.argsort(prices, kind="stable")
-    left = max(over, under) - np.cumsum(saved[useful[order]])
-    if not len(left) or left[-1] > 1e-12 * max(over, under):
+    sign, moves = 1.0 if over > 0 else -1.0, np.where(problem.costs < 0, problem.low, problem.high) - x
+    useful = np.flatnonzero(sign * uses * np.sign(moves) < 0)
+    useful = useful[np.argsort(np.abs(problem.costs[useful] / uses[useful]), kind="stable")]
+    left = max(over, under) - np.append(0, np.cumsum(np.abs(uses[useful] * moves[useful])))
+    if left[-1] > 1e-12 * max(over, under):
         return PlanSolution("infeasible")
-    last = min(int(np.searchsorted(-left, 0)), len(left) - 1)
-    moved, broken = useful[order[: last + 1]], useful[order[last]]
-    back = min(left[last], 0) / saved[broken] * (other - x)[broken]
-    x[moved] = other[moved]
-    x[broken] += back
-    return PlanSolution("solved", x, np.array([-sign * prices[order[last]]]))
+    last = min(int(np.searchsorted(-left[1:], 0)), len(useful) - 1)
+    x[useful[:last]] += moves[useful[:last]]
+    x[useful[last]] -= sign * left[last] / uses[useful[last]]
+    return PlanSolution("solved", x, np.array([-sign * abs(problem.costs[useful[last]] / uses[useful[last]])]))

@@ -43,7 +43,7 @@ def model_page(
     learned = f"A {_KINDS.get(kind, kind)} model learned {target} from {len(rows.cases):,} rows and "
     learned += f"{len(rows.values):,} column(s) of {source}."
     if unused:
-        learned += f" It does not use {', '.join(unused[:20])}{' and more' if unused[20:] else ''}."
+        learned += f" It does not learn from {', '.join(unused[:20])}{' and more' if unused[20:] else ''}."
     parts = [
         html.stamp(),
         html.paragraph(_headline(validation), "verdict"),

@@ -16,7 +16,7 @@ from metricfit.tasks._forecast_saved import SavedRegressor, read_outcomes
 from metricfit.tasks._roles import read_cases, role_columns
 from metricfit.tasks._saved import SavedClassifier, read_recent
 from metricfit.tasks._task import CommandOptions
-from metricfit.tasks._watch import watched
+from metricfit.tasks._watch import note_if_trained_on, watched
 
 
 class Checked(NamedTuple):
@@ -39,6 +39,8 @@ def check(saved: Any, options: CommandOptions) -> Checked:
     goal, X, y, told = (_of_classifier if task is _classify else _of_forecast)(saved, options)
     with naming(options.data):
         result = model.check(X, y, **told)
+    if y is not None:
+        note_if_trained_on(saved, X, options.data)
     sign = goal.sign * goal.metric.sign  # costs that were given as gains are shown as those
     estimate = None if result.estimate is None else sign * result.estimate
     trained = getattr(model._policy, "score", None) if task is _classify else model.held_out_score_

@@ -460,6 +460,18 @@ def freeze_automatic():
         fit(name, MetricRegressor(FINE, model="linear", cv=2), name)
     fit("forecast-function", MetricRegressor(DecisionCost(own_cost), model="linear", cv=2), "demand", metric="own_cost")
 
+    days = pd.DataFrame({"day": np.arange(180) // 3, "item": np.tile(["a", "b", "c"], 60), "x": noise(180), "shelf": 9})
+    skew = np.tile([3, -3, 0.1], 60) * RNG.exponential(size=180)
+    add_rows("plans", days, (20 + np.tile([2, -2, 0], 60) * days["x"] + skew).round(1).to_numpy(), n_test=21)
+    add_rows("products", days, np.exp(days["x"]).round(2).to_numpy(), n_test=21)
+    plan = {"together": "day", "item": "item"}
+    budget = DecisionCost("max(9*(outcome - action), action - outcome)", subject_to="sum(action) <= 66", **plan)
+    model = fit("plan-budget", MetricRegressor(budget, model="linear", cv=2), "plans")
+    assert model.leaderboard_["weight"].filter(like="item").any()
+    ramp = DecisionCost("(outcome - 2)*action + diff(action)^2", bounds=(0, "shelf"), **plan)
+    model = fit("plan-ramp", MetricRegressor(ramp, model="linear", cv=2), "products")
+    assert model.leaderboard_["weight"].filter(like="log link").any()
+
 
 def freeze_commands():
     table, signal = mixed_table(200)

@@ -59,6 +59,8 @@ def with_whole_plans(folds: list[Fold], plans: Ints) -> list[Fold]:
 
 def check_plans(rows: Rows, table: PlanTable) -> None:
     """Before training, refuse plans that are too large or cannot be written down, and find the infeasible."""
+    if table.n_plans < 2:
+        raise ValueError(f"{table.place(0)}all rows are of this one plan; a fit needs several, to validate on some.")
     curves = hindsight_curves(rows, own=np.zeros(len(rows)))
     check_size(curves, table)
     actions = any_actions(curves, table)
