@@ -20,7 +20,7 @@ EXACT_STEPS, _N_WIDE = 16, 6
 # A curve that is not convex has a variable for each whole action, if there are at most this many.
 _MOST_LEVELS = 128
 # In a plan of more rows, whole parts of segments make a budget a knapsack, which is quicker than whole actions.
-_FEW_ROWS = 30
+_FEW_ROWS = 8
 # HiGHS's method for squares is dense, so larger plans take segments.
 _MOST_SQUARES = 500
 
