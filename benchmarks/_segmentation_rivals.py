@@ -35,7 +35,8 @@ def lovasz(scores, masks):
         present = labels.unique()
         truth = (labels == present[:, None]).float()
         errors = (truth - columns.softmax(dim=0)[present]).abs()
-    order = torch.from_numpy((-errors.detach().numpy()).argsort(axis=1))  # NumPy's sort is several times as fast
+    keys = -errors.detach()  # on the CPU, NumPy's sort is several times as fast
+    order = keys.argsort(dim=1) if keys.is_cuda else torch.from_numpy(keys.numpy().argsort(axis=1))
     errors, truth = errors.gather(1, order), truth.gather(1, order)
     sizes = truth.sum(dim=1, keepdim=True)
     jaccard_losses = 1 - (sizes - truth.cumsum(dim=1)) / (sizes + (1 - truth).cumsum(dim=1))
@@ -51,7 +52,7 @@ def monai_dice_ce(scores, masks):
 
     if scores.shape[1] == 1:
         return DiceCELoss(sigmoid=True)(scores, masks[:, None].float())
-    sure = 30 * torch.eye(scores.shape[1])[0, :, None, None]
+    sure = 30 * torch.eye(scores.shape[1], device=scores.device)[0, :, None, None]
     scores = torch.where(masks[:, None] >= 0, scores, sure)
     return DiceCELoss(to_onehot_y=True, softmax=True, batch=True)(scores, masks.clamp(min=0)[:, None])
 

@@ -1,6 +1,6 @@
 """A whole jitted Adam step of a 30-100-100-k network with the JAX loss, as a multiple of the step with optax's.
 
-It takes the process's own time, and alternates the two losses.
+It alternates the two losses. On the CPU it takes the process's own time, and on a GPU the time on the clock.
 """
 
 import time
@@ -13,7 +13,8 @@ from _common import header, row
 
 from metricfit.jax import MetricLoss
 
-N_STEPS, N_ROUNDS = 20, 15
+N_STEPS, N_ROUNDS = 20, 50
+clock = time.process_time if jax.default_backend() == "cpu" else time.perf_counter
 
 
 def cross_entropy(state, scores, y):
@@ -41,11 +42,11 @@ def timer(loss, state, X, y, n_outputs):
     carried = [layers, optimiser.init(layers), state]
 
     def seconds():
-        start = time.process_time()
+        start = clock()
         for _ in range(N_STEPS):
             carried[:] = step(*carried, X, y)
         jax.block_until_ready(carried)
-        return (time.process_time() - start) / N_STEPS
+        return (clock() - start) / N_STEPS
 
     return seconds
 

@@ -1,7 +1,8 @@
 """A small U-Net trained on Dice or mean IoU, beside MONAI's DiceCELoss, cross-entropy, soft Dice and the Lovasz loss.
 
 Every loss gets the same network, crops, schedule and seeds. Each trained network is scored as it is, and with its
-decision tuned on validation images: the best threshold, or the best offset for each class.
+decision tuned on validation images: the best threshold, or the best offset for each class. It trains on a GPU if
+there is one.
 """
 
 import argparse
@@ -10,6 +11,7 @@ import numpy as np
 import torch
 from _common import DATA, header, paired, row
 from _segmentation_rivals import RIVALS
+from joblib import Parallel, delayed
 from torch import nn
 from torch.nn import functional
 
@@ -27,6 +29,7 @@ JOBS = {
 }
 BATCH, CROP, IGNORED = 8, 48, -100
 N_CALIBRATING, N_DRAWS = (2, 5, 10), 3
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
 def block(n_in, n_out):
@@ -82,9 +85,11 @@ def crops(images, masks, rng):
 
 def train(loss, data, seed, n_steps):
     """Return the scores of the validation and of the test images."""
+    torch.set_num_threads(1)
+    torch.set_flush_denormal(True)
     torch.manual_seed(seed)
-    (images, masks), rng = data[0], np.random.default_rng(seed)
-    net = UNet(images.shape[1], 1 if masks.max() == 1 else 11).to(memory_format=torch.channels_last)
+    (images, masks), rng = (part.to(DEVICE) for part in data[0]), np.random.default_rng(seed)
+    net = UNet(images.shape[1], 1 if masks.max() == 1 else 11).to(DEVICE, memory_format=torch.channels_last)
     optimiser = torch.optim.Adam(net.parameters(), fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 0.02, total_steps=n_steps, pct_start=0.1)
     for _ in range(n_steps):
@@ -94,7 +99,7 @@ def train(loss, data, seed, n_steps):
         optimiser.step()
         schedule.step()
     with torch.no_grad():
-        return [net.eval()(images) for images, _ in data[1:]]
+        return [net.eval()(images.to(DEVICE)).cpu() for images, _ in data[1:]]
 
 
 def value(job, masks, predicted):
@@ -136,6 +141,12 @@ def own_values(job, data, seed, n_steps):
     return [plain, calibrated(slice(None)), *(np.mean(list(map(calibrated, own))) for own in draws)]
 
 
+def values_of_seed(job, rivals, seed, n_steps):
+    data = parts(JOBS[job][0], seed)
+    values = [rival_values(job, train(RIVALS[name], data, seed, n_steps), data) for name in rivals]
+    return [*values, own_values(job, data, seed, n_steps)]
+
+
 def show(job, rivals, ours):
     """Each argument holds values for each seed. The strongest rival is the best on the test mean."""
     columns = [values for pair in rivals for values in np.transpose(pair)]
@@ -150,15 +161,11 @@ if __name__ == "__main__":
     parser.add_argument("--rivals", nargs="+", choices=RIVALS, default=list(RIVALS))
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--steps", type=int, default=1500)
+    parser.add_argument("--processes", type=int, default=1)
     options = parser.parse_args()
-    torch.set_num_threads(1)
-    torch.set_flush_denormal(True)
     gains = (f"gain of calibrate on {size}" for size in N_CALIBRATING)
     header("job", *options.rivals, "metricfit", "plain, less strongest", *gains)
     for job in options.jobs:
-        splits = list(enumerate(parts(JOBS[job][0], seed) for seed in range(options.seeds)))
-        rivals = [
-            [rival_values(job, train(RIVALS[name], data, seed, options.steps), data) for seed, data in splits]
-            for name in options.rivals
-        ]
-        show(job, rivals, [own_values(job, data, seed, options.steps) for seed, data in splits])
+        runs = (delayed(values_of_seed)(job, options.rivals, seed, options.steps) for seed in range(options.seeds))
+        *rivals, ours = zip(*Parallel(options.processes)(runs), strict=True)
+        show(job, rivals, ours)

@@ -14,7 +14,7 @@ from torch import nn
 
 from metricfit.torch import MetricLoss
 
-N_BATCHES, N_ROUNDS = 20, 9
+N_BATCHES = 20
 CASES = [
     ("f1", "auto", 1),
     ("mcc", "auto", 1),
@@ -22,14 +22,16 @@ CASES = [
     ("accuracy", "auto", 10),
     ("absolute", "auto", 10),
     ("macro_f1", "auto", 10),
+    ("mcc", "auto", 10),
 ]
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("device", nargs="?", default="cpu", help="such as cuda")
 parser.add_argument("--compile", action="store_true", help="compile the network together with each loss")
 parser.add_argument("--batch", type=int, nargs="+", default=[256, 4096])
+parser.add_argument("--cases", type=int, nargs="+", default=range(len(CASES)), help="their places in CASES")
 OPTIONS = parser.parse_args()
 DEVICE = OPTIONS.device
-clock = time.process_time if DEVICE == "cpu" else time.perf_counter
+clock, N_ROUNDS = (time.process_time, 9) if DEVICE == "cpu" else (time.perf_counter, 25)
 
 
 def stepper(loss, batches, n_outputs):
@@ -80,5 +82,5 @@ def compare(metric, game, n_outputs, batch_size):
 if __name__ == "__main__":
     torch.set_num_threads(1)
     header("metric", "game", "outputs", "batch", "cross-entropy, ms", "metricfit, ms", "ratio")
-    for case, batch_size in itertools.product(CASES, OPTIONS.batch):
-        row(*case, batch_size, *compare(*case, batch_size))
+    for case, batch_size in itertools.product(OPTIONS.cases, OPTIONS.batch):
+        row(*CASES[case], batch_size, *compare(*CASES[case], batch_size))

@@ -18,6 +18,9 @@ from metricfit.metrics._lookup import MetricLike
 
 operations.required.register(Tracer, lambda valid, refuse: valid)
 operations.detached.register(Tracer, jax.lax.stop_gradient)
+# A GPU rounds a matrix product to three digits, and the compiler cannot fuse one.
+operations.combined.register(Tracer, lambda rows, factors: (operations.like(factors, rows)[..., None] * rows).sum(1))
+operations.dot.register(Tracer, lambda left, right: (left * right).sum())
 operations.sigmoid.register(Tracer, jax.nn.sigmoid)
 operations.log_softmax.register(Tracer, partial(jax.nn.log_softmax, axis=1))
 operations.softmax.register(Tracer, partial(jax.nn.softmax, axis=1))

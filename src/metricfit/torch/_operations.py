@@ -1,7 +1,7 @@
 """PyTorch's own forms of the operations that the losses are written in, and how a known gradient reaches autograd."""
 
 from collections.abc import Callable
-from functools import lru_cache
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,7 @@ def to_array(tensor: Tensor) -> Array:
     return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True)
 
 
-@lru_cache(1024)
+@cache  # none is ever dropped, since a CUDA graph may hold its address
 def _kept_constant(values: Any, dtype: torch.dtype, device: torch.device) -> Tensor:
     with torch.inference_mode(False):  # a validation pass may come first
         return torch.tensor(values, dtype=dtype, device=device)
@@ -33,6 +33,13 @@ def _kept_constant(values: Any, dtype: torch.dtype, device: torch.device) -> Ten
 @operations.constant.register
 def _constant(array: Tensor, values: Any) -> Tensor:
     return array.new_tensor(values) if is_traced(array) else _kept_constant(values, array.dtype, array.device)
+
+
+@operations.combined.register
+def _combined(rows: Tensor, factors: Any) -> Tensor:
+    """A GPU may be allowed to round a matrix product to three digits, and a compiler cannot fuse one."""
+    factors = _constant(rows, factors)
+    return (factors[..., None] * rows).sum(1) if rows.is_cuda or is_traced(rows) else factors @ rows
 
 
 @operations.required.register
@@ -57,6 +64,7 @@ def _cross_entropy(scores: Tensor, codes: Tensor, class_weights: Tensor, ignore_
     return functional.cross_entropy(scores, codes.long(), class_weights, ignore_index=ignore_index, reduction="sum")
 
 
+operations.dot.register(Tensor, lambda left, right: (left * right).sum() if left.is_cuda else left @ right)
 operations.add_scaled.register(Tensor, lambda base, values, factor: base.add(values, alpha=factor))
 operations.add_product.register(Tensor, lambda base, left, right, factor=1: base.addcmul(left, right, value=factor))
 operations.logit.register(Tensor, torch.logit)

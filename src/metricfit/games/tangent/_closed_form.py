@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 
 from array_api_compat import array_namespace
 
-from metricfit.games.tangent._operations import constant
+from metricfit.games.tangent._operations import combined
 from metricfit.metrics._slopes import DualCounts
 
 # The factors on tp, fp, fn and tn in a positive sum; and a product of such sums, each with its exponent.
@@ -132,6 +132,6 @@ class ClosedForm(NamedTuple):
     def __call__(self, cells: Any) -> Any:
         """Take tp, fp, fn and tn along the first axis, all above 0, and return the results along that axis."""
         xp = array_namespace(cells)
-        sums, exponents, coefficients = (constant(cells, matrix) for matrix in self)
-        results = coefficients @ xp.exp(exponents @ xp.log(sums @ cells.reshape(4, -1)))
+        logs = xp.log(combined(cells.reshape(4, -1), self.sums))
+        results = combined(xp.exp(combined(logs, self.exponents)), self.coefficients)
         return results.reshape(len(self.coefficients), *cells.shape[1:])

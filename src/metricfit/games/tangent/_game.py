@@ -13,7 +13,7 @@ import numpy as np
 from array_api_compat import array_namespace
 
 from metricfit.games.tangent._closed_form import ClosedForm, Signomial
-from metricfit.games.tangent._operations import add_product, add_scaled, constant
+from metricfit.games.tangent._operations import add_product, add_scaled, combined, constant, dot
 from metricfit.games.tangent._two_classes import TwoClasses
 from metricfit.metrics._class_metric import TYPICAL_RECALL, ClassMetric, break_even, prices
 from metricfit.metrics._formula import Formula
@@ -60,8 +60,7 @@ def count_margins(called: Any, truth: Any, known: Any, weights: Any, dtype: Any,
 
 
 def cells_of(margins: Any) -> Any:
-    cells = constant(margins, _CELLS_OF_MARGINS) @ margins.reshape(4, -1)
-    return cells.clip(min=0.0).reshape(margins.shape)
+    return combined(margins.reshape(4, -1), _CELLS_OF_MARGINS).clip(min=0.0).reshape(margins.shape)
 
 
 def padded(counts: Any) -> Any:
@@ -194,7 +193,7 @@ class TangentGame:
         Those stakes weigh the classes, rather than the model's own, so that the scores have a fixed target.
         """
         xp = array_namespace(cells)
-        pairs = (constant(cells, _WITH_PERFECT) @ cells.reshape(4, -1)).reshape(4, 2, *cells.shape[1:])
+        pairs = combined(cells.reshape(4, -1), _WITH_PERFECT).reshape(4, 2, *cells.shape[1:])
         ap, an = pairs[0, 1], pairs[3, 1]
         mistakes = constant(cells, _MISTAKES).reshape(4, 2, *[1] * ap.ndim)
         tangents = self.tangent(add_product(pairs, mistakes, xp.minimum(ap, an), 1 - TYPICAL_RECALL))
@@ -207,8 +206,8 @@ class TangentGame:
     def weights_of(self, stakes: Any, ap: Any) -> Any:
         """Return the weight of each class's rows, 1 on average: their stakes to the power ``1 - temperature``."""
         shares = ap / ap.sum()
-        weights = (stakes / (stakes @ shares)).clip(min=LEAST_WEIGHT) ** (1 - self.temperature)
-        return weights / (weights @ shares)
+        weights = (stakes / dot(stakes, shares)).clip(min=LEAST_WEIGHT) ** (1 - self.temperature)
+        return weights / dot(weights, shares)
 
     def class_weights(self, counts: Any) -> Any:
         return self.weights_of(*self.beside_typical(padded(counts))[1:])

@@ -32,6 +32,17 @@ def constant(array: Any, values: Any) -> Any:
 
 
 @singledispatch
+def combined(rows: Any, factors: tuple[tuple[float, ...], ...]) -> Any:
+    """Return the matrix product ``factors @ rows``, in the full precision of the rows."""
+    return constant(rows, factors) @ rows
+
+
+@singledispatch
+def dot(left: Any, right: Any) -> Any:
+    return left @ right
+
+
+@singledispatch
 def add_scaled(base: Any, values: Any, factor: float) -> Any:
     return base + factor * values
 
