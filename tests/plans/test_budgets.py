@@ -82,3 +82,11 @@ def test_a_linear_model_that_overfits_spends_by_calibrated_probabilities():
     assert gains[taken].sum() > 0.7 * np.sort(gains)[-100:].sum()
     with pytest.raises(ValueError, match="cv=5"):
         MetricClassifier("accuracy").fit(wide[:400], y[:400]).predict(wide, subject_to="sum(action) <= 1")
+
+
+def test_a_budget_that_sets_a_promise_aside_says_so():
+    model = MetricClassifier("precision given recall >= 0.8", pos_label="churn").fit(X, Y)
+    assert_array_equal(model.predict(X, subject_to="sum(action) <= 900"), model.predict(X))
+    for decide in (lambda: model.predict(X, subject_to="sum(action) <= 9"), lambda: model.predict_top(X, 9)):
+        with pytest.warns(UserWarning, match="recall >= 0.8.* need not hold"):
+            assert (decide() == "churn").sum() == 9

@@ -50,6 +50,7 @@ def test_fit_shows_the_cost_of_a_plan_its_rivals_and_what_binds(fitted):
             "With hindsight",
         ):
             assert words in shown
+    assert "2024-02-07 to 2024-02-09" in Path("page.html").read_text()
     mean, per_plan = re.search(r"(?m)^metricfit +([\d.]+) .* ([\d.]+) *$", fitted[1].stdout).groups()
     assert float(per_plan) == pytest.approx(3 * float(mean), rel=1e-3)
     assert float(re.search(r"would have been (\d+\.\d+)", fitted[1].stderr)[1]) < float(mean)

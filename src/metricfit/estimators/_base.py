@@ -352,7 +352,9 @@ class Classifier(ClassifierMixin, WatchedClassifier):
         check_aligned(X, context=context)
         columns = with_columns(in_memory(X), in_memory(context), len(choices.scores))
         table = read_plans(Planning.of(subject_to=subject_to), columns, self._raw_schema)
-        return Planned.solve(choices.curves(), table, with_prices=with_prices).feasible()
+        solved = Planned.solve(choices.curves(), table, with_prices=with_prices).feasible()
+        choices.told(solved.written)
+        return solved
 
     @available_if(_has_one_output)
     def predict_top(

@@ -5,8 +5,8 @@ from numbers import Real
 
 import numpy as np
 
-from metricfit._caller import in_terms
-from metricfit._checks import Array, Floats, Ints
+from metricfit._caller import in_terms, note
+from metricfit._checks import Array, Floats, Ints, listing
 from metricfit.metrics._actions import Actions
 from metricfit.model._policy import Policy
 from metricfit.plans._curves import Curves
@@ -48,6 +48,13 @@ class Choices:
             )
         return self.pricing.expected_costs(self.scores, self.costs, self.groups)[:, self._offered]
 
+    def told(self, actions: Array) -> Array:
+        """Return the actions, with a warning if they set aside what the model's own decision promised."""
+        promises = [one["constraint"] for one in self.policy.constraints]
+        if promises and (actions != self.policy.decide(self.scores, self.costs, self.groups)).any():
+            note(f"These are not the model's own decisions, so {listing(promises)} need not hold for them.")
+        return actions
+
     def top(self, k: int) -> Array:
         """Act on the k rows that gain most by it, each in its best way. Scores break ties."""
         idle, taken = self._idle, np.full(len(self.scores), self._idle)
@@ -61,7 +68,7 @@ class Choices:
         losses[:, idle] = np.inf
         chosen = np.lexsort([-leaning, losses.min(axis=1)])[:k]
         taken[chosen] = losses[chosen].argmin(axis=1)
-        return self.policy.rule.actions[self._offered[taken]]
+        return self.told(self.policy.rule.actions[self._offered[taken]])
 
     def curves(self) -> Curves:
         """Of two actions, doing nothing counts as 0 and the other as 1. Among more, a number counts as itself."""

@@ -5,9 +5,12 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from metricfit._checks import Floats
 from metricfit.metrics import get
 from metricfit.model.schema._cells import match_name
+from metricfit.model.schema._columns import DateColumn
 from metricfit.report import _html as html
 from metricfit.report._goal import Goal
 from metricfit.report._judges import MAX_CLASSES
@@ -47,6 +50,8 @@ def periods(validation: Validation, rows: Dataset, column: str | None) -> Iterat
         return
     is_number = column and rows.encoder and match_name(column, rows.encoder.schema_.number_columns)
     is_rank = rows.cases.times.min() == 0  # periods such as 2024-03 are only numbered
+    if column is None and (dated := _dates_in_order(rows)):
+        column, times, is_rank = dated[0], dated[1][validation.rows], False
 
     def shown(time: float) -> str:
         return (
@@ -65,6 +70,14 @@ def periods(validation: Validation, rows: Dataset, column: str | None) -> Iterat
         lines.append([name, f"{is_in.sum():,}", figure(value)])
     yield html.heading("Results by period")
     yield html.side_by_side([html.table(TextTable([column or "period", "rows", judge.goal.heading], lines))])
+
+
+def _dates_in_order(rows: Dataset) -> tuple[str, Floats] | None:
+    """Return the column of dates that the rows were found to be sorted by, with one date for each time."""
+    for column, days in rows.frame.items() if rows.encoder else ():
+        if isinstance(column, DateColumn) and ((np.diff(days) >= 0).all() or (np.diff(days) <= 0).all()):
+            return column.name, pd.Series(days).groupby(rows.cases.times).transform("min").to_numpy()
+    return None
 
 
 def some_cases(model: Any, rows: Dataset, sensitive: Any) -> Iterator[str]:

@@ -69,7 +69,7 @@ class SavedRegressor:
         if hasattr(self.model, "feature_names_in_"):
             X: Any = self.reading.read(table)
         else:
-            names = [name for name in table if name not in (*others, *context)]
+            names = [name for name in table if name not in (*others, *context, *self.cost.planning.columns)]
             X = np.column_stack([np.empty((len(table), 0)), *TableEncoder.of_numbers(names).read(table)])
         return X, context
 

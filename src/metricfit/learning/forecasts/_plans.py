@@ -8,7 +8,8 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import cast
+from itertools import compress
+from typing import NamedTuple, cast
 
 import numpy as np
 import pandas as pd
@@ -16,11 +17,19 @@ import pandas as pd
 from metricfit._checks import Floats, Ints
 from metricfit._warnings import warn
 from metricfit.games.outcome._rows import Rows, first_least
-from metricfit.games.outcome._survey import survey
+from metricfit.games.outcome._survey import Survey, survey
 from metricfit.learning._folds import Fold
 from metricfit.learning._stages import Trainer
 from metricfit.learning.forecasts._blend import NO_SUPPORT
-from metricfit.learning.forecasts._rounds import Proposal, Regression, Rounds, constant_one, recipe_for
+from metricfit.learning.forecasts._rounds import (
+    Forecasts,
+    Maker,
+    Proposal,
+    Regression,
+    Rounds,
+    constant_one,
+    recipe_for,
+)
 from metricfit.learning.forecasts._training import blurred
 from metricfit.metrics._decision_cost import DecisionCost, as_decision_cost
 from metricfit.metrics._plan_table import PlanTable
@@ -70,6 +79,18 @@ def check_plans(rows: Rows, table: PlanTable) -> None:
         warn(f"{conflict(curves, table, actions)} Such plans teach the forecast, but are not judged.")
 
 
+class _Members(NamedTuple):
+    """What a blend may be made of. The first is the best by the forecast's own loss.
+
+    ``curves_of`` gives the held-out rows' curves under some weights: rough or not, and with residuals from all of those
+    rows or from some. ``parts_of`` gives the blend's forecast, its distributions and their weights.
+    """
+
+    names: list[str]
+    curves_of: Callable[[Floats, bool, Ints | None], Curves]
+    parts_of: Callable[[Floats], tuple[Maker, list[Proposal], Floats]]
+
+
 def fit_plans(
     cost: DecisionCost, rows: Rows, table: PlanTable | None, trainer: Trainer, kind: str, verbose: int
 ) -> Regression:
@@ -81,51 +102,55 @@ def fit_plans(
         rounds = Rounds(squared, survey(squared), trainer, recipe, may_have_zeros=False)
     else:
         rounds = Rounds(rows, found := blurred(found, rows), trainer, recipe)
-    held_out = replace(rounds.held_out, cost=rows.cost.at_least(floor))
-    has_one_sign = bool(
-        (rows.outcome * np.sign(rows.outcome.sum()) > 0).mean() > 0.5 and np.ptp(np.sign(rows.outcome)) < 2
-    )
+    held_out, signs = replace(rounds.held_out, cost=rows.cost.at_least(floor)), np.sign(rows.outcome)
+    has_one_sign = bool(np.ptp(signs) < 2 and abs(signs.mean()) > 0.5)
     forecasts = rounds.forecasts(rows.outcome, rounds.has_zeros, with_logs=is_linear and has_one_sign)
-    plain = forecasts.shares()
-    proposals = rounds.proposals(plain @ forecasts.each, False, verbose)
-    likeliest = int(first_least(np.array([one.pinball for one in proposals])))
-    # The members of the blend. The first is the best by the forecast's own loss.
-    if is_linear:
-        names, members = ["blend of least squared error", *forecasts.names], np.vstack([plain, np.eye(len(plain))])
-    else:
-        members = np.roll(np.eye(len(proposals)), -likeliest, axis=0)
-        names = [proposals[place].name for place in members.argmax(axis=1)]
+    proposals = rounds.proposals(forecasts.shares() @ forecasts.each, False, verbose)
+    likeliest = proposals.pop(first_least(np.array([one.pinball for one in proposals])))
+    members = (
+        _means(forecasts, held_out, found)
+        if is_linear
+        else _mixtures(forecasts, [likeliest, *proposals], held_out, found)
+    )
 
-    def curves_of(weights: Floats, is_rough: bool, choosing: Ints | None = None) -> Curves:
-        """Return the held-out rows' curves, with residuals from all of those rows or from some."""
-        shares = weights @ members
-        if is_linear:
-            return forecast_curves(
-                held_out.cost, found, shares @ forecasts.each, everywhere(CERTAIN, len(held_out)), held_out.context
-            )
-        forecast, used = forecasts.shares(choosing) @ forecasts.each, [proposals[at] for at in np.flatnonzero(shares)]
+    judge = _Judge(held_out, None if table is None else _of_held_out(table, rounds.tested), members)
+    weights = judge.best_weights(np.arange(len(held_out)), lambda: rounds.is_out_of_time)
+    make_forecast, kept, shares = members.parts_of(weights)
+    assert isinstance(likeliest.rule, ResidualRule)
+    rules = [one.rule for one in kept], shares, 0.0, NO_SUPPORT
+    policy = ActionPolicy(cost, found, *rules, floor, None, likeliest.rule, {}, of_curves=True)
+    scores = [judge.score(one, is_rough=True) for one in np.eye(len(weights))]
+    leaderboard = pd.DataFrame({"score": scores, "weight": weights}, pd.Index(members.names, name="member"))
+    scorer_of = partial(rounds.scorer_of, make_forecast, kept, likeliest)
+    return Regression(scorer_of, policy, judge.score(weights, is_rough=False), leaderboard, None, judge.choose)
+
+
+def _means(forecasts: Forecasts, rows: Rows, found: Survey) -> _Members:
+    shares = np.vstack([forecasts.shares(), np.eye(len(forecasts.each))])
+    certain = Proposal("", CERTAIN, np.empty(0), [constant_one])
+
+    def curves_of(weights: Floats, is_rough: bool, choosing: Ints | None) -> Curves:
+        forecast = weights @ shares @ forecasts.each
+        return forecast_curves(rows.cost, found, forecast, everywhere(CERTAIN, len(rows)), rows.context)
+
+    names = ["blend of least squared error", *forecasts.names]
+    return _Members(names, curves_of, lambda weights: (forecasts.maker_of(weights @ shares), [certain], np.ones(1)))
+
+
+def _mixtures(forecasts: Forecasts, proposals: list[Proposal], rows: Rows, found: Survey) -> _Members:
+    def parts_of(weights: Floats) -> tuple[Maker, list[Proposal], Floats]:
+        return forecasts.maker_of(forecasts.shares()), list(compress(proposals, weights)), weights[weights > 0]
+
+    def curves_of(weights: Floats, is_rough: bool, choosing: Ints | None) -> Curves:
+        forecast, used = forecasts.shares(choosing) @ forecasts.each, list(compress(proposals, weights))
         if choosing is not None:
             used = [one.again(forecast, choosing) for one in used if one.again]
-        mixture = [
-            Distribution(share, *one.priced) for share, one in zip(shares[shares > 0], used, strict=True) if one.priced
-        ]
-        own = held_out.cost.open_actions.nearest(shares @ np.array([one.actions for one in proposals]))
-        return forecast_curves(held_out.cost, found, forecast, mixture, held_out.context, own if is_rough else None)
+        pairs = zip(weights[weights > 0], used, strict=True)
+        mixture = [Distribution(weight, *one.priced) for weight, one in pairs if one.priced]
+        own = rows.cost.open_actions.nearest(weights @ np.array([one.actions for one in proposals]))
+        return forecast_curves(rows.cost, found, forecast, mixture, rows.context, own if is_rough else None)
 
-    judge = _Judge(held_out, None if table is None else _of_held_out(table, rounds.tested), curves_of, len(members))
-    weights = judge.best_weights(np.arange(len(held_out)), lambda: rounds.is_out_of_time)
-    shares, distribution = weights @ members, proposals[likeliest]
-    if is_linear:
-        kept, weights_of_rules = [Proposal("", CERTAIN, np.empty(0), [constant_one])], np.ones(1)
-    else:
-        kept, weights_of_rules = [proposals[place] for place in np.flatnonzero(shares)], shares[shares > 0]
-    assert isinstance(distribution.rule, ResidualRule)
-    rules = [one.rule for one in kept], weights_of_rules, 0.0, NO_SUPPORT
-    policy = ActionPolicy(cost, found, *rules, floor, None, distribution.rule, {}, of_curves=True)
-    scorer_of = partial(rounds.scorer_of, forecasts.maker_of(shares if is_linear else plain), kept, distribution)
-    scores = [judge.score(one, is_rough=True) for one in np.eye(len(members))]
-    leaderboard = pd.DataFrame({"score": scores, "weight": weights}, pd.Index(names, name="member"))
-    return Regression(scorer_of, policy, judge.score(weights, is_rough=False), leaderboard, None, judge.choose)
+    return _Members([one.name for one in proposals], curves_of, parts_of)
 
 
 def _of_held_out(table: PlanTable, tested: Ints) -> PlanTable:
@@ -138,8 +163,8 @@ def _of_held_out(table: PlanTable, tested: Ints) -> PlanTable:
 class _Judge:
     """It solves a sample of the held-out plans under each blend once, and keeps what every row paid."""
 
-    def __init__(self, rows: Rows, table: PlanTable | None, curves_of: Callable[..., Curves], n_members: int) -> None:
-        self._rows, self._table, self._curves_of, self._n_members = rows, table, curves_of, n_members
+    def __init__(self, rows: Rows, table: PlanTable | None, members: _Members) -> None:
+        self._rows, self._table, self._curves_of, self._n_members = rows, table, members.curves_of, len(members.names)
         self._paid: dict[tuple[bytes, bool], Floats] = {}
         if table is not None:
             size = min(table.n_plans, max(_FEWEST_PLANS, _CHOOSING_ROWS * table.n_plans // len(table)))
@@ -148,7 +173,7 @@ class _Judge:
     def paid(self, weights: Floats, is_rough: bool = True) -> Floats:
         """Return each held-out row's cost, or NaN where it has no feasible action or is not in the sample."""
         if (key := (weights.tobytes(), is_rough)) not in self._paid:
-            rows, curves = self._rows, self._curves_of(weights, is_rough)
+            rows, curves = self._rows, self._curves_of(weights, is_rough, None)
             actions, joint = np.where(np.isfinite(curves.own), curves.own, np.nan), np.zeros(len(rows))
             if self._table is not None:
                 sample, actions = self._sample, np.full(len(rows), np.nan)
