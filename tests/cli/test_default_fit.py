@@ -21,7 +21,7 @@ from metricfit.report._cases import Cases
 from metricfit.report._goal import Answers
 from metricfit.report._own_folds import rechosen
 from metricfit.report._validation import Dataset
-from metricfit.tasks._classify import _kind
+from metricfit.tasks._classify_fit import _kind
 from metricfit.tasks._task import CommandOptions
 
 
