@@ -50,7 +50,7 @@ def test_classes_get_the_automatic_model_of_python_from_one_fit(monkeypatch):
     result = run("fit a.csv --target late --metric f2 --report page.html -o m")
     assert len(fits) == 1
     assert "240 held-out rows, 5 folds" in result.stdout
-    assert re.search(r"(?m)^Validating: done", result.stderr)
+    assert re.search(r"(?m)^Validating: (\d+) of \1, after", result.stderr)
     assert "same answer" not in result.stderr
     assert re.search(r"(?s)A blended model.*features that matter.*?<tr><th>dose<", Path("page.html").read_text())
     model, saved = AutoMetricClassifier("f2").fit(X, y), load("m")

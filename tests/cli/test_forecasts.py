@@ -154,7 +154,7 @@ def test_a_model_from_python_is_applied(has_names):
         (f"{FIT} --model rbf", "pass linear, boosted or auto"),
         (f"{FIT} -C 2", "-C does not apply"),
         ("predict shop.model gap.csv", "gap.csv: The cost needs a number in 'Price', but line 3"),
-        ("predict shop.model shop.csv --scores", "--scores does not apply"),
+        ("predict shop.model shop.csv --top 3", "--top does not apply"),
         ("retune shop.model --metric f1", "cannot be retuned"),
     ],
 )

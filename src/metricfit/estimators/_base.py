@@ -29,7 +29,7 @@ from metricfit.estimators._watching import refuse_unused
 from metricfit.learning._deciding import for_pricing, retuned
 from metricfit.learning._renewing import at_new_base_rate, depend_on_base_rate, renewed
 from metricfit.learning._training import Given, as_one_column, with_class_weight
-from metricfit.metrics import CostMatrix, Metric, PerOutput, get
+from metricfit.metrics import Metric, PerOutput, get
 from metricfit.metrics._base import ConstraintReport
 from metricfit.metrics._labels import default_positive, settled_positive
 from metricfit.metrics._lookup import MetricLike
@@ -262,7 +262,7 @@ class Classifier(ClassifierMixin, WatchedClassifier):
         return self._schema if self._encoder is None else self._encoder.schema_
 
     def _costs(self, X: Any, costs: Any) -> Any:
-        if costs is None and isinstance(self._metric, CostMatrix) and self._metric.columns:
+        if costs is None and self._metric.is_table and self._metric.columns:
             costs = by_pieces(partial(row_costs, self._metric, schema=self._raw_schema), X)
         if costs is None and self._policy.needs_costs:
             raise ValueError(

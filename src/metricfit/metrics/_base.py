@@ -85,6 +85,8 @@ class Metric(ABC):
     is_cost = False
     # Every mistake costs 1, so its game needs no table, however many classes there are.
     is_zero_one = False
+    # Its costs are the user's own table, and so are money.
+    is_table = False
     # Its classes lie on a line: see `positions`. `levels` is their order, if that was given.
     is_ordered = False
     levels: tuple[Any, ...] | None = None

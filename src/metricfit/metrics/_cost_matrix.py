@@ -60,6 +60,8 @@ class CostMatrix(CostMetric):
     # False until that mean is known.
     is_settled = True
 
+    is_table = True
+
     def __init__(self, costs: ArrayLike, labels: Iterable[Any] | None = None) -> None:
         if isinstance(costs, pd.DataFrame) and labels is None:
             costs, labels, self.own_actions = _unpack(costs)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from metricfit._checks import Array, Floats, Ints
-from metricfit.metrics import CostMatrix, Metric
+from metricfit.metrics import Metric
 from metricfit.metrics._decision_cost import _ROOTS, _SHARES, DecisionCost
 from metricfit.metrics._labels import factorize, label_array, locate
 from metricfit.model._policy import Policy
@@ -49,7 +49,7 @@ class Goal:
         """Whether the metric is a mean of costs or gains, which add up to a total."""
         if isinstance(self.metric, DecisionCost):
             return self.metric.name not in (*_ROOTS, *_SHARES)
-        return isinstance(self.metric, CostMatrix)
+        return self.metric.is_table
 
     @property
     def own_actions(self) -> tuple[Any, ...]:

@@ -462,7 +462,7 @@ def freeze_automatic():
 
     plan = {"together": "day", "item": "item"}
     budget = DecisionCost("max(9*(outcome - action), action - outcome)", subject_to="sum(action) <= 76", **plan)
-    ramp = DecisionCost("(outcome - 2)*action + diff(action)^2", bounds=(0, "shelf"), **plan)
+    ramp = DecisionCost("(outcome - 2)*action + diff(action)^2", bounds=(0.0, "shelf"), **plan)
     for name, cost, member in (("plan-budget", budget, "each item"), ("plan-ramp", ramp, "log link")):
         weights = pd.Series([0])
         while not weights.filter(like=member).any():

@@ -14,7 +14,6 @@ from metricfit.learning._dependence import find_originals
 from metricfit.learning._folds import Splits, group_codes, held_out_rows
 from metricfit.learning._held_out import HeldOut
 from metricfit.learning._training import Given, Training
-from metricfit.metrics import CostMatrix
 from metricfit.problems import Batch, Decided, Fit, Problem
 from metricfit.solvers._result import Settings
 from metricfit.solvers.spaces._spaces import Spaces
@@ -54,7 +53,7 @@ def needs_held_out(problem: Problem, data: Training, has_kernel: bool) -> bool:
 
     A linear model of money has no decision to tune, but a budget will need its scores calibrated.
     """
-    if isinstance(data.metric, CostMatrix) and not has_kernel and can_overfit(problem, data, has_kernel):
+    if data.metric.is_table and not has_kernel and can_overfit(problem, data, has_kernel):
         return True
     fewest = _FEWEST_ROWS if problem.options.confidence is None else 2
     promises = bool(data.metric.constraints) and _rare_rows(problem, data) >= fewest
