@@ -77,4 +77,4 @@ def test_a_cache_that_fails_neither_stops_a_kernel_nor_brings_back_old_code(fail
     assert compile_version(22)() == 22
     cached = compile_version(22)
     assert cached() == 22
-    assert cached.stats.cache_hits
+    assert cached._compiled.stats.cache_hits

@@ -7,6 +7,8 @@ from typing import Any
 import numba
 from numba.core.caching import FunctionCache
 
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+
 
 class _OptionalCache(FunctionCache):
     """numba's cache of compiled code, except that a disk which fails, such as a full one, only costs a compilation."""
@@ -30,8 +32,13 @@ class _OptionalCache(FunctionCache):
                 self.flush()
 
 
+def compiled_inside(function: Callable[..., Any], **options: Any) -> Any:
+    """For a call from another kernel, whose cache holds this one's code. An entry from Python would add a quarter."""
+    return numba.njit(function, no_cpython_wrapper=True, **_OPTIONS, **options)
+
+
 def compiled(function: Callable[..., Any], **options: Any) -> Any:
-    dispatcher = numba.njit(function, nogil=True, error_model="numpy", **options)
+    dispatcher = numba.njit(function, **_OPTIONS, **options)
     # numba raises this if no folder is writable, beside the package or under the user's home.
     with suppress(RuntimeError):
         dispatcher._cache = _OptionalCache(function)  # as cache=True does, which takes no class

@@ -24,19 +24,15 @@ class Kernel:
 
         return compiled(self._function, **self._options)
 
-    @property
-    def signatures(self) -> list[Any]:
-        """The types of arguments for which its code is loaded already."""
-        return self._compiled.signatures if "_compiled" in vars(self) else []
+    @cached_property
+    def _numba_type_(self) -> Any:
+        """What numba takes this for where another kernel calls it."""
+        from metricfit.games._compiler import compiled_inside
+
+        return compiled_inside(self._function, **self._options)._numba_type_
 
     def __call__(self, *arguments: Any, **named: Any) -> Any:
         return self._compiled(*arguments, **named)
-
-    def __getattr__(self, name: str) -> Any:
-        """Through this, numba sees its own kind of function where one kernel calls another."""
-        if name.startswith("__") or name == "_compiled":
-            raise AttributeError(name)
-        return getattr(self._compiled, name)
 
     def __reduce__(self) -> str:
         return self._function.__name__
