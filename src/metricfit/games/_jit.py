@@ -25,11 +25,15 @@ class Kernel:
         return compiled(self._function, **self._options)
 
     @cached_property
-    def _numba_type_(self) -> Any:
-        """What numba takes this for where another kernel calls it."""
+    def _inside(self) -> Any:
         from metricfit.games._compiler import compiled_inside
 
-        return compiled_inside(self._function, **self._options)._numba_type_
+        return compiled_inside(self._function, **self._options)
+
+    @property
+    def _numba_type_(self) -> Any:
+        """What numba takes this for where another kernel calls it. The type refers to the function only weakly."""
+        return self._inside._numba_type_
 
     def __call__(self, *arguments: Any, **named: Any) -> Any:
         return self._compiled(*arguments, **named)
