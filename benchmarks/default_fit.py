@@ -7,6 +7,7 @@ the other. The printed scores and the held-back ones are then of the same rows, 
 """
 
 import contextlib
+import os
 import re
 import subprocess
 import sys
@@ -73,7 +74,10 @@ def bias(tables, job, folder=None):
 
 def seconds(*arguments):
     start = time.perf_counter()
-    result = subprocess.run([sys.executable, "-c", *arguments], check=True, capture_output=True, text=True)
+    one_thread = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    result = subprocess.run(
+        [sys.executable, "-c", *arguments], check=True, capture_output=True, text=True, env=one_thread
+    )
     return time.perf_counter() - start, result.stdout
 
 
