@@ -10,6 +10,7 @@ from scipy import sparse
 
 from metricfit._caller import in_terms
 from metricfit._checks import Array, Floats, Ints
+from metricfit.metrics._labels import joint_codes
 from metricfit.model.schema._cells import as_table
 from metricfit.model.schema._columns import CategoryColumn, DateColumn, NumberColumn
 from metricfit.model.schema._schema import Columns
@@ -38,7 +39,7 @@ def find_originals(X: Any, y: Array) -> Ints:
     more common than they would be if the left and right halves of the table were shuffled against each other.
     """
     rows, (left, right) = np.arange(len(y)), _halves(X, len(y))
-    whole = _combined(left, right)
+    whole = joint_codes(left, right)
     if _n_repeats(whole) >= 0.9 * min(_n_repeats(left), _n_repeats(right)):
         left = right = whole  # one half settles the row, so the other may have too few values to tell anything
     patterns, is_unlikely = _unlikely_repeats(left, right)
@@ -46,7 +47,7 @@ def find_originals(X: Any, y: Array) -> Ints:
         return rows
     by_chance = _unlikely_repeats(left, np.random.default_rng(0).permutation(right))[1].sum()
     labels = pd.factorize(y)[0]
-    copies = _combined(patterns, labels)
+    copies = joint_codes(patterns, labels)
     sizes = np.unique(patterns[is_unlikely], return_counts=True)[1]
     n_disagreeing = len(np.unique(copies[is_unlikely])) - len(sizes)
     if is_unlikely.sum() < 3 * by_chance + _FEWEST_COPIES or n_disagreeing > 0.1 * _mixed_by_chance(sizes, labels):
@@ -60,7 +61,7 @@ def _n_repeats(codes: Ints) -> int:
 
 def _unlikely_repeats(left: Ints, right: Ints) -> tuple[Ints, Array]:
     """Number the distinct rows, and mark those that repeat ten times as often as their halves would meet by chance."""
-    patterns, n_rows = _combined(left, right), len(left)
+    patterns, n_rows = joint_codes(left, right), len(left)
     count, n_left, n_right = (np.bincount(codes)[codes] for codes in (patterns, left, right))
     is_rare = count <= max(_FREQUENT_ROWS, _FREQUENT_SHARE * n_rows)
     return patterns, (count > 1) & is_rare & (count > 10 * n_left * n_right / n_rows)
@@ -70,10 +71,6 @@ def _mixed_by_chance(sizes: Ints, labels: Ints) -> float:
     """Return how many sets of rows of these sizes would hold several labels, if labels were dealt at random."""
     shares = np.bincount(labels) / len(labels)
     return sum(n * (1 - (shares**size).sum()) for size, n in zip(*np.unique(sizes, return_counts=True), strict=True))
-
-
-def _combined(first: Ints, second: Ints) -> Ints:
-    return pd.factorize(first * (second.max() + 1) + second)[0]
 
 
 def _halves(X: Any, n_rows: int) -> tuple[Ints, Ints]:
@@ -100,7 +97,7 @@ def _numbered(table: Any) -> Ints:
     if isinstance(table, pd.DataFrame):
         codes = np.zeros(len(table), np.intp)
         for _, cells in table.items():
-            codes = _combined(codes, _codes(cells.to_numpy()) + 1)
+            codes = joint_codes(codes, _codes(cells.to_numpy()) + 1)
         return codes
     direction = np.random.default_rng(0).normal(size=table.shape[1])
     if sparse.issparse(table):

@@ -170,3 +170,8 @@ def unknown_pos_label(pos_label: Any, labels: list[Any]) -> ValueError:
             "pos_label out, or wrap the whole ensemble in MetricDecision."
         )
     return ValueError(message)
+
+
+def joint_codes(first: Ints, second: Ints) -> Ints:
+    """Number the distinct pairs of two columns of codes."""
+    return pd.factorize(first * (second.max() + 1) + second)[0]

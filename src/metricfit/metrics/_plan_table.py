@@ -12,8 +12,9 @@ from metricfit._caller import in_terms
 from metricfit._checks import Array, Floats, Ints, check_finite, listing
 from metricfit.metrics._actions import Actions
 from metricfit.metrics._cost_formula import OutsideColumn, Program, evaluate_cost, operands
+from metricfit.metrics._labels import joint_codes
 from metricfit.metrics._plan_formula import Across, HasLabel
-from metricfit.metrics._planning import Planning, joint_codes, label_codes
+from metricfit.metrics._planning import Planning, label_codes
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ import pandas as pd
 from metricfit._caller import in_terms
 from metricfit._checks import Ints, listing, place_of
 from metricfit.metrics._cost_formula import Program
+from metricfit.metrics._labels import joint_codes
 from metricfit.metrics._plan_formula import Across, PlanConstraint, named_columns, parse_plan_constraints, ties_rows
 
 
@@ -105,10 +106,6 @@ def label_codes(cells: pd.Series, sort: bool = False) -> Ints:
     if (codes < 0).any():
         raise ValueError(f"The plan needs a value in {cells.name!r}, but {place_of(cells.index, codes < 0)} has none.")
     return codes
-
-
-def joint_codes(first: Ints, second: Ints) -> Ints:
-    return pd.factorize(first * (second.max() + 1) + second)[0]
 
 
 def _flag(name: str) -> str:
