@@ -3,13 +3,16 @@
 import operator
 import re
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar, NamedTuple, NoReturn
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple, NoReturn, TypeVar
 
 MAX_LENGTH = 2000
 MAX_DEPTH = 50
 
 OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv, "^": operator.pow}
 NUMBER = r"(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[-+]?[0-9]+)?)"
+
+Parsed = TypeVar("Parsed")
 
 
 class Token(NamedTuple):
@@ -70,6 +73,15 @@ class ArithmeticParser(ABC):
 
     def since(self, first: Token) -> str:
         return self.text[first.start : self.token.start].strip()
+
+    def conjunction(self, parse: Callable[[], Parsed]) -> tuple[Parsed, ...]:
+        """Parse ``item [and item]...``, up to the end of the text."""
+        items = [parse()]
+        while self.accept("and"):
+            items.append(parse())
+        if self.token.kind != "end":
+            self.expected("an operator, 'and' or the end")
+        return tuple(items)
 
     def sum(self) -> None:
         self.product()

@@ -243,12 +243,7 @@ class _Parser(ArithmeticParser):
         return Constraint(self.since(first), left, sign, bound)
 
     def constraints(self) -> tuple[Constraint, ...]:
-        constraints = [self.constraint()]
-        while self.accept("and"):
-            constraints.append(self.constraint())
-        if self.token.kind != "end":
-            self.expected("an operator, 'and' or the end")
-        return tuple(constraints)
+        return self.conjunction(self.constraint)
 
 
 def parse_metric(text: str) -> tuple[Formula, tuple[Constraint, ...]]:

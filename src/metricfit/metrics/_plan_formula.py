@@ -179,12 +179,7 @@ def _is_linear(program: Program, allows_squares: bool = False) -> bool:
 def parse_plan_constraints(text: str) -> tuple[PlanConstraint, ...]:
     """Parse ``constraint [and constraint]...``."""
     parser = _ConstraintParser(text)
-    constraints = [parser.constraint()]
-    while parser.accept("and"):
-        constraints.append(parser.constraint())
-    if parser.token.kind != "end":
-        parser.expected("an operator, 'and' or the end")
-    return tuple(constraints)
+    return parser.conjunction(parser.constraint)
 
 
 @functools.lru_cache(256)
