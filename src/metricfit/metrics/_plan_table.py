@@ -89,6 +89,10 @@ class PlanTable:
             labels={name: column[places] for name, column in self.labels.items()},
         )
 
+    def holding(self, rows: Ints) -> Self:
+        """Return the whole plans that hold these rows of the frame."""
+        return self.of_plans(np.unique(self.plans[np.isin(self.rows, rows)]))
+
     def names(self) -> list[str]:
         """Return what messages and reports call each plan."""
         firsts = self.frame.iloc[self.rows[self.starts[:-1]]]

@@ -105,19 +105,20 @@ def fit_plans(
     held_out, signs = replace(rounds.held_out, cost=rows.cost.at_least(floor)), np.sign(rows.outcome)
     has_one_sign = bool(np.ptp(signs) < 2 and abs(signs.mean()) > 0.5)
     forecasts = rounds.forecasts(rows.outcome, rounds.has_zeros, with_logs=is_linear and has_one_sign)
-    proposals = rounds.proposals(forecasts.shares() @ forecasts.each, False, verbose)
+    shares = forecasts.shares()
+    proposals = rounds.proposals(shares @ forecasts.each, False, verbose)
     likeliest = proposals.pop(first_least(np.array([one.pinball for one in proposals])))
     members = (
-        _means(forecasts, held_out, found)
+        _means(forecasts, shares, held_out, found)
         if is_linear
-        else _mixtures(forecasts, [likeliest, *proposals], held_out, found)
+        else _mixtures(forecasts, shares, [likeliest, *proposals], held_out, found)
     )
 
     judge = _Judge(held_out, None if table is None else _of_held_out(table, rounds.tested), members)
     weights = judge.best_weights(np.arange(len(held_out)), lambda: rounds.is_out_of_time)
-    make_forecast, kept, shares = members.parts_of(weights)
+    make_forecast, kept, kept_weights = members.parts_of(weights)
     assert isinstance(likeliest.rule, ResidualRule)
-    rules = [one.rule for one in kept], shares, 0.0, NO_SUPPORT
+    rules = [one.rule for one in kept], kept_weights, 0.0, NO_SUPPORT
     policy = ActionPolicy(cost, found, *rules, floor, None, likeliest.rule, {}, of_curves=True)
     scores = [judge.score(one, is_rough=True) for one in np.eye(len(weights))]
     leaderboard = pd.DataFrame({"score": scores, "weight": weights}, pd.Index(members.names, name="member"))
@@ -125,8 +126,8 @@ def fit_plans(
     return Regression(scorer_of, policy, judge.score(weights, is_rough=False), leaderboard, None, judge.choose)
 
 
-def _means(forecasts: Forecasts, rows: Rows, found: Survey) -> _Members:
-    shares = np.vstack([forecasts.shares(), np.eye(len(forecasts.each))])
+def _means(forecasts: Forecasts, best_shares: Floats, rows: Rows, found: Survey) -> _Members:
+    shares = np.vstack([best_shares, np.eye(len(forecasts.each))])
     certain = Proposal("", CERTAIN, np.empty(0), [constant_one])
 
     def curves_of(weights: Floats, is_rough: bool, choosing: Ints | None) -> Curves:
@@ -137,12 +138,15 @@ def _means(forecasts: Forecasts, rows: Rows, found: Survey) -> _Members:
     return _Members(names, curves_of, lambda weights: (forecasts.maker_of(weights @ shares), [certain], np.ones(1)))
 
 
-def _mixtures(forecasts: Forecasts, proposals: list[Proposal], rows: Rows, found: Survey) -> _Members:
+def _mixtures(
+    forecasts: Forecasts, best_shares: Floats, proposals: list[Proposal], rows: Rows, found: Survey
+) -> _Members:
     def parts_of(weights: Floats) -> tuple[Maker, list[Proposal], Floats]:
-        return forecasts.maker_of(forecasts.shares()), list(compress(proposals, weights)), weights[weights > 0]
+        return forecasts.maker_of(best_shares), list(compress(proposals, weights)), weights[weights > 0]
 
     def curves_of(weights: Floats, is_rough: bool, choosing: Ints | None) -> Curves:
-        forecast, used = forecasts.shares(choosing) @ forecasts.each, list(compress(proposals, weights))
+        shares = best_shares if choosing is None else forecasts.shares(choosing)
+        forecast, used = shares @ forecasts.each, list(compress(proposals, weights))
         if choosing is not None:
             used = [one.again(forecast, choosing) for one in used if one.again]
         pairs = zip(weights[weights > 0], used, strict=True)
@@ -156,7 +160,7 @@ def _mixtures(forecasts: Forecasts, proposals: list[Proposal], rows: Rows, found
 def _of_held_out(table: PlanTable, tested: Ints) -> PlanTable:
     """Return the plans that the folds test, each once, with ``rows`` that are places among the tested rows."""
     rows, firsts = np.unique(tested, return_index=True)
-    held_out = table.of_plans(np.unique(table.plans[np.isin(table.rows, rows)]))
+    held_out = table.holding(rows)
     return replace(held_out, frame=table.frame.iloc[tested], rows=firsts[np.searchsorted(rows, held_out.rows)])
 
 
@@ -210,6 +214,6 @@ class _Judge:
         curves, table = self._curves_of(self.best_weights(choosing), False, choosing), self._table
         if table is None:
             return curves.own[judged]
-        table, actions = table.of_plans(np.unique(table.plans[np.isin(table.rows, judged)])), np.empty(len(self._rows))
+        table, actions = table.holding(judged), np.empty(len(self._rows))
         actions[table.rows] = solve_plans(curves, table, self._rows.cost.sign).actions
         return actions[judged]
