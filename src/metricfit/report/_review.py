@@ -104,22 +104,8 @@ def some_cases(model: Any, rows: Dataset, sensitive: Any) -> Iterator[str]:
         lines.append([action, f"{reasons.iloc[place].sum():.3g}", *cells])
     classes: Any = getattr(watched, "classes_", ())
     yield html.heading("Some cases, and why")
-    yield html.side_by_side(
-        [
-            html.table(
-                TextTable(
-                    [
-                        "forecast" if model._makes_plans else "the model says",
-                        "score",
-                        "first reason",
-                        "second",
-                        "third",
-                    ],
-                    lines,
-                )
-            )
-        ]
-    )
+    header = ["forecast" if model._makes_plans else "the model says", "score", "first reason", "second", "third"]
+    yield html.side_by_side([html.table(TextTable(header, lines))])
     yield html.paragraph(
         "Each reason is what a column adds to the score, against a typical case. The cases are from training."
         + (f" A higher score goes with {classes.tolist()[1]!r}." if len(classes) == 2 else ""),
